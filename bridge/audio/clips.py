@@ -1,0 +1,81 @@
+"""Recordings: reading any ordinary sound file, and writing WAV."""
+
+from __future__ import annotations
+
+import audioop
+import wave
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from bridge.audio.formats import ALAW, MULAW, AudioFormat, pcm16
+from bridge.audio.resample import resample_clip
+
+MAX_CLIP_S = 600
+_G711_FILES = {"ULAW": MULAW, "ALAW": ALAW}
+
+
+class ClipError(ValueError):
+    """A file cannot be used as a clip; the message names it and says why."""
+
+
+@dataclass(frozen=True)
+class Clip:
+    audio: bytes = field(repr=False)
+    format: AudioFormat
+    _converted: dict[AudioFormat, bytes] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def duration_ms(self) -> float:
+        return self.format.duration_ms(len(self.audio))
+
+    def in_format(self, target: AudioFormat) -> bytes:
+        if target == self.format:
+            return self.audio
+        if target not in self._converted:
+            pcm = resample_clip(self.format.decode(self.audio), self.format.rate_hz, target.rate_hz)
+            self._converted[target] = target.encode(pcm)
+        return self._converted[target]
+
+
+def read_clip(path: Path) -> Clip:
+    """Read a sound file of any rate, depth and channel count, mixed down to mono."""
+    try:
+        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
+            if file.frames > MAX_CLIP_S * file.samplerate:
+                raise ClipError(f"{path} is longer than the limit of {MAX_CLIP_S} s")
+            channels = file.read(dtype="float32", always_2d=True)
+            rate_hz, subtype = file.samplerate, file.subtype
+    except OSError as error:
+        raise ClipError(f"cannot read {path}: {error.strerror}") from None
+    except soundfile.LibsndfileError as error:
+        raise ClipError(f"{path} is not a WAV, FLAC or MP3 file: {error.error_string}") from None
+    if not len(channels):
+        raise ClipError(f"{path} holds no sound")
+    samples = np.rint(np.nan_to_num(channels).mean(axis=1) * 32768).clip(-32768, 32767)
+    audio_format = _G711_FILES.get(subtype) if rate_hz == 8000 else None
+    audio_format = audio_format or pcm16(rate_hz)
+    return Clip(audio_format.encode(samples.astype("<i2").tobytes()), audio_format)
+
+
+@cache
+def shipped_clip(name: str) -> Clip:
+    """One of the recordings in `sounds/`."""
+    return read_clip(Path(__file__).with_name("sounds") / f"{name}.wav")
+
+
+def interleave(left_pcm: bytes, right_pcm: bytes) -> bytes:
+    """Two PCM16 tracks as stereo, the shorter padded with silence."""
+    size = max(len(left_pcm), len(right_pcm))
+    left = audioop.tostereo(left_pcm.ljust(size, b"\0"), 2, 1, 0)
+    stereo: bytes = audioop.add(left, audioop.tostereo(right_pcm.ljust(size, b"\0"), 2, 0, 1), 2)
+    return stereo
+
+
+def write_stereo_wav(path: Path, left_pcm: bytes, right_pcm: bytes, rate_hz: int) -> None:
+    with path.open("wb") as raw, wave.open(raw, "wb") as file:
+        file.setparams((2, 2, rate_hz, 0, "NONE", ""))
+        file.writeframes(interleave(left_pcm, right_pcm))

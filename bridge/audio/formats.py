@@ -1,0 +1,76 @@
+"""The raw mono formats that lines and models speak."""
+
+import audioop
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+
+class Encoding(StrEnum):
+    MULAW = "pcmu"
+    ALAW = "pcma"
+    PCM16 = "pcm16"  # signed, little-endian
+
+
+_SILENT_SAMPLE = {Encoding.MULAW: b"\xff", Encoding.ALAW: b"\xd5", Encoding.PCM16: b"\0\0"}
+
+
+@dataclass(frozen=True)
+class AudioFormat:
+    encoding: Encoding
+    rate_hz: int = 8000
+
+    def __str__(self) -> str:
+        return f"{self.encoding}/{self.rate_hz}"
+
+    @cached_property
+    def sample_bytes(self) -> int:
+        return len(_SILENT_SAMPLE[self.encoding])
+
+    @cached_property
+    def bytes_per_s(self) -> int:
+        return self.rate_hz * self.sample_bytes
+
+    @cached_property
+    def is_g711(self) -> bool:
+        return self.encoding is not Encoding.PCM16
+
+    def duration_ms(self, byte_count: int) -> float:
+        return byte_count * 1000 / self.bytes_per_s
+
+    def byte_count(self, duration_ms: float) -> int:
+        """The size of that much audio, in whole samples."""
+        return round(duration_ms * self.rate_hz / 1000) * self.sample_bytes
+
+    def silence(self, byte_count: int) -> bytes:
+        return _SILENT_SAMPLE[self.encoding] * (byte_count // self.sample_bytes)
+
+    def decode(self, audio: bytes) -> bytes:
+        """To PCM16 at the same rate."""
+        if not self.is_g711:
+            return audio
+        expand = audioop.ulaw2lin if self.encoding is Encoding.MULAW else audioop.alaw2lin
+        pcm: bytes = expand(audio, 2)
+        return pcm
+
+    def encode(self, pcm: bytes) -> bytes:
+        """From PCM16 at the same rate."""
+        if not self.is_g711:
+            return pcm
+        compress = audioop.lin2ulaw if self.encoding is Encoding.MULAW else audioop.lin2alaw
+        audio: bytes = compress(pcm, 2)
+        return audio
+
+
+def pcm16(rate_hz: int) -> AudioFormat:
+    return AudioFormat(Encoding.PCM16, rate_hz)
+
+
+MULAW = AudioFormat(Encoding.MULAW)
+ALAW = AudioFormat(Encoding.ALAW)
+PCM_8K = pcm16(8000)
+PCM_16K = pcm16(16000)
+PCM_24K = pcm16(24000)
+
+# A rate that a peer announces must be one of these: an odd one would need a huge filter.
+RATES_HZ = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)

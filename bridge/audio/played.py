@@ -1,0 +1,43 @@
+"""What a line has lately played, and when: the reference against which echo is recognised."""
+
+import audioop
+from collections import deque
+
+from bridge.audio.formats import PCM_8K, AudioFormat
+
+_KEPT_S = 2.0
+
+
+class PlayedAudio:
+    def __init__(self) -> None:
+        self._chunks: deque[tuple[float, bytes, AudioFormat]] = deque()
+
+    def add(self, now: float, starts_at: float, audio: bytes, audio_format: AudioFormat) -> None:
+        chunks = self._chunks
+        chunks.append((starts_at, audio, audio_format))
+        while len(chunks) > 1 and chunks[1][0] < now - _KEPT_S:
+            chunks.popleft()
+
+    def cut(self, at: float) -> None:
+        """The line was flushed: what was due after `at` never played."""
+        while self._chunks and self._chunks[-1][0] >= at:
+            self._chunks.pop()
+        if self._chunks:
+            starts_at, audio, audio_format = self._chunks.pop()
+            played_bytes = audio_format.byte_count((at - starts_at) * 1000)
+            self._chunks.append((starts_at, audio[:played_bytes], audio_format))
+
+    def window(self, ends_at: float, duration_ms: int) -> bytes:
+        """That stretch as 8 kHz PCM16, silent in the gaps; empty if nothing played in it."""
+        window = bytearray()
+        size = PCM_8K.byte_count(duration_ms)
+        for starts_at, audio, audio_format in self._chunks:
+            offset_ms = (starts_at - ends_at) * 1000 + duration_ms
+            first = audio_format.byte_count(max(0, -offset_ms))
+            last = audio_format.byte_count(max(0, duration_ms - offset_ms))
+            if pcm := audio_format.decode(audio[first:last]):
+                if audio_format.rate_hz != 8000:  # roughly is enough for a reference
+                    pcm = audioop.ratecv(pcm, 2, 1, audio_format.rate_hz, 8000, None)[0]
+                at = PCM_8K.byte_count(max(0, offset_ms))
+                window = window[:at].ljust(at, b"\0") + pcm
+        return bytes(window[:size].ljust(size, b"\0")) if window else b""
