@@ -1,37 +1,139 @@
-"""Notices when a caller starts and stops speaking."""
+"""Notices when a caller starts and stops speaking.
+
+Every frame costs one level measurement. Only sound that stays above the line's noise goes on to
+`voice.judge`, and once that finds a voice it is asked again only now and then.
+"""
 
 import audioop
+import random
+from collections import deque
 from collections.abc import Callable
 
-from bridge.audio.formats import AudioFormat
+from bridge.audio.formats import PCM_8K, AudioFormat, Encoding
+from bridge.audio.voice import FORECAST_FRAMES, FRAME_MS, JUDGED_FRAMES, Echo, judge
 
-_ONSET_MS = 60
-_HANGOVER_MS = 240
+_HANGOVER_FRAMES = 12
+_TRUSTED_FRAMES = 30  # after a voice is found, this much sound is taken for more of it
+_DOUBTED_FRAMES = 20  # and this much more may pass without one, as consonants do
+_MIN_SPEECH_LEVEL = 32  # levels are RMS on the 16-bit scale: this is -60 dBFS
+_MAX_ECHO_DELAY_MS = 500
+_BLOCK_FRAMES = 8  # the noise is reviewed once a block
+_NEW_NOISE_BLOCKS = 3
+_EXPANDERS = {Encoding.MULAW: audioop.ulaw2lin, Encoding.ALAW: audioop.alaw2lin}
+
+
+def prepare() -> None:
+    """Load and run the costly code once, so that no call waits for it."""
+    noise = random.Random(0).randbytes(PCM_8K.byte_count(_BLOCK_FRAMES * FRAME_MS))
+    judge(noise, PCM_8K.rate_hz, noise, b"", 0)
 
 
 class SpeechDetector:
-    """Follows one line. Feed it every frame, then read `quiet_ms` and `speaking`.
+    """Follows one line. Feed it all the line's audio, then read `quiet_ms` and `speaking`.
 
     `played(duration_ms)` gives the agent's latest audio, as `PlayedAudio.window` does.
     """
 
     def __init__(self, audio_format: AudioFormat, played: Callable[[int], bytes]) -> None:
-        self._format, self._played = audio_format, played
         self.quiet_ms = 0.0  # since anything rose above the line's noise, speech or not
         self.speaking = False
-        self._noise_level = 30.0
-        self._loud_ms = self._soft_ms = 0.0
+        self._format, self._played = audio_format, played
+        self._expand = _EXPANDERS.get(audio_format.encoding)  # `decode` would double the cost
+        self._frame_bytes = audio_format.byte_count(FRAME_MS)
+        self._pending = b""
+        self._backlog_bytes = 0  # what has arrived after the frame being heard
+        silence = [audio_format.silence(self._frame_bytes)] * _BLOCK_FRAMES
+        self._frames = deque(silence, _BLOCK_FRAMES)
+        self._levels: list[int] = []
+        self._last_median = 0
+
+        self._noise = b"".join(silence)
+        self._noise_level = self._noise_spread = 0.0
+        self._gate = 10  # above the silence of A-law, which has no zero
+        self._raised_blocks = _NEW_NOISE_BLOCKS - 1  # noise from the start is learnt at once
+
+        self._loud_frames = self._soft_frames = self._frames_since_voice = 0
+        self._echo_gain = self._echo_level = 0.0
+        self._echo_frames = 0  # for how long `_echo_level` holds
 
     def hear(self, audio: bytes) -> None:
-        duration_ms = self._format.duration_ms(len(audio))
-        level = audioop.rms(self._format.decode(audio), 2)
-        self._noise_level += (level - self._noise_level) * (
-            0.2 if level < self._noise_level else 0.001
-        )
-        self.quiet_ms = 0 if level > 1.6 * self._noise_level + 8 else self.quiet_ms + duration_ms
-        if level > 3 * self._noise_level + 100:
-            self._loud_ms, self._soft_ms = self._loud_ms + duration_ms, 0
-            self.speaking = self.speaking or self._loud_ms >= _ONSET_MS
+        if len(audio) != self._frame_bytes or self._pending:
+            self._hear_in_frames(audio)
+            return
+        expand = self._expand
+        level = audioop.rms(expand(audio, 2) if expand else audio, 2)
+        self._frames.append(audio)
+        if level > self._gate:
+            self.quiet_ms = 0.0
         else:
-            self._loud_ms, self._soft_ms = 0, self._soft_ms + duration_ms
-            self.speaking = self.speaking and self._soft_ms < _HANGOVER_MS
+            self.quiet_ms += FRAME_MS
+        if level > self._gate and level > _MIN_SPEECH_LEVEL:
+            self._loud_frames += 1
+            if self.speaking:
+                if self._loud_frames >= JUDGED_FRAMES:  # a click does not prolong speech
+                    self._soft_frames = 0
+                self._frames_since_voice += 1
+            if not self.speaking or self._frames_since_voice > _TRUSTED_FRAMES:
+                self._examine(level)
+        else:
+            self._loud_frames = 0
+            if self.speaking:
+                self._soft_frames += 1
+                self.speaking = self._soft_frames < _HANGOVER_FRAMES
+        levels = self._levels
+        levels.append(level)
+        if len(levels) == _BLOCK_FRAMES:
+            self._review_noise(levels)
+            levels.clear()
+
+    def _hear_in_frames(self, audio: bytes) -> None:
+        audio, self._pending, size = self._pending + audio, b"", self._frame_bytes
+        whole = len(audio) - len(audio) % size
+        for end in range(size, whole + 1, size):
+            self._backlog_bytes = len(audio) - end
+            self.hear(audio[end - size : end])
+        self._pending, self._backlog_bytes = audio[whole:], 0
+
+    def _examine(self, level: int) -> None:
+        if self._frames_since_voice > _TRUSTED_FRAMES + _DOUBTED_FRAMES:
+            self.speaking = False
+        self._echo_frames -= 1
+        is_foreseen_echo = self._echo_frames >= 0 and level < self._echo_level
+        if is_foreseen_echo or self._loud_frames < JUDGED_FRAMES:
+            return
+        line = self._format
+        backlog_ms = min(int(line.duration_ms(self._backlog_bytes)), _MAX_ECHO_DELAY_MS)
+        played = self._played(_MAX_ECHO_DELAY_MS + _BLOCK_FRAMES * FRAME_MS + backlog_ms)
+        heard = line.decode(b"".join(self._frames))
+        verdict = judge(heard, line.rate_hz, line.decode(self._noise), played, self._echo_gain)
+        if isinstance(verdict, Echo):
+            self._echo_gain += (verdict.gain - self._echo_gain) * (0.2 if self._echo_gain else 1)
+            self._echo_level, self._echo_frames = verdict.coming_level, FORECAST_FRAMES
+            self._raised_blocks = 0
+        elif verdict:
+            self.speaking = True
+            self._soft_frames = self._frames_since_voice = self._raised_blocks = 0
+
+    def _review_noise(self, levels: list[int]) -> None:
+        levels.sort()
+        low, median, high = levels[1], levels[_BLOCK_FRAMES // 2], levels[-1]
+        last_median, self._last_median = self._last_median, median
+        if self.speaking:
+            if high < 1.4 * low and high < 1.4 * last_median < 2 * low:  # too steady to trust
+                self._frames_since_voice = max(self._frames_since_voice, _TRUSTED_FRAMES)
+            return
+        if median <= self._gate and high <= 1.2 * self._gate:
+            weight = 1 if high < self._noise_level / 2 else 0.2
+        else:
+            is_raised = low > self._noise_level and median > 0.9 * self._gate
+            self._raised_blocks = self._raised_blocks + 1 if is_raised else 0
+            if self._raised_blocks < _NEW_NOISE_BLOCKS or high > 2.5 * low:
+                return
+            weight = 1
+        self._raised_blocks = 0
+        self._noise = b"".join(self._frames)
+        self._noise_level += (median - self._noise_level) * weight
+        self._noise_spread += (min(high - median, median - levels[0]) - self._noise_spread) * weight
+        self._gate = (
+            int(self._noise_level + max(self._noise_level / 4, 3.5 * self._noise_spread)) + 4
+        )
