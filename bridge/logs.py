@@ -1,0 +1,52 @@
+"""Log output: readable on a terminal, one JSON object a line anywhere else."""
+
+import logging
+import sys
+import traceback
+from typing import Any
+
+import msgspec
+import structlog
+from structlog.typing import EventDict, Processor
+
+
+def masked(number: str) -> str:
+    """Enough of a phone number to tell calls apart."""
+    return f"…{number[-3:]}" if len(number) > 6 else "…"
+
+
+def _stack_only(logger: object, method: str, event: EventDict) -> EventDict:
+    """Where an exception came from, without its message: that may quote a caller."""
+    info = event.pop("exc_info", None)
+    error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
+    if isinstance(error, BaseException):
+        event["exception"] = (
+            "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__
+        )
+    return event
+
+
+def _as_json(event: Any, **options: Any) -> str:
+    return msgspec.json.encode(event, enc_hook=str).decode()
+
+
+def configure(level: str = "info", style: str = "auto") -> None:
+    readable = style == "text" or (style == "auto" and sys.stderr.isatty())
+    renderer: Processor = structlog.processors.JSONRenderer(_as_json)
+    if readable:
+        renderer = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), sort_keys=False)
+    stamper = structlog.processors.TimeStamper("%H:%M:%S" if readable else "iso", utc=not readable)
+    steps: list[Processor] = [structlog.processors.add_log_level, stamper, _stack_only]
+    structlog.configure(
+        processors=[*steps, renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    # Libraries log in the same form, and only what is serious: their chatter holds tokens.
+    handler = logging.StreamHandler()
+    strip = structlog.stdlib.ProcessorFormatter.remove_processors_meta
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(foreign_pre_chain=steps, processors=[strip, renderer])
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("picows").setLevel(logging.CRITICAL)  # each such close is logged by its call

@@ -1,0 +1,125 @@
+"""The pieces from which each part declares its settings."""
+
+import difflib
+import ipaddress
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    model_validator,
+)
+
+
+class Table(BaseModel):
+    """One table of the config file. An unknown key is a mistake, never ignored."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        defer_build=True,
+        hide_input_in_errors=True,
+        allow_inf_nan=False,
+    )
+
+    def is_set(self, key: str) -> bool:
+        """Whether the user wrote this key, as opposed to taking its default."""
+        return key in self.model_fields_set
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: object) -> object:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in table if isinstance(table, dict) else ():
+            if key not in known:
+                raise WrongKey(key, f"is not a setting here; {suggestion(key, known)}")
+        return table
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    close = difflib.get_close_matches(word.lower(), choices, 1, cutoff=0.7)
+    return f'did you mean "{close[0]}"?' if close else f"there are: {', '.join(choices)}"
+
+
+class WrongKey(ValueError):
+    """Lets a check of a whole table blame one key, given as a path from that table."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def config_folder(info: ValidationInfo) -> Path:
+    """The folder of the config file that is being read."""
+    return Path((info.context or {}).get("folder", "."))
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _secret(value: SecretStr) -> SecretStr:
+    text = value.get_secret_value().strip()
+    if not text:
+        raise ValueError("is empty; give it a value")
+    if not (text.isascii() and text.isprintable()):
+        raise ValueError("holds a line break or a character that is not ASCII; paste it again")
+    return SecretStr(text)
+
+
+def _url(*schemes: str) -> AfterValidator:
+    def check(text: str) -> str:
+        text = text.strip()
+        parts = urlsplit(text)
+        if parts.scheme not in schemes or not parts.hostname or re.search(r"\s", text):
+            raise ValueError(f"must be a URL that starts with {schemes[0]}://")
+        if parts.port == 0:  # reading it also refuses a port that is no number
+            raise ValueError("has port 0; give the real port")
+        return text
+
+    return AfterValidator(check)
+
+
+def _base_url(text: str) -> str:
+    if "?" in text or "#" in text:
+        raise ValueError("must have no ? or # part")
+    return text.rstrip("/")
+
+
+def plain_number(text: str) -> str:
+    """A phone number without the spaces, dashes and brackets that people type."""
+    compact = re.sub(r"[\s().\-\u2010-\u2015\u202a-\u202e]", "", text.replace("(0)", ""))
+    return compact if re.fullmatch(r"\+?[0-9]+", compact) else text.strip()
+
+
+def _number(value: object) -> object:
+    if isinstance(value, int):
+        raise ValueError('put the number in quotes, such as "+12025550123"')
+    return plain_number(value) if isinstance(value, str) else value
+
+
+def _beside_config(path: Path, info: ValidationInfo) -> Path:
+    return config_folder(info) / path.expanduser()
+
+
+Secret = Annotated[SecretStr, AfterValidator(_secret)]
+HttpUrl = Annotated[str, _url("https", "http")]
+BaseUrl = Annotated[HttpUrl, AfterValidator(_base_url)]
+SocketUrl = Annotated[str, _url("wss", "ws")]
+PhoneNumber = Annotated[str, Field(min_length=1), BeforeValidator(_number)]  # or a SIP address
+ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+Seconds = Annotated[float, Field(gt=0)]
+Port = Annotated[int, Field(ge=0, le=65535)]

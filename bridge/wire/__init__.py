@@ -1,0 +1,1 @@
+"""Network plumbing that lines and models share. It knows nothing of calls."""

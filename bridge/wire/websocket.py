@@ -1,0 +1,274 @@
+"""A WebSocket that hands over each message in a plain call, within bounds and deadlines."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import ssl
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from typing import Protocol, cast
+
+import aiofastnet
+import picows
+import structlog
+from aiohttp import web
+from picows import WSCloseCode, WSFrame, WSMsgType, WSTransport
+from picows.picows import WSProtocol  # type: ignore[attr-defined]
+
+_TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
+_CLOSE_DEADLINE_S = 1.0
+_RATE_WINDOW_S = 5.0
+_READ_BUFFER_BYTES = 4096
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Limits:
+    message_bytes: int
+    messages_per_s: int
+    unsent_bytes: int = 4 << 20
+    ping_every_s: float = 10.0  # a peer has until the next ping to answer
+
+
+class Why(StrEnum):
+    """Why a socket closed."""
+
+    CLOSED = "closed"  # by either end, with a close frame
+    LOST = "lost"
+    OVERSIZED = "oversized"
+    MALFORMED = "malformed"
+    FLOODED = "flooded"
+    STALLED = "stalled"
+    CRASHED = "crashed"  # our own handler raised
+
+
+@dataclass(frozen=True)
+class Closure:
+    why: Why
+    code: int = 0
+    reason: str = ""
+
+
+class Receiver(Protocol):
+    """A message is only valid during the call: copy what you keep."""
+
+    def on_open(self) -> None: ...
+    def on_text(self, message: memoryview) -> None: ...
+    def on_binary(self, message: memoryview) -> None: ...
+    def on_closed(self, closure: Closure) -> None:
+        """Comes once, as soon as the socket is of no more use."""
+
+
+class ConnectFailed(Exception):
+    def __init__(self, detail: str, http_status: int = 0) -> None:
+        super().__init__(detail)
+        self.http_status = http_status
+
+
+@cache
+def tls_context() -> ssl.SSLContext:
+    """Shared, because loading the trusted certificates takes tens of milliseconds."""
+    return ssl.create_default_context()
+
+
+class WebSocket(picows.WSListener):
+    def __init__(self, receiver: Receiver, limits: Limits) -> None:
+        self._receiver: Receiver | None = receiver
+        self._limits = limits
+        self._loop = asyncio.get_running_loop()
+        self._transport: WSTransport | None = None
+        self._send: Callable[[WSMsgType, bytes], None] = lambda kind, message: None
+        self._timer: asyncio.TimerHandle | None = None
+        self._awaiting_pong = False
+        self._fragments: tuple[WSMsgType, bytearray] | None = None
+        self._refill_allowance()
+
+    async def connect(self, url: str, headers: Mapping[str, str]) -> None:
+        """Open as a client. The caller sets the deadline."""
+        try:
+            await picows.ws_connect(
+                lambda: self,
+                url,
+                ssl_context=tls_context() if url.startswith("wss:") else None,
+                extra_headers=headers,
+                websocket_handshake_timeout=None,
+                enable_auto_pong=False,
+                max_frame_size=self._limits.message_bytes,
+                max_redirects=0,  # a redirect would carry our key to another host
+                read_buffer_init_size=_READ_BUFFER_BYTES,
+            )
+        except picows.WSHandshakeError as error:
+            status = int(error.response.status) if error.response else 0
+            detail = f"HTTP {status}" if status else "the answer was not a WebSocket handshake"
+            raise ConnectFailed(detail, status) from None
+        except (OSError, picows.WSError) as error:
+            raise ConnectFailed(str(error) or type(error).__name__) from None
+        if self._transport is None:
+            raise ConnectFailed("the connection closed during the handshake")
+
+    async def accept(self, request: web.BaseRequest, subprotocol: str = "") -> None:
+        """Take an upgrade request's connection away from aiohttp, and answer it.
+
+        aiohttp's own WebSocket passes each frame through a queue and a task; this one does not.
+        The handler must still return a response, which goes nowhere.
+        """
+        if request.transport is None or request.transport.is_closing():
+            self._finish(Closure(Why.LOST))
+            return
+        connection = request.transport.get_extra_info("socket").dup()
+        request.transport.abort()
+        headers = {"Sec-WebSocket-Protocol": subprotocol} if subprotocol else None
+        answer = picows.WSUpgradeResponse.create_101_response(headers)
+        protocol = WSProtocol(
+            host_port=None,
+            ws_path=None,
+            is_client_side=False,
+            ws_listener_factory=lambda _: picows.WSUpgradeResponseWithListener(answer, self),
+            logger=logging.getLogger("picows.server"),
+            disconnect_on_exception=True,
+            websocket_handshake_timeout=_CLOSE_DEADLINE_S,
+            enable_auto_ping=False,
+            auto_ping_idle_timeout=0,
+            auto_ping_reply_timeout=0,
+            auto_ping_strategy=picows.WSAutoPingStrategy.PING_WHEN_IDLE,
+            enable_auto_pong=False,
+            max_frame_size=self._limits.message_bytes,
+            extra_headers=None,
+            read_buffer_init_size=_READ_BUFFER_BYTES,
+        )
+        await aiofastnet.connect_accepted_socket(self._loop, lambda: protocol, connection)
+        handshake = (
+            "GET / HTTP/1.1\r\nHost: bridge\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+            f"Sec-WebSocket-Key: {request.headers['Sec-WebSocket-Key']}\r\n"
+            "Sec-WebSocket-Version: 13\r\n\r\n"
+        ).encode()
+        protocol.get_buffer(-1)[: len(handshake)] = handshake
+        protocol.buffer_updated(len(handshake))
+        if self._transport is None:
+            self._finish(Closure(Why.MALFORMED))
+
+    def send_text(self, message: bytes) -> None:
+        self._send(_TEXT, message)
+
+    def send_binary(self, message: bytes) -> None:
+        self._send(_BINARY, message)
+
+    def close(self) -> None:
+        self._finish(Closure(Why.CLOSED))
+
+    async def wait_closed(self) -> None:
+        if self._transport is not None:
+            with contextlib.suppress(picows.WSError):
+                await self._transport.wait_disconnected()
+
+    # What follows is called by picows.
+
+    def on_ws_connected(self, transport: WSTransport) -> None:
+        self._transport = transport
+        if self._receiver is None:  # closed while it was opening
+            transport.disconnect(graceful=False)
+            return
+        self._send = transport.send
+        transport.underlying_transport.set_write_buffer_limits(self._limits.unsent_bytes)
+        self._timer = self._loop.call_later(self._limits.ping_every_s, self._ping)
+        self._receiver.on_open()
+
+    def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
+        receiver, kind = self._receiver, frame.msg_type
+        self._allowance -= 1
+        if receiver is None:
+            if kind == WSMsgType.CLOSE or self._allowance < 0:
+                transport.disconnect(graceful=False)
+            return
+        try:
+            if self._allowance < 0:
+                self._check_rate()
+            if kind == _TEXT and frame.fin:
+                receiver.on_text(frame.get_payload_as_memoryview())
+            elif kind == _BINARY and frame.fin:
+                receiver.on_binary(frame.get_payload_as_memoryview())
+            else:
+                self._on_other_frame(receiver, transport, frame)
+        except Exception:
+            log.exception("socket handler crashed")
+            self._finish(Closure(Why.CRASHED), WSCloseCode.INTERNAL_ERROR)
+
+    def on_ws_disconnected(self, transport: WSTransport) -> None:
+        # picows closes by itself on a frame that breaks the protocol or the size limit.
+        sent = transport.close_handshake.sent if transport.close_handshake else None
+        too_big = sent is not None and sent.code == WSCloseCode.MESSAGE_TOO_BIG
+        self._finish(Closure(Why.OVERSIZED if too_big else Why.MALFORMED if sent else Why.LOST))
+        if self._timer:
+            self._timer.cancel()
+
+    def pause_writing(self) -> None:
+        # Not at once: this comes from inside a send.
+        self._loop.call_soon(self._finish, Closure(Why.STALLED), WSCloseCode.POLICY_VIOLATION)
+
+    def resume_writing(self) -> None:
+        pass
+
+    def _on_other_frame(self, receiver: Receiver, transport: WSTransport, frame: WSFrame) -> None:
+        match frame.msg_type:
+            case WSMsgType.PING:
+                transport.send_pong(frame.get_payload_as_bytes())
+            case WSMsgType.PONG:
+                self._awaiting_pong = False
+            case WSMsgType.CLOSE:
+                code = cast(int, frame.get_close_code())  # an IntEnum, or a bare int
+                self._finish(Closure(Why.CLOSED, int(code), frame.get_close_reason()))
+                transport.disconnect()
+            case WSMsgType.CONTINUATION if self._fragments:
+                kind, message = self._fragments
+                message += frame.get_payload_as_memoryview()
+                if len(message) > self._limits.message_bytes:
+                    self._finish(Closure(Why.OVERSIZED), WSCloseCode.MESSAGE_TOO_BIG)
+                elif frame.fin:
+                    self._fragments = None
+                    (receiver.on_text if kind == _TEXT else receiver.on_binary)(memoryview(message))
+            case WSMsgType.TEXT | WSMsgType.BINARY if not self._fragments:
+                self._fragments = (frame.msg_type, bytearray(frame.get_payload_as_memoryview()))
+            case _:
+                self._finish(Closure(Why.MALFORMED), WSCloseCode.PROTOCOL_ERROR)
+
+    def _refill_allowance(self) -> None:
+        self._allowance = int(self._limits.messages_per_s * _RATE_WINDOW_S)
+        self._refilled_at = self._loop.time()
+
+    def _check_rate(self) -> None:
+        if self._loop.time() - self._refilled_at < _RATE_WINDOW_S:
+            self._finish(Closure(Why.FLOODED), WSCloseCode.POLICY_VIOLATION)
+        else:
+            self._refill_allowance()
+
+    def _ping(self) -> None:
+        """Kernel buffers hide for minutes that a peer has stopped reading; a ping does not."""
+        if self._awaiting_pong:
+            self._finish(Closure(Why.STALLED), WSCloseCode.POLICY_VIOLATION)
+            return
+        self._awaiting_pong = True
+        self._send(WSMsgType.PING, b"")
+        self._timer = self._loop.call_later(self._limits.ping_every_s, self._ping)
+
+    def _finish(self, closure: Closure, code: WSCloseCode = WSCloseCode.OK) -> None:
+        receiver, self._receiver = self._receiver, None
+        if receiver is None:
+            return
+        self._send, self._fragments = lambda kind, message: None, None
+        if self._timer:
+            self._timer.cancel()
+        transport = self._transport
+        if transport is not None and not transport.is_disconnected:
+            # Dropping the connection before the peer's close frame could lose our last messages.
+            transport.send_close(code)
+            self._timer = self._loop.call_later(_CLOSE_DEADLINE_S, transport.disconnect, False)
+        receiver.on_closed(closure)
+
+
+def is_upgrade(request: web.BaseRequest) -> bool:
+    return web.WebSocketResponse(compress=False).can_prepare(request).ok
