@@ -1,0 +1,64 @@
+"""The tools that act on the call itself."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from bridge.call.settings import Conversation
+from bridge.call.tools import ToolError, ToolSpec
+
+if TYPE_CHECKING:
+    from bridge.call.call import Call
+
+END_CALL, TRANSFER_CALL, SEND_DIGITS = NAMES = ("end_call", "transfer_call", "send_digits")
+
+
+def _object(required: list[str], **properties: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def specs(settings: Conversation) -> list[ToolSpec]:
+    tools = []
+    if settings.end_call:
+        description = "Hang up, once the caller has nothing more to say. Say goodbye as you do."
+        tools.append(ToolSpec(END_CALL, description, _object([])))
+    if settings.transfers:
+        places = "; ".join(f"{name}: {to.description}" for name, to in settings.transfers.items())
+        parameters = _object(
+            ["destination"],
+            destination={"type": "string", "enum": [*settings.transfers], "description": places},
+            summary={"type": "string", "description": "One sentence for whoever picks up."},
+        )
+        description = "Transfer the caller to a person. Tell the caller as you do."
+        tools.append(ToolSpec(TRANSFER_CALL, description, parameters))
+    if settings.keypad.send:
+        parameters = _object(["digits"], digits={"type": "string", "description": "0-9, * and #"})
+        tools.append(ToolSpec(SEND_DIGITS, "Press keys, to work a phone menu.", parameters))
+    return tools
+
+
+def run(call: Call, name: str, arguments: Mapping[str, Any]) -> str:
+    """Act, and return what the model is told."""
+    if name == END_CALL:
+        call.closing.hang_up_for_agent()
+        return (
+            "The call ends once you have been heard. If the caller speaks first it stays open; "
+            "then call end_call again when you are done."
+        )
+    if name == TRANSFER_CALL:
+        destination, summary = arguments.get("destination"), arguments.get("summary")
+        if not isinstance(destination, str) or destination not in call.settings.transfers:
+            raise ToolError(f"destination must be one of: {', '.join(call.settings.transfers)}")
+        call.closing.transfer(
+            destination, summary if isinstance(summary, str) else "", by_agent=True
+        )
+        return "The transfer starts once you have been heard. You will be told if it fails."
+    digits = arguments.get("digits")
+    if not isinstance(digits, str) or not re.fullmatch(r"[0-9*#]{1,32}", digits):
+        raise ToolError("digits must be 1 to 32 of 0-9, * and #")
+    if call.line is None or not call.line.traits.sends_digits:
+        raise ToolError("This line cannot send keys.")
+    call.line.send_digits(digits)
+    return "The keys were pressed."

@@ -1,0 +1,371 @@
+"""One call: joins a line to a model, and passes what happens to the rule that it concerns."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import structlog
+
+from bridge.audio.formats import AudioFormat
+from bridge.call import cues, events
+from bridge.call import model as said
+from bridge.call.closing import Closing
+from bridge.call.events import AudioTap, CallEvent
+from bridge.call.facts import CallFacts, EndReason
+from bridge.call.floor import Floor
+from bridge.call.hearing import HANGOVER_S, Hearing
+from bridge.call.interruption import Interruption
+from bridge.call.keypad import KEYS, Keypad
+from bridge.call.ledger import ToolLedger
+from bridge.call.line import CallControl, ControlError, Line
+from bridge.call.link import ModelLink
+from bridge.call.model import Model, ModelEvent, ModelSource, Usage
+from bridge.call.opening import Opening
+from bridge.call.schedule import Schedule
+from bridge.call.settings import Conversation
+from bridge.call.silence import SilenceTimer
+from bridge.call.tools import Toolbox
+from bridge.call.transcript import Transcript
+from bridge.call.turns import ManualTurns
+from bridge.call.uplink import Uplink
+from bridge.call.watch import ReplyWatch
+
+STREAM_DEADLINE_S = 15
+_GOODBYE_BEFORE_LIMIT_S = 10
+_CLEAN_UP_DEADLINE_S = 10
+
+Observer = Callable[["Call", CallEvent], None]
+
+
+class Call:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        facts: CallFacts,
+        settings: Conversation,
+        control: CallControl,
+        models: ModelSource,
+        toolbox: Toolbox | None,
+        observers: Sequence[Observer],
+        expected_format: AudioFormat,
+    ) -> None:
+        self.facts, self.settings, self.control = facts, settings, control
+        self.callback_token = secrets.token_urlsafe(16)
+        self.log = structlog.get_logger().bind(call=facts.id)
+        self.line: Line | None = None
+        self.model: Model | None = None  # set while a session is ready
+        self.line_formats = (expected_format, expected_format)
+        self.tap: AudioTap | None = None  # an observer may set it on `CallStarted`
+        self.usage = Usage()
+        self.skipped: Counter[tuple[str, str]] = Counter()  # messages, by leg and reason
+        self.end_reason: EndReason | None = None
+        self.has_had_model = self.may_batch = False
+        self._observers = observers
+        self.is_answered = False
+        self._stream: Line | None = None  # the line, or the socket that is about to become it
+        self._closed = asyncio.Event()
+
+        self.schedule = Schedule(loop, self._on_crash)
+        self.began_at = self.schedule.now()
+        self.transcript = Transcript(lambda entry: self.emit(events.Said(entry)))
+        self.uplink = Uplink(self.schedule)
+        self.floor = Floor(self)
+        self.hearing: Hearing | None = None
+        self.interruption = Interruption(self)
+        self.manual_turns = None if settings.turns.ended_by == "model" else ManualTurns(self)
+        self.watch = ReplyWatch(self)
+        self.ledger = ToolLedger(self, toolbox)
+        private = any(spec.private_entry for spec in self.ledger.specs)
+        self.keypad = Keypad(self, takes_private_entries=private)
+        self.link = ModelLink(self, models)
+        self.opening = Opening(self)
+        self.closing = Closing(self)
+        self._silence = SilenceTimer(self)
+        self._line_deadline = self.schedule.timer(lambda: self.end(EndReason.NO_STREAM))
+
+    @property
+    def elapsed_s(self) -> float:
+        return self.schedule.now() - self.began_at
+
+    @property
+    def ended(self) -> bool:
+        return self.end_reason is not None
+
+    @property
+    def caller_speaking(self) -> bool:
+        return self.hearing is not None and self.hearing.speaking
+
+    @property
+    def caller_waits(self) -> bool:
+        return self.watch.unanswered_speech and not self.caller_speaking
+
+    @property
+    def awaits_line(self) -> bool:
+        """Whether a stream may open now."""
+        return self.is_answered and self._stream is None and not self.ended
+
+    # Beginning and end.
+
+    def start(self) -> None:
+        self.emit(events.CallStarted())
+        if not self.facts.outbound:
+            self.answered()
+
+    def answered(self) -> None:
+        """The phone leg is up: open the model while the carrier opens its stream."""
+        if self.is_answered or self.ended:
+            return
+        if self.facts.answered_by in ("machine", "fax") and self.settings.on_machine == "hang_up":
+            self.end(EndReason.MACHINE, self.facts.answered_by)
+            return
+        self.is_answered = True
+        limit_s = self.settings.max_call_s
+        self.schedule.timer(lambda: self.end(EndReason.TIME_LIMIT)).start(limit_s)
+        last_words = self.schedule.timer(lambda: self.end_politely(EndReason.TIME_LIMIT))
+        last_words.start(max(limit_s - _GOODBYE_BEFORE_LIMIT_S, limit_s * 0.8))
+        self.await_line()
+        self.opening.on_answered()
+        self.link.open()
+
+    def end_politely(self, reason: EndReason) -> None:
+        """Have the agent say that the call must end, then end it."""
+        if not self.is_answered:
+            self.end(reason)
+        elif not self.ended and not self.closing.under_way:
+            self.floor.interrupt()
+            self.closing.hang_up(reason, cues.GOODBYE_FORCED, cancellable=False)
+
+    def end(self, reason: EndReason, detail: str = "") -> None:
+        """The one way out. Later calls do nothing."""
+        if self.ended:
+            return
+        self.end_reason = reason
+        line, self.line, self.model, self.hearing = self._stream, None, None, None
+        self.schedule.close()
+        self._clean_up_task = self.schedule.loop.create_task(self._clean_up(reason, line))
+        try:
+            self.uplink.shut()
+            self.floor.detach()
+        finally:
+            self.link.close()
+            if line:
+                line.close()
+            self.emit(events.CallEnded(reason, detail, round(self.elapsed_s, 2)))
+
+    async def wait_closed(self) -> None:
+        await self._closed.wait()
+
+    async def _clean_up(self, reason: EndReason, line: Line | None) -> None:
+        work = [self.link.wait_closed(), self.schedule.wait_closed(_CLEAN_UP_DEADLINE_S)]
+        work += [line.wait_closed()] if line else []
+        work += [self.control.hang_up(self)] if reason.leaves_phone_leg_up else []
+        limited = (asyncio.wait_for(each, _CLEAN_UP_DEADLINE_S) for each in work)
+        for error in await asyncio.gather(*limited, return_exceptions=True):
+            if isinstance(error, ControlError | TimeoutError):
+                self.log.warning("clean-up failed", detail=str(error) or "it took too long")
+            elif error:
+                self.log.error("clean-up crashed", exc_info=error)
+        self.emit(events.CallClosed())
+        self._closed.set()
+
+    def _on_crash(self, error: BaseException) -> None:
+        self.log.error("call crashed", exc_info=error)
+        self.end(EndReason.INTERNAL_ERROR, type(error).__name__)
+
+    # From the line.
+
+    def await_line(self) -> None:
+        if self.line is None:
+            self._line_deadline.start(STREAM_DEADLINE_S)
+
+    def claim_line(self, line: Line) -> None:
+        """A socket is open but has not started. It is closed with the call."""
+        self._stream = line
+
+    def attach_line(self, line: Line) -> None:
+        self._line_deadline.stop()
+        traits = line.traits
+        self.line = self._stream = line
+        self.line_formats = (traits.inbound, traits.outbound)
+        self.emit(events.LineAttached(*self.line_formats))
+        self.uplink.set_line_format(traits.inbound)
+        if self.model:
+            self.model.match_line(*self.line_formats)
+        self.hearing = Hearing(self, traits.inbound, self.floor.attach(line).played)
+        self.opening.on_line()
+        self.review()
+
+    def on_caller_audio(self, audio: bytes) -> None:
+        """Whole samples, in the line's inbound format."""
+        if self.hearing:
+            self.hearing.on_audio(audio)
+
+    def on_mark(self, name: str) -> None:
+        if self.floor.playout:
+            self.floor.playout.on_mark(name)
+
+    def on_digit(self, key: str) -> None:
+        if key not in KEYS:
+            self.note_skipped("line", "malformed")
+        elif self.line and not self.closing.final and not self.closing.transferring:
+            self._silence.on_caller_active()
+            if not (self.manual_turns and self.manual_turns.on_key(key)):
+                self.keypad.on_key(key)
+            self.review()
+
+    def on_line_closed(self, reason: EndReason, detail: str = "") -> None:
+        if self.closing.transferring:  # the carrier has taken the caller, and may bring them back
+            self.drop_line()
+        else:
+            self.end(reason, detail)
+
+    def drop_line(self) -> None:
+        line, self._stream, self.line, self.hearing = self._stream, None, None, None
+        self.floor.detach()
+        if line:
+            line.close()
+
+    def note_skipped(self, leg: str, why: str) -> None:
+        self.skipped[leg, why] += 1
+
+    def on_caller_speech(self, speaking: bool) -> None:
+        """Our own detector has heard speech begin or end."""
+        self.interruption.on_caller_speech(speaking)
+        self.watch.on_caller_speech(speaking)
+        self.transcript.on_caller_speech(speaking, self.elapsed_s - (0 if speaking else HANGOVER_S))
+        if self.manual_turns:
+            self.manual_turns.on_caller_speech(speaking)
+        self._on_caller_active()
+
+    def _on_caller_active(self) -> None:
+        self._silence.on_caller_active()
+        self.opening.on_caller_spoke()
+        self.review()
+
+    # From the model.
+
+    def attach_model(
+        self, model: Model, ready: said.Ready, waiting_cues: Sequence[str], *, was_owed: bool
+    ) -> None:
+        self.model, self.has_had_model = model, True
+        self.on_model_event(said.FormatsChanged(ready.input, ready.output))
+        model.match_line(*self.line_formats)
+        resend = self.watch.unanswered_speech
+        if self.manual_turns:
+            self.manual_turns.on_model_ready(resend=resend)
+        else:
+            self.uplink.open(model)
+            if self.caller_waits:
+                self.watch.await_reaction()
+        greeted = self.opening.greet()
+        if waiting_cues:
+            self.prompt("\n".join(waiting_cues))
+        elif was_owed and not (greeted or resend or self.ledger.busy):
+            self.prompt(cues.RECONNECTED)
+        self.review()
+
+    def detach_model(self) -> None:
+        had_model, self.model = self.model is not None, None
+        self.uplink.shut()
+        if had_model and not self.watch.unanswered_speech:
+            self.uplink.forget(keep_ms=300)
+        self.floor.on_session_lost()
+        self.watch.on_session_lost()
+        self.ledger.on_session_lost()
+        self.transcript.forget_ids()
+
+    def on_model_event(self, event: ModelEvent) -> None:
+        match event:
+            case said.Transcribed(speaker, model_id, text):
+                self.transcript.set_text(
+                    self.transcript.entry(speaker, model_id, self.elapsed_s), text
+                )
+                if speaker == "caller":
+                    self.watch.on_caller_transcribed()
+                return
+            case said.SpeechStarted(turn_id):
+                if turn_id:
+                    self.transcript.entry("caller", turn_id, self.elapsed_s)
+                self.watch.on_turn_started()
+                self.interruption.on_model_heard_speech()
+                self._on_caller_active()
+            case said.SpeechStopped():
+                self.watch.on_turn_ended()
+            case said.ResponseStarted():
+                self.floor.on_response_started()
+                self.watch.on_response_started()
+                self.closing.on_response_started()
+            case said.ReplyEnded(reply_id):
+                self.floor.end_reply(reply_id)
+            case said.ResponseEnded():
+                self.floor.on_response_ended()
+                self.watch.on_response_ended(event)
+            case said.ToolCalled():
+                self.watch.on_output(spoken=False)
+                self.ledger.on_called(event)
+            case said.ToolsCancelled(call_ids):
+                self.ledger.on_cancelled(call_ids)
+            case said.FormatsChanged(input_format, output_format):
+                self.uplink.set_model_format(input_format)
+                self.floor.reply_format = output_format
+            case said.Usage():
+                self.usage += event
+                self.emit(event)
+            case said.Notice():
+                self.emit(event)
+            case said.Working():
+                self.watch.on_progress()
+            case said.Skipped(why):
+                self.note_skipped("model", why)
+        self.review()
+
+    def on_reply_begun(self) -> None:
+        self.link.on_reply()
+        self.opening.on_reply()
+        self.watch.on_output(spoken=True)
+        if self.caller_speaking:
+            self.interruption.on_caller_speech(True)
+
+    # For the rules.
+
+    def prompt(self, cue: str, *, remember: bool = False) -> None:
+        """Tell the model something and have it respond. A later session gets what is remembered."""
+        if self.model is None:
+            self.link.hold_cue(cue)
+        elif self.link.traits.takes_text:
+            if remember:
+                self.transcript.note(cue, self.elapsed_s)
+            self.model.prompt(cue)
+            self.watch.expect()
+
+    def review(self) -> None:
+        """Something has changed: let each rule that waits for a state look again."""
+        self.closing.review()
+        if self.ended:
+            return
+        watch, link = self.watch, self.link
+        still_waiting = self.floor.holding and watch.expecting and not self.caller_speaking
+        waiting = self.ledger.keeps_caller_waiting() or link.out or still_waiting
+        self.floor.hold(waiting and not self.closing.transferring)
+        self.may_batch = not (watch.expecting or self.manual_turns or link.traits.full_duplex)
+        quiet = bool(self.line and self.model) and not (
+            self.caller_speaking
+            or watch.expecting
+            or self.floor.busy
+            or self.ledger.busy
+            or self.keypad.busy
+            or self.closing.under_way
+            or (self.manual_turns is not None and self.manual_turns.open)
+        )
+        self._silence.review(quiet)
+        link.review(quiet)
+
+    def emit(self, event: CallEvent) -> None:
+        for observer in self._observers:
+            try:
+                observer(self, event)
+            except Exception:
+                self.log.exception("observer crashed")

@@ -1,0 +1,54 @@
+"""Everything that the bridge itself says to a model. Brackets set it apart from the caller."""
+
+import json
+from typing import Any
+
+GREET = "[The call is connected. Greet the caller.]"
+PICK_UP = (
+    "[A noise cut you off. If the caller said something, answer it. "
+    "Otherwise go on from where you stopped.]"
+)
+UNANSWERED = (
+    "[The caller may have spoken and has had no answer. "
+    "If you heard them, answer. If not, ask them to say it again.]"
+)
+TRY_AGAIN = "[Your last answer did not reach the caller. Give it now.]"
+RECONNECTED = (
+    "[The connection dropped for a moment. Do not greet again. Go on from where you were.]"
+)
+STILL_THERE = "[The caller has been silent for a while. Ask briefly whether they are still there.]"
+GOODBYE = "[The call is about to end. Say a short goodbye.]"
+GOODBYE_SILENT = "[The caller is still silent, so the call will now end. Say a short goodbye.]"
+GOODBYE_FORCED = "[The call has to end now. Apologise, invite the caller to ring again, and stop.]"
+ANNOUNCE_TRANSFER = "[Tell the caller in one sentence that you are transferring them.]"
+
+
+def _data(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def greet_with(text: str) -> str:
+    return f"[The call is connected. Greet the caller with exactly these words: {_data(text)}]"
+
+
+def keyed(digits: str) -> str:
+    return f"[The caller pressed these keys: {digits}]"
+
+
+def keyed_privately(count: int) -> str:
+    return f"[The caller keyed in {count} private digits. Call the tool that takes them.]"
+
+
+def transfer_failed(destination: str, outcome: str) -> str:
+    return (
+        f"[The transfer to {_data(destination)} did not go through: {outcome.replace('_', ' ')}. "
+        "The caller is back with you. Tell them, and offer other help.]"
+    )
+
+
+def tool_returned(name: str, arguments: Any, output: Any) -> str:
+    return f"[You called {name} with {_data(arguments)}. It returned {_data(output)}]"
+
+
+def tool_running(name: str) -> str:
+    return f"[Your call of {name} is still running. Do not repeat it; its result will follow.]"

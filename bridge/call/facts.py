@@ -1,0 +1,69 @@
+"""Who is on a call, and the ways in which it can end."""
+
+import uuid
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+AnsweredBy = Literal["human", "machine", "screener", "fax", "unknown"]
+
+
+@dataclass
+class CallFacts:
+    """What the bridge itself knows of a call. None of it comes from the model."""
+
+    carrier: str
+    carrier_call_id: str
+    from_number: str  # caller ID, which can be forged
+    to_number: str
+    outbound: bool = False
+    agent: str = ""  # empty until the call is routed
+    params: dict[str, Any] = field(default_factory=dict)
+    thread_id: str | None = None  # a stored conversation to continue, named by the user's own code
+    answered_by: AnsweredBy | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:20])
+    started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def as_json(self) -> dict[str, Any]:
+        """The form in which the user's hooks and tools get them."""
+        return {
+            "id": self.id,
+            "carrier": self.carrier,
+            "carrier_call_id": self.carrier_call_id,
+            "direction": "outbound" if self.outbound else "inbound",
+            "from": self.from_number,
+            "to": self.to_number,
+            "agent": self.agent,
+            "params": self.params,
+        }
+
+
+class EndReason(StrEnum):
+    CALLER_HUNG_UP = "caller_hung_up"
+    AGENT_HUNG_UP = "agent_hung_up"
+    OPERATOR_HUNG_UP = "operator_hung_up"
+    TRANSFERRED = "transferred"
+    SILENCE = "silence"
+    TIME_LIMIT = "time_limit"
+    COST_LIMIT = "cost_limit"
+    SHUTDOWN = "shutdown"
+    # An outbound call that never became a conversation.
+    BUSY = "busy"
+    NO_ANSWER = "no_answer"
+    MACHINE = "machine"
+    DIAL_FAILED = "dial_failed"
+    # The line's fault.
+    NO_STREAM = "no_stream"
+    LINE_LOST = "line_lost"
+    LINE_STALLED = "line_stalled"
+    LINE_FLOODED = "line_flooded"
+    LINE_MALFORMED = "line_malformed"
+    # The model's fault, and ours.
+    MODEL_FAILED = "model_failed"
+    INTERNAL_ERROR = "internal_error"
+
+    @property
+    def leaves_phone_leg_up(self) -> bool:
+        """Whether the bridge still has to hang up."""
+        return self not in {self.CALLER_HUNG_UP, self.TRANSFERRED, self.BUSY}

@@ -1,0 +1,46 @@
+"""Opening hours, as written in the config."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAY_MIN = 24 * 60
+_WEEK_MIN = 7 * _DAY_MIN
+_DASH = r"\s*[-\u2013]\s*"
+_TIME = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
+
+Hours = Mapping[str, str | Sequence[str]]
+
+
+def week_spans(hours: Hours) -> list[tuple[int, int]]:
+    """Each opening as its start in minutes from Monday midnight, and its length in minutes."""
+    spans = []
+    for days, times in hours.items():
+        for text in times.split(",") if isinstance(times, str) else times:
+            if text.strip().lower() == "closed":
+                continue
+            if not (found := re.fullmatch(_TIME + _DASH + _TIME, text.strip())):
+                raise ValueError(f'write the times for {days} on a 24-hour clock: "09:00-17:30"')
+            opens_h, opens_min, closes_h, closes_min = map(int, found.groups())
+            opens = opens_h * 60 + opens_min
+            if closes_h < opens_h and len(found[3]) == 1:
+                raise ValueError(f'"{text}" is ambiguous: write 17:00 for 5 pm, 05:00 for 5 am')
+            length = (closes_h * 60 + closes_min - opens) % _DAY_MIN or _DAY_MIN
+            spans += [(day * _DAY_MIN + opens, length) for day in _days(days)]
+    return spans
+
+
+def _days(text: str) -> list[int]:
+    ends = []
+    for name in re.split(_DASH, text.strip().lower(), maxsplit=1):
+        matches = [at for at, day in enumerate(_DAYS) if len(name) >= 3 and day.startswith(name)]
+        if not matches:
+            raise ValueError(f'"{text}" is not a day or a range of days, such as sat or mon-fri')
+        ends += matches
+    return [(ends[0] + step) % 7 for step in range((ends[-1] - ends[0]) % 7 + 1)]
+
+
+def is_open(hours: Hours, local_time: datetime) -> bool:
+    minute = local_time.weekday() * _DAY_MIN + local_time.hour * 60 + local_time.minute
+    return any((minute - opens) % _WEEK_MIN < length for opens, length in week_spans(hours))

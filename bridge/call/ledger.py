@@ -1,0 +1,193 @@
+"""Runs the model's tool calls, so that each gets exactly one answer and no effect is doubled."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import re
+import uuid
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from bridge.call import builtin_tools, cues
+from bridge.call.events import ToolFinished
+from bridge.call.model import Model, ToolCalled
+from bridge.call.tools import Toolbox, ToolError, ToolRequest, ToolSpec
+
+if TYPE_CHECKING:
+    from bridge.call.call import Call
+
+MAX_RUNNING = 16
+_MAX_REMEMBERED_IDS = 512
+
+Outcome = Literal["ok", "repeated", "error", "timeout", "cancelled"]
+
+
+@dataclass
+class _Effect:
+    """The latest run of a tool with side effects."""
+
+    signature: str
+    idempotency_key: str = field(default_factory=lambda: uuid.uuid4().hex)
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    succeeded: bool = False
+    output: Any = None
+
+
+@dataclass(eq=False)
+class _Run:
+    request: ToolCalled
+    model: Model | None  # the session that asked
+    began_at: float
+    working_since: float | None = None  # None while the caller is still keying in
+    arguments: Any = None
+    task: asyncio.Task[None] | None = None
+
+
+class ToolLedger:
+    def __init__(self, call: Call, toolbox: Toolbox | None) -> None:
+        self._call, self._toolbox = call, toolbox
+        self._declared = {spec.name: spec for spec in toolbox.specs} if toolbox else {}
+        self._built_in = {spec.name: spec for spec in builtin_tools.specs(call.settings)}
+        self._running: list[_Run] = []
+        self._seen_ids: deque[str] = deque(maxlen=_MAX_REMEMBERED_IDS)
+        self._last_effect: _Effect | None = None
+        self._slow_timer = call.schedule.timer(call.review)
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        return [*self._declared.values(), *self._built_in.values()]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    @property
+    def running_names(self) -> list[str]:
+        return [run.request.name for run in self._running]
+
+    def keeps_caller_waiting(self) -> bool:
+        began = [run.working_since for run in self._running if run.working_since is not None]
+        if not began:
+            return False
+        wait_s = min(began) + self._call.settings.hold_after_s - self._call.schedule.now()
+        if wait_s > 0:
+            self._slow_timer.start(wait_s)
+        return wait_s <= 0
+
+    def on_session_lost(self) -> None:
+        self._seen_ids.clear()
+
+    def on_called(self, request: ToolCalled) -> None:
+        if request.call_id in self._seen_ids:
+            return
+        self._seen_ids.append(request.call_id)
+        call = self._call
+        run = _Run(request, call.model, call.schedule.now())
+        try:
+            run.arguments = arguments = as_object(request.arguments)
+            if request.name in self._built_in:
+                self._running.append(run)  # so that a hang-up waits for the answer to be sent
+                output = builtin_tools.run(call, request.name, arguments)
+                self._answer(run, "ok", output, reply=False)
+                return
+            if self._toolbox is None or request.name not in self._declared:
+                raise ToolError("There is no such tool.")
+            if len(self._running) >= MAX_RUNNING:
+                raise ToolError(f"{MAX_RUNNING} tools are running already; wait for them.")
+            self._toolbox.check(request.name, arguments)
+        except ToolError as error:
+            self._answer(run, "error", {"error": str(error)})
+            return
+        self._running.append(run)
+        run.task = call.schedule.spawn(self._run(run, self._toolbox))
+
+    def on_cancelled(self, call_ids: Sequence[str]) -> None:
+        for run in [run for run in self._running if run.request.call_id in call_ids]:
+            if run.task and run.model is self._call.model:
+                run.task.cancel()
+                self._close(run, "cancelled", None)
+        self._call.review()
+
+    async def _run(self, run: _Run, toolbox: Toolbox) -> None:
+        spec, arguments, secret = self._declared[run.request.name], run.arguments, ""
+        outcome: Outcome
+        try:
+            if entry := spec.private_entry:
+                secret = await self._call.keypad.private_entry(entry)
+                arguments = arguments | {entry.argument: secret}
+            run.working_since = self._call.schedule.now()
+            self._call.review()
+            async with asyncio.timeout(spec.timeout_s):
+                outcome, output = await self._run_once(toolbox, spec, arguments)
+        except ToolError as error:
+            outcome, output = "error", {"error": str(error)}
+        except TimeoutError:
+            unknown = " It may or may not have taken effect." if spec.side_effects else ""
+            outcome, output = "timeout", {"error": f"No answer in {spec.timeout_s:g} s.{unknown}"}
+        if run in self._running:
+            self._answer(run, outcome, _without(secret, output) if secret else output)
+
+    async def _run_once(
+        self, toolbox: Toolbox, spec: ToolSpec, arguments: dict[str, Any]
+    ) -> tuple[Outcome, Any]:
+        effect = _Effect(json.dumps([spec.name, arguments], sort_keys=True))
+        if spec.side_effects:
+            if self._last_effect and self._last_effect.signature == effect.signature:
+                effect = self._last_effect  # and its key, in case a lost attempt did get through
+            self._last_effect = effect
+        async with effect.lock:
+            if effect.succeeded:
+                return "repeated", effect.output
+            request = ToolRequest(spec.name, arguments, effect.idempotency_key, self._call.facts)
+            effect.output = await toolbox.run(request)
+            effect.succeeded = True
+            return "ok", effect.output
+
+    def _answer(self, run: _Run, outcome: Outcome, output: Any, *, reply: bool = True) -> None:
+        call, request = self._call, run.request
+        told = cues.tool_returned(request.name[:64], run.arguments, output)
+        self._close(run, outcome, output)
+        if run.model is None or run.model is not call.model:
+            call.prompt(told, remember=True)  # the session that asked is gone
+        else:
+            call.transcript.note(told, call.elapsed_s)
+            run.model.send_tool_result(request.call_id, request.name, output, reply=reply)
+            if reply and not any(other.model is run.model for other in self._running):
+                call.watch.expect()
+        call.review()
+
+    def _close(self, run: _Run, outcome: Outcome, output: Any) -> None:
+        if run in self._running:
+            self._running.remove(run)
+        name = run.request.name
+        known = name in self._declared or name in self._built_in
+        duration_ms = round((self._call.schedule.now() - (run.working_since or run.began_at)) * 1e3)
+        self._call.emit(
+            ToolFinished(name if known else "unknown", outcome, duration_ms, run.arguments, output)
+        )
+
+
+def as_object(arguments: Any) -> dict[str, Any]:
+    try:
+        value = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        raise ToolError("The arguments are not valid JSON.") from None
+    if not isinstance(value, dict | None):
+        raise ToolError("The arguments must be a JSON object.")
+    return value or {}
+
+
+def _without(digits: str, value: Any) -> Any:
+    """A tool's answer with the private digits blanked, in case it repeats them."""
+    if isinstance(value, dict):
+        return {_without(digits, key): _without(digits, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without(digits, each) for each in value]
+    text = str(value)
+    if isinstance(value, int | float) and digits.lstrip("0") == text.removesuffix(".0"):
+        return "[private]"
+    blanked = re.sub(r"[ .-]?".join(digits), "[private]", text)
+    return value if blanked == text else blanked

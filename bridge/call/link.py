@@ -1,0 +1,212 @@
+"""Keeps a call connected to a model: opens a session, renews it, and replaces one that fails."""
+
+from __future__ import annotations
+
+import asyncio
+from math import inf
+from typing import TYPE_CHECKING
+
+from bridge.call import cues, instructions
+from bridge.call.events import ModelFailed, ModelReady
+from bridge.call.model import (
+    Expiring,
+    Failed,
+    Fault,
+    Model,
+    ModelEvent,
+    ModelSource,
+    ModelTraits,
+    PastTurn,
+    Ready,
+    Resumable,
+    SessionSpec,
+    Transcribed,
+    Usage,
+)
+from bridge.call.playout import MAX_UNHEARD_S, PlayoutFull
+
+if TYPE_CHECKING:
+    from bridge.call.call import Call
+
+_HOLD_AFTER_S = 1.5  # for a session that is merely slow to open
+_RENEW_FROM_S = 60  # before the provider's limit: look for a quiet moment
+_RENEW_BY_S = 3  # and this long before it, stop looking
+_MAX_WAITING_CUES = 8
+
+
+class _Session:
+    """Listens to one session, and falls deaf once that has been replaced."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self.model: Model | None = None
+        self.current = True
+        self.opened_at = call.schedule.now()
+
+    def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
+        if not self.current or not audio:
+            return
+        call = self._call
+        try:
+            call.floor.on_reply_audio(reply_id, audio)
+            call.watch.on_progress()
+        except PlayoutFull:
+            call.floor.interrupt()
+            call.link.fail(Failed(Fault.BAD_RESPONSE, f"over {MAX_UNHEARD_S} s of unheard audio"))
+        except Exception as error:
+            call.schedule.on_crash(error)
+
+    def on_model_event(self, event: ModelEvent) -> None:
+        call = self._call
+        try:
+            if self.current:
+                call.link.on_event(event)
+            elif isinstance(event, Usage) or (call.ended and isinstance(event, Transcribed)):
+                call.on_model_event(event)
+        except Exception as error:
+            call.schedule.on_crash(error)
+
+
+class ModelLink:
+    def __init__(self, call: Call, source: ModelSource) -> None:
+        self._call, self._source = call, source
+        self._session: _Session | None = None
+        self._closing: set[asyncio.Task[None]] = set()
+        self._handle: str | None = None
+        self._waiting_cues: list[str] = []
+        self._slow = call.schedule.timer(self._on_slow)
+        self._renew_from = call.schedule.timer(self._on_renewal_due)
+        self._renew_by = call.schedule.timer(self._renew)
+        self._renewal_due = self._after_fault = self._was_owed = False
+        self._last_detail = "no model could be opened"
+        self.traits = ModelTraits()
+        self.out = False  # the caller should know that something is being waited for
+        self.exhausted = False
+
+    def open(self) -> None:
+        call = self._call
+        session = _Session(call)
+        resent_s = call.uplink.kept_since - call.began_at if call.watch.unanswered_speech else inf
+        history = call.transcript.history(spoken_before_s=resent_s)
+        history += [
+            PastTurn("caller", cues.tool_running(name)) for name in call.ledger.running_names
+        ]
+        spec = SessionSpec(
+            instructions.render(call.settings, call.facts),
+            call.ledger.specs,
+            *call.line_formats,
+            manual_turns=call.manual_turns is not None,
+            history=history if call.has_had_model else (),
+            resume_handle=self._handle,
+            thread_id=call.facts.thread_id,
+        )
+        session.model = self._source.open(spec, session)
+        if session.model is None:
+            self._give_up()
+            return
+        self._session, self.traits = session, session.model.traits
+        self._slow.start(_HOLD_AFTER_S)
+
+    def hold_cue(self, cue: str) -> None:
+        """Keep a prompt for the session that is about to open."""
+        self._waiting_cues = [*self._waiting_cues, cue][-_MAX_WAITING_CUES:]
+
+    def on_event(self, event: ModelEvent) -> None:
+        match event:
+            case Ready():
+                self._on_ready(event)
+            case Failed():
+                self.fail(event)
+            case Resumable(handle):
+                self._handle = handle
+            case Expiring(in_s):
+                self._renew_from.start(max(in_s / 2, in_s - _RENEW_FROM_S) if in_s > 60 else 0)
+                self._renew_by.start(in_s - _RENEW_BY_S)
+            case _:
+                self._call.on_model_event(event)
+
+    def on_reply(self) -> None:
+        self._source.succeeded()
+
+    def review(self, quiet: bool) -> None:
+        if quiet and self._renewal_due:
+            self._renew()
+
+    def fail(self, failure: Failed) -> None:
+        call = self._call
+        if self._session is None:
+            return
+        call.emit(ModelFailed(self._source.name, failure.fault, failure.detail))
+        self._last_detail = f"{failure.fault}: {failure.detail}"
+        self._after_fault = self.out = True
+        self._replace(failure.fault)
+
+    def close(self) -> None:
+        self._release(None)
+
+    async def wait_closed(self) -> None:
+        await asyncio.gather(*self._closing)
+
+    def _on_ready(self, ready: Ready) -> None:
+        call, session = self._call, self._session
+        assert session is not None and session.model is not None
+        self._slow.stop()
+        setup_ms = round((call.schedule.now() - session.opened_at) * 1000)
+        recovered, was_owed = self._after_fault, self._was_owed
+        self.out = self._after_fault = self._was_owed = False
+        call.emit(ModelReady(self._source.name, ready.input, ready.output, setup_ms, recovered))
+        waiting, self._waiting_cues = self._waiting_cues, []
+        call.attach_model(session.model, ready, waiting, was_owed=was_owed)
+
+    def _on_slow(self) -> None:
+        self.out = self._after_fault or not self._call.has_had_model or self._call.caller_waits
+        if not self.out:
+            self._slow.start(_HOLD_AFTER_S)
+        self._call.review()
+
+    def _on_renewal_due(self) -> None:
+        self._renewal_due = True
+        self._call.review()
+
+    def _renew(self) -> None:
+        self._replace(None)
+
+    def _replace(self, fault: Fault | None) -> None:
+        call = self._call
+        self._was_owed = self._was_owed or call.watch.owed or call.watch.interrupted
+        pause_s = self._release(fault)
+        call.detach_model()
+        if call.closing.final:
+            self.out = False
+        elif fault and not call.settings.recovery.reconnect:
+            self._give_up()
+        elif pause_s or self._handle:
+            call.schedule.spawn(self._open_after(pause_s))
+        else:
+            self.open()
+        call.review()
+
+    async def _open_after(self, pause_s: float) -> None:
+        await asyncio.sleep(pause_s)
+        if self._handle and self._closing:  # a provider resumes only what has been closed
+            await asyncio.wait(self._closing)
+        self.open()
+        self._call.review()
+
+    def _give_up(self) -> None:
+        self.exhausted, self.out = True, False
+        self._call.closing.apologise(self._last_detail)
+
+    def _release(self, fault: Fault | None) -> float:
+        session, self._session = self._session, None
+        self._renewal_due = False
+        for timer in (self._slow, self._renew_from, self._renew_by):
+            timer.stop()
+        if session is None or session.model is None:
+            return 0
+        session.current = False
+        session.model.close()
+        closed = self._call.schedule.loop.create_task(session.model.wait_closed())
+        self._closing.add(closed)
+        closed.add_done_callback(self._closing.discard)
+        return self._source.released(fault)

@@ -1,0 +1,272 @@
+"""What a call needs of a model session. Adapters hide their provider's habits behind it.
+
+A *response* is one run of the model: it may hold tool calls and any number of *replies*, each a
+stretch of speech with an id. Adapters invent ids where the wire has none.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, Protocol
+
+from bridge.audio.formats import MULAW, AudioFormat
+from bridge.call.tools import ToolSpec
+
+Speaker = Literal["caller", "agent"]
+
+
+@dataclass(frozen=True)
+class ModelTraits:
+    takes_instructions: bool = True
+    takes_tools: bool = True
+    takes_text: bool = True  # `prompt` works, so it can also be asked to speak first
+    takes_manual_turns: bool = True
+    reports_turns: bool = True  # both `SpeechStarted` and `SpeechStopped`, for every turn
+    continues_after_tools: bool = False  # even when no reply is asked for
+    full_duplex: bool = False
+    min_turn_ms: int = 100  # the shortest audio that may be committed
+    turn_patience_s: float = 0.0  # how long it may wait in silence before it ends a turn
+
+
+@dataclass(frozen=True)
+class PastTurn:
+    speaker: Speaker
+    text: str
+
+
+@dataclass(frozen=True)
+class SessionSpec:
+    """What one call asks of one session."""
+
+    instructions: str = ""
+    tools: Sequence[ToolSpec] = ()
+    line_inbound: AudioFormat = MULAW
+    line_outbound: AudioFormat = MULAW
+    manual_turns: bool = False
+    history: Sequence[PastTurn] = ()  # what was really heard; to be loaded without a reply
+    resume_handle: str | None = None  # from this model's last session; use it in place of history
+    thread_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Ready:
+    """It takes audio from now on. Comes once, before anything but `Failed` and `Skipped`."""
+
+    input: AudioFormat
+    output: AudioFormat
+
+
+@dataclass(frozen=True)
+class FormatsChanged:
+    input: AudioFormat
+    output: AudioFormat
+
+
+@dataclass(frozen=True)
+class SpeechStarted:
+    """The model hears the caller, or says that it was interrupted. Repeats are harmless."""
+
+    turn_id: str = ""
+
+
+@dataclass(frozen=True)
+class SpeechStopped:
+    pass
+
+
+@dataclass(frozen=True)
+class ResponseStarted:
+    """Precedes a response's audio. After a barge-in, audio is dropped until the next one."""
+
+
+@dataclass(frozen=True)
+class ReplyEnded:
+    """That reply has no more audio. `ResponseEnded` says the same of all its replies."""
+
+    reply_id: str
+
+
+@dataclass(frozen=True)
+class ResponseEnded:
+    outcome: Literal["completed", "cancelled", "failed"] = "completed"
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Transcribed:
+    """The whole text so far of one caller turn or one reply; it replaces earlier text."""
+
+    speaker: Speaker
+    id: str  # the `turn_id` or the `reply_id`
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class ToolCalled:
+    """Comes before its response's `ResponseEnded`, which must not wait for the result."""
+
+    call_id: str
+    name: str
+    arguments: Any = field(repr=False)  # an object, or JSON text
+
+
+@dataclass(frozen=True)
+class ToolsCancelled:
+    call_ids: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Working:
+    """The provider is busy with a tool of its own, so the model is not mute."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    """An increment, never a running total. Cached tokens are part of the input counts."""
+
+    input_text_tokens: int = 0
+    input_audio_tokens: int = 0
+    cached_text_tokens: int = 0
+    cached_audio_tokens: int = 0
+    output_text_tokens: int = 0
+    output_audio_tokens: int = 0
+    transcription_tokens: int = 0
+    transcription_seconds: float = 0.0
+    billed_seconds: float = 0.0
+    charged_usd: float = 0.0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{kind: count + vars(other)[kind] for kind, count in vars(self).items()})
+
+
+@dataclass(frozen=True)
+class Resumable:
+    handle: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Expiring:
+    """The provider will end this session after that long."""
+
+    in_s: float
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something for the operator that changes nothing in the call. `data` is never logged."""
+
+    kind: str
+    detail: str = ""
+    data: Any = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A message that could not be used."""
+
+    why: Literal["malformed", "unknown", "out_of_order"]
+
+
+class Fault(StrEnum):
+    UNREACHABLE = "unreachable"
+    DROPPED = "dropped"
+    MUTE = "mute"
+    BAD_RESPONSE = "bad_response"
+    BUSY = "busy"
+    BAD_KEY = "bad_key"
+    NO_QUOTA = "no_quota"
+    REJECTED = "rejected"  # it refused the settings, or chose a format that we did not ask for
+
+    @property
+    def worth_retrying(self) -> bool:
+        return self not in {self.BUSY, self.BAD_KEY, self.NO_QUOTA, self.REJECTED}
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The session is over. Comes at most once, and never after `close`."""
+
+    fault: Fault
+    detail: str = ""  # safe to log
+
+
+ModelEvent = (
+    Ready
+    | FormatsChanged
+    | SpeechStarted
+    | SpeechStopped
+    | ResponseStarted
+    | ReplyEnded
+    | ResponseEnded
+    | Transcribed
+    | ToolCalled
+    | ToolsCancelled
+    | Working
+    | Usage
+    | Resumable
+    | Expiring
+    | Notice
+    | Skipped
+    | Failed
+)
+
+
+class ModelListener(Protocol):
+    def on_reply_audio(self, reply_id: str, audio: bytes) -> None: ...
+    def on_model_event(self, event: ModelEvent) -> None: ...
+
+
+class Model(Protocol):
+    """One session. It starts to connect when made; only `close` is used before `Ready`."""
+
+    @property
+    def traits(self) -> ModelTraits: ...
+
+    def send_audio(self, audio: bytes) -> None: ...
+
+    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
+        """The line's real formats. Switch to them if that is possible, and report it."""
+
+    def prompt(self, text: str) -> None:
+        """Add a text turn and get a response to it, as soon as the provider takes one."""
+
+    def start_turn(self) -> None:
+        """Manual turns: the audio that follows is one turn."""
+
+    def commit_turn(self) -> None:
+        """Manual turns: end the turn and get a response."""
+
+    def clear_turn(self) -> None:
+        """Manual turns: abandon the turn."""
+
+    def stop_response(self) -> None:
+        """A barge-in. Cancel the running response, unless the provider does so by itself."""
+
+    def truncate(self, reply_id: str, heard_ms: int) -> None:
+        """Make the model forget the rest of that reply, as far and as soon as it can."""
+
+    def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
+        """With `reply`, one response follows once all the calls of its round are answered."""
+
+    def close(self) -> None:
+        """Transcripts and usage may still arrive until `wait_closed` returns."""
+
+    async def wait_closed(self) -> None:
+        """Returns within a few seconds of `close`."""
+
+
+class ModelSource(Protocol):
+    """The models that one call may use, in order. It decides what to try after a fault."""
+
+    @property
+    def name(self) -> str:
+        """The model that was opened last, for logs and records."""
+
+    def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
+        """The best session that is left, or None. A handle goes only to the model that gave it."""
+
+    def succeeded(self) -> None:
+        """The latest session has spoken."""
+
+    def released(self, fault: Fault | None) -> float:
+        """The latest session has been given up. Returns the seconds to wait before the next."""

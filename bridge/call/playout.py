@@ -1,0 +1,236 @@
+"""The agent's audio from the moment it is made until it has been heard.
+
+A model speaks far faster than a phone plays. The playout keeps all that is unheard, sends the
+line a bounded lead, and can say at any moment how much of each utterance the caller has heard.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from bridge.audio.clips import Clip
+from bridge.audio.convert import Converter
+from bridge.audio.formats import AudioFormat
+from bridge.audio.played import PlayedAudio
+from bridge.call.events import AudioTap
+from bridge.call.line import Line
+from bridge.call.playhead import Playhead
+from bridge.call.schedule import Schedule
+from bridge.call.transcript import Entry
+
+MAX_UNHEARD_S = 600
+REWIND_MS = 200  # a paused reply resumes this much earlier, so that no word is broken
+_MARK_EVERY_S = 0.9
+_UNDERRUN_S = 0.02
+
+
+class PlayoutFull(Exception):
+    pass
+
+
+@dataclass(eq=False)
+class Utterance:
+    kind: Literal["reply", "clip", "hold"]
+    reply_id: str = ""
+    protected: bool = False
+    entry: Entry | None = None
+    start: int = 0  # positions in the line's stream of bytes
+    end: int = 0
+    finished: bool = False  # no more of it will come
+    length_ms: int = 0  # these two are set when it leaves the playout
+    heard_ms: int = 0
+
+
+class Playout:
+    def __init__(
+        self,
+        schedule: Schedule,
+        line: Line,
+        on_heard: Callable[[Utterance], None],
+        on_underrun: Callable[[int], None],
+        tap: AudioTap | None = None,
+    ) -> None:
+        self._now, self._line, self._tap = schedule.now, line, tap
+        self._on_heard, self._on_underrun = on_heard, on_underrun
+        self._traits, self._format = line.traits, line.traits.outbound
+        self._frame_bytes = max(self._traits.frame_bytes, self._format.sample_bytes)
+        self._timer = schedule.timer(self._tend)
+        self._head = Playhead(self._format.bytes_per_s)
+        self._half_lead_s = self._traits.lead_ms / 2000
+        self._audio = bytearray()
+        self._audio_start = 0
+        self._converter = Converter(self._format, self._format)
+        self._heard = self._marked = 0
+        self.utterances: deque[Utterance] = deque()
+        self.played = PlayedAudio()
+        self.paused = False
+        if self._traits.has_marks:  # on an idle line it returns at once, and times the round trip
+            line.mark(self._head.new_mark(self._now()))
+
+    @property
+    def unheard_s(self) -> float:
+        return (self._end - self._position()) / self._format.bytes_per_s
+
+    def begin(self, utterance: Utterance) -> None:
+        self.finish()
+        utterance.start = utterance.end = self._end
+        self.utterances.append(utterance)
+
+    def extend(self, audio: bytes, audio_format: AudioFormat) -> None:
+        """Add to the utterance that was begun last."""
+        if len(self._audio) > MAX_UNHEARD_S * self._format.bytes_per_s:
+            raise PlayoutFull
+        if audio_format is not self._converter.source:
+            self._audio += self._converter.flush()
+            self._converter = Converter(audio_format, self._format)
+        self._audio += self._converter.feed(audio)
+        self.utterances[-1].end = self._end
+        self._feed_line()
+
+    def finish(self) -> None:
+        if not self.utterances or (utterance := self.utterances[-1]).finished:
+            return
+        self._audio += self._converter.flush()
+        utterance.end, utterance.finished = self._end, True
+        self._audio += self._format.silence(-self._end % self._frame_bytes)
+        if self._head.sent == self._end and not self.paused:
+            self._mark()
+        self._feed_line()
+        self._set_timer()
+
+    def play(self, utterance: Utterance, clip: Clip) -> None:
+        self.begin(utterance)
+        self.extend(clip.in_format(self._format), self._format)
+        self.finish()
+
+    def on_mark(self, name: str) -> None:
+        self._head.on_mark(self._now(), name)
+        self._tend()
+
+    def pause(self) -> None:
+        """Silence the line and keep what is unheard."""
+        if not self.paused:
+            self._silence_line()
+            self.paused = True
+
+    def resume(self) -> None:
+        if not self.paused:
+            return
+        self.paused = False
+        earliest = self.utterances[0].start if self.utterances else self._end
+        position = max(earliest, self._heard - self._format.byte_count(REWIND_MS))
+        self._marked = position - position % self._frame_bytes
+        self._head.restart(self._marked)
+        self._tend()
+
+    def cut(self) -> list[Utterance]:
+        """Silence the line and drop everything. Returns what was dropped, with its `heard_ms`."""
+        if self.utterances:
+            self.pause()
+        dropped = [self._measured(utterance) for utterance in self.utterances]
+        self.utterances.clear()
+        self._converter.flush()
+        end = self._end + -self._end % self._frame_bytes
+        self._audio = bytearray()
+        self._audio_start = self._heard = self._marked = end
+        self._head.restart(end)
+        self.paused = False
+        return dropped
+
+    @property
+    def _end(self) -> int:
+        return self._audio_start + len(self._audio)
+
+    def _position(self) -> int:
+        return self._heard if self.paused else max(self._heard, self._head.position(self._now()))
+
+    def _measured(self, utterance: Utterance) -> Utterance:
+        heard = max(0, min(self._heard, utterance.end) - utterance.start)
+        utterance.heard_ms = int(self._format.duration_ms(heard))
+        utterance.length_ms = int(self._format.duration_ms(utterance.end - utterance.start))
+        return utterance
+
+    def _silence_line(self) -> None:
+        now = self._now()
+        self._heard = self._position()
+        if not self._traits.flushes_promptly:
+            self._heard += -self._heard % self._frame_bytes
+        self._line.flush()
+        self._timer.stop()
+        self._head.restart(self._heard)
+        self.played.cut(now)
+        if self._tap:
+            self._tap.on_agent_cut(now)
+
+    def _feed_line(self) -> None:
+        """Top the line up when half of its lead is used: fewer, larger messages cost less."""
+        head, now, frame_bytes = self._head, self._now(), self._frame_bytes
+        waiting_s = head.due_until - now
+        if self.paused or waiting_s > self._half_lead_s:
+            return
+        room_s = 2 * self._half_lead_s - max(0, waiting_s)
+        until = min(self._end, head.sent + max(frame_bytes, int(room_s * head.bytes_per_s)))
+        until -= until % frame_bytes
+        if until <= head.sent:
+            return
+        if head.due_until and (gap_s := now - head.plays_until) > _UNDERRUN_S:
+            self._check_underrun(gap_s)
+        most = max(frame_bytes, self._traits.max_send_bytes // frame_bytes * frame_bytes)
+        while head.sent < until:
+            at = head.sent - self._audio_start
+            self._send(now, bytes(self._audio[at : at + min(most, until - head.sent)]))
+        after_a_rest = waiting_s < -_MARK_EVERY_S
+        all_sent = until == self._end and self.utterances and self.utterances[-1].finished
+        if after_a_rest or all_sent or until - self._marked >= _MARK_EVERY_S * head.bytes_per_s:
+            self._mark()
+        if not self._timer.running or head.due_until - now > self._half_lead_s:
+            self._set_timer()
+
+    def _send(self, now: float, audio: bytes) -> None:
+        self._line.play(audio)
+        starts_at = max(now, self._head.plays_until)
+        self._head.advance(now, len(audio))
+        self.played.add(now, starts_at, audio, self._format)
+        if self._tap:
+            self._tap.on_agent_audio(starts_at, audio, self._format)
+
+    def _check_underrun(self, gap_s: float) -> None:
+        if any(each.start < self._head.sent < each.end for each in self.utterances):
+            self._on_underrun(round(gap_s * 1000))
+
+    def _mark(self) -> None:
+        if self._traits.has_marks and self._head.sent > self._marked:
+            self._marked = self._head.sent
+            self._line.mark(self._head.new_mark(self._now()))
+
+    def _tend(self) -> None:
+        if self.paused:
+            return
+        self._feed_line()
+        self._heard = self._position()
+        unneeded = self._heard - self._format.byte_count(REWIND_MS) - self._frame_bytes
+        if (surplus := min(unneeded, self._head.sent) - self._audio_start) > 0:
+            del self._audio[:surplus]
+            self._audio_start += surplus
+        while self.utterances and not self.paused and self._wait_for_first_s() <= 0:
+            self._heard = max(self._heard, self.utterances[0].end)
+            self._on_heard(self._measured(self.utterances.popleft()))
+        self._set_timer()
+
+    def _wait_for_first_s(self) -> float:
+        first = self.utterances[0]
+        if not first.finished or self._head.sent < first.end:
+            return MAX_UNHEARD_S
+        return self._head.wait_s(self._now(), first.end)
+
+    def _set_timer(self) -> None:
+        if self.paused or not self.utterances:
+            self._timer.stop()
+            return
+        top_up_s = self._head.due_until - self._now() - self._half_lead_s
+        if top_up_s <= 0 and self._end - self._head.sent < self._frame_bytes:
+            top_up_s = self._half_lead_s  # nothing is waiting, and new audio will go out at once
+        self._timer.start(min(top_up_s, self._wait_for_first_s()))

@@ -1,0 +1,131 @@
+"""How an agent conducts a call. docs/configuration.md describes each key."""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
+
+from bridge.audio.clips import Clip, read_clip
+from bridge.audio.formats import MULAW
+from bridge.call.hours import Hours, week_spans
+from bridge.call.instructions import placeholders
+from bridge.settings import PhoneNumber, Seconds, Table, WrongKey, config_folder
+
+
+def _clip(path: object, info: ValidationInfo) -> Clip:
+    if isinstance(path, Clip):
+        return path
+    if not isinstance(path, str):
+        raise ValueError("must be the name of a sound file, in quotes")
+    clip = read_clip(config_folder(info) / Path(path).expanduser())
+    clip.in_format(MULAW)  # converted now, so that no call waits for it
+    return clip
+
+
+SoundFile = Annotated[Clip, PlainValidator(_clip)]
+Key = Annotated[str, Field(pattern=r"^[0-9*#A-D]$")]
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+
+
+class Greeting(Table):
+    text: str = ""
+    file: SoundFile | None = None
+    protected: bool = False
+    outbound_wait_s: float = Field(2.0, ge=0)
+
+
+class BargeIn(Table):
+    mode: Literal["instant", "model", "off"] = "instant"
+    min_speech_ms: int = Field(0, ge=0, le=3000)
+    max_false_pauses: int = Field(3, ge=0)
+
+
+class Turns(Table):
+    ended_by: Literal["model", "silence", "key"] = "model"
+    silence_ms: int = Field(700, ge=250, le=10_000)
+    key: Key = "*"
+
+
+class Keypad(Table):
+    gather_s: Seconds = 1.5
+    actions: dict[Key, Annotated[str, Field(pattern=r"^(hang_up|transfer:.+)$")]] = {}
+    to_model: bool | None = None
+    send: bool = False
+
+
+class Destination(Table):
+    to: PhoneNumber
+    description: str = ""
+    ring_s: float = Field(25, ge=5, le=120)
+    summary: bool = True
+
+
+class Silence(Table):
+    prompt_after_s: float = Field(15, ge=0)
+    prompts: int = Field(1, ge=0)
+
+
+class Recovery(Table):
+    reconnect: bool = True
+    mute_s: Seconds = 8
+    transfer_to: str | None = None
+    apology: SoundFile | None = None
+
+
+class Conversation(Table):
+    instructions: str = ""
+    speak_first: bool = True
+    greeting: Greeting = Greeting()
+    time_zone: ZoneInfo = ZoneInfo("UTC")
+    opening_hours: dict[str, str | list[str]] = {}
+    closed_on: list[date] = []
+    barge_in: BargeIn = BargeIn()
+    turns: Turns = Turns()
+    keypad: Keypad = Keypad()
+    end_call: bool = True
+    transfers: dict[Name, Destination] = {}
+    hold_sound: SoundFile | None = None
+    hold_after_s: Seconds = 1.5
+    silence: Silence = Silence()
+    on_machine: Literal["hang_up", "continue"] = "hang_up"
+    max_call_s: Seconds = 3600
+    recovery: Recovery = Recovery()
+
+    @property
+    def model_greets(self) -> bool:
+        """A greeting file takes the model's place, unless the config asks for both."""
+        asked = self.is_set("speak_first") or bool(self.greeting.text)
+        return self.speak_first and (asked or self.greeting.file is None)
+
+    @field_validator("instructions")
+    @classmethod
+    def _known_placeholders(cls, template: str) -> str:
+        placeholders(template)
+        return template
+
+    @field_validator("opening_hours")
+    @classmethod
+    def _readable_hours(cls, hours: Hours) -> Hours:
+        week_spans(hours)
+        return hours
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        used = placeholders(self.instructions)
+        if "open" in used and not self.opening_hours:
+            raise WrongKey("opening_hours", "is needed, since the instructions use {{open}}")
+        if (self.opening_hours or "time" in used) and not self.is_set("time_zone"):
+            raise WrongKey("time_zone", 'is needed to tell the time; add one like "Europe/London"')
+        if self.greeting.text and not self.speak_first:
+            raise WrongKey("greeting.text", "is never said while speak_first is false")
+        wanted = {"recovery.transfer_to": self.recovery.transfer_to}
+        for key, action in self.keypad.actions.items():
+            wanted[f"keypad.actions.{key}"] = action.partition(":")[2]
+            if self.turns.ended_by == "key" and key == self.turns.key:
+                raise WrongKey(f"keypad.actions.{key}", "is also turns.key; choose another key")
+        for key, name in wanted.items():
+            if name and name not in self.transfers:
+                raise WrongKey(key, f'names "{name}"; add a table transfers.{name} to this agent')
+        return self

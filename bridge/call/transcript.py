@@ -1,0 +1,129 @@
+"""What was said on a call, in spoken order, and how much of it was heard."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bridge.call.model import PastTurn, Speaker
+
+_MAX_ENTRIES = 2000
+_MAX_ENTRY_CHARS = 20_000
+_MAX_HISTORY_TURNS = 60
+_MAX_HISTORY_CHARS = 16_000
+_SAME_TURN_S = 1.0
+_TRANSCRIPT_LAG_S = 5.0
+_BRISK_CHARS_PER_MS = 0.02
+
+
+@dataclass(eq=False)
+class Entry:
+    """Entries sort in spoken order."""
+
+    number: int
+    speaker: Speaker
+    starts_s: float  # from the start of the call
+    ends_s: float | None = None
+    text: str = field(default="", repr=False)  # all that the model made, heard or not
+    status: Literal["open", "heard", "cut", "unplayed"] = "open"
+    heard_ms: int = 0
+    length_ms: int = 0
+    from_bridge: bool = False  # a note for the model's memory; nobody spoke it
+
+    def __lt__(self, other: "Entry") -> bool:
+        return (self.starts_s, self.number) < (other.starts_s, other.number)
+
+    @property
+    def heard_text(self) -> str:
+        """For a reply that was cut, an estimate: no provider says when each word falls."""
+        if self.status not in ("cut", "unplayed"):
+            return self.text
+        # A cancelled reply's text can run far ahead of its audio, hence the second bound.
+        share = self.heard_ms / max(1, self.length_ms)
+        chars = int(min(len(self.text) * share, self.heard_ms * _BRISK_CHARS_PER_MS))
+        heard = self.text[:chars]
+        splits_a_word = " " in self.text and self.text[chars : chars + 1].strip()
+        return heard.rpartition(" ")[0] if splits_a_word else heard
+
+
+class Transcript:
+    def __init__(self, on_change: Callable[[Entry], None]) -> None:
+        self._on_change = on_change
+        self._entries: deque[Entry] = deque(maxlen=_MAX_ENTRIES)
+        self._by_id: dict[tuple[Speaker, str], Entry] = {}
+        self._unclaimed_speech_s: float | None = None  # when speech began that has no entry yet
+        self._speech_ended_s: float | None = None  # None while it goes on
+        self._speech_entry: Entry | None = None
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(sorted(self._entries))
+
+    def entry(self, speaker: Speaker, model_id: str, at_s: float) -> Entry:
+        """The entry that the model knows by that id, begun at `at_s` if it is new."""
+        key = (speaker, model_id)
+        if key not in self._by_id:
+            self._by_id[key] = (
+                self._add_speech(at_s) if speaker == "caller" else self.add(speaker, at_s)
+            )
+            if len(self._by_id) > _MAX_ENTRIES:
+                del self._by_id[next(iter(self._by_id))]
+        return self._by_id[key]
+
+    def on_caller_speech(self, speaking: bool, at_s: float) -> None:
+        """Times the caller's turns: a model reports them late, some only after its own reply."""
+        if speaking:
+            if at_s - (self._speech_ended_s or at_s) > _SAME_TURN_S:
+                self._unclaimed_speech_s = self._speech_entry = None
+            self._unclaimed_speech_s = self._unclaimed_speech_s or at_s
+        elif self._speech_entry:
+            self._speech_entry.ends_s = max(at_s, self._speech_entry.starts_s)
+        self._speech_ended_s = None if speaking else at_s
+
+    def _add_speech(self, at_s: float) -> Entry:
+        starts_s, self._unclaimed_speech_s = self._unclaimed_speech_s, None
+        self._speech_entry = entry = self.add("caller", at_s)
+        if starts_s is not None and at_s - (self._speech_ended_s or at_s) < _TRANSCRIPT_LAG_S:
+            entry.starts_s, entry.ends_s = starts_s, self._speech_ended_s
+        return entry
+
+    def add(self, speaker: Speaker, at_s: float) -> Entry:
+        number = self._entries[-1].number + 1 if self._entries else 1
+        status: Literal["open", "heard"] = "open" if speaker == "agent" else "heard"
+        self._entries.append(Entry(number, speaker, at_s, status=status))
+        return self._entries[-1]
+
+    def note(self, text: str, at_s: float) -> None:
+        """Keep something that a later session must know, such as a tool's result."""
+        entry = self.add("caller", at_s)
+        entry.text, entry.from_bridge = text[:_MAX_ENTRY_CHARS], True
+
+    def set_text(self, entry: Entry, text: str) -> None:
+        text = text.strip()[:_MAX_ENTRY_CHARS]
+        if text != entry.text:
+            entry.text = text
+            self._on_change(entry)
+
+    def settle(self, entry: Entry, heard_ms: int, length_ms: int, *, whole: bool) -> None:
+        """Say how much of the agent's entry the caller heard."""
+        entry.heard_ms, entry.length_ms = heard_ms, length_ms
+        entry.status = "heard" if whole else "cut" if heard_ms else "unplayed"
+        entry.ends_s = entry.starts_s + heard_ms / 1000
+        self._on_change(entry)
+
+    def forget_ids(self) -> None:
+        """A new session may use the old one's ids again."""
+        self._by_id.clear()
+
+    def history(self, spoken_before_s: float) -> list[PastTurn]:
+        """The latest turns as they were heard. Later speech of the caller's is resent as audio."""
+        turns: list[PastTurn] = []
+        room = _MAX_HISTORY_CHARS
+        for entry in reversed(list(self)):
+            spoken = entry.speaker == "caller" and not entry.from_bridge
+            if not (text := entry.heard_text) or (spoken and entry.starts_s >= spoken_before_s):
+                continue
+            if room <= 0 or len(turns) == _MAX_HISTORY_TURNS:
+                break
+            turns.append(PastTurn(entry.speaker, text[:room]))
+            room -= len(text)
+        return turns[::-1]

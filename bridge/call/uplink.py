@@ -1,0 +1,93 @@
+"""The caller's audio on its way to the model."""
+
+from bridge.audio.convert import Converter
+from bridge.audio.formats import MULAW, AudioFormat
+from bridge.call.model import Model
+from bridge.call.schedule import Schedule
+
+MAX_KEPT_S = 20
+_BATCH_MS = 200
+
+
+class Uplink:
+    """Converts, batches quiet frames, and keeps what no model has answered yet.
+
+    The kept audio is the caller's first words while a session opens, and their last words when
+    one fails.
+    """
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._now = schedule.now
+        self._batch_timer = schedule.timer(self._send_batch)
+        self._batch: list[bytes] = []
+        self._kept = bytearray()
+        self._model: Model | None = None
+        self._converter = Converter(MULAW, MULAW)
+        self.kept_since = self._now()
+        self.set_line_format(MULAW)
+
+    @property
+    def kept_ms(self) -> float:
+        return self._converter.source.duration_ms(len(self._kept))
+
+    def set_line_format(self, line_format: AudioFormat) -> None:
+        self._send_batch()
+        self._kept.clear()
+        self._converter = Converter(line_format, self._converter.target)
+        self._batch_room = self._batch_bytes = line_format.byte_count(_BATCH_MS)
+        self._max_kept_bytes = MAX_KEPT_S * line_format.bytes_per_s
+
+    def set_model_format(self, model_format: AudioFormat) -> None:
+        if model_format != self._converter.target:
+            self._converter = Converter(self._converter.source, model_format)
+
+    def open(self, model: Model) -> None:
+        """Give the model what was kept, and from now on all that comes."""
+        self._model = model
+        for at in range(0, len(self._kept), self._batch_bytes):
+            self._forward(bytes(self._kept[at : at + self._batch_bytes]))
+
+    def shut(self) -> None:
+        self._send_batch()
+        if (tail := self._converter.flush()) and self._model:
+            self._model.send_audio(tail)
+        self._model = None
+
+    def forget(self, keep_ms: int = 0) -> None:
+        keep_bytes = self._converter.source.byte_count(keep_ms)
+        self._kept = self._kept[max(0, len(self._kept) - keep_bytes) :]
+        self.kept_since = self._now() - keep_ms / 1000
+
+    def send(self, audio: bytes, may_wait: bool) -> None:
+        """`may_wait` says that nobody is listening for this audio, so it can share a message."""
+        batch = self._batch
+        if may_wait and self._model:
+            if not batch:
+                self._batch_timer.start(2 * _BATCH_MS / 1000)  # in case the line stops sending
+            batch.append(audio)
+            self._batch_room -= len(audio)
+            if self._batch_room <= 0:
+                self._send_batch()
+            return
+        if batch:
+            audio = self._take_batch() + audio
+        self._forward(audio)
+        self._kept += audio
+        if (surplus := len(self._kept) - self._max_kept_bytes) > 0:
+            del self._kept[:surplus]
+            self.kept_since = self._now() - MAX_KEPT_S
+
+    def _take_batch(self) -> bytes:
+        audio = b"".join(self._batch)
+        self._batch.clear()
+        self._batch_room = self._batch_bytes
+        self._batch_timer.stop()
+        return audio
+
+    def _send_batch(self) -> None:
+        if self._batch:
+            self._forward(self._take_batch())
+
+    def _forward(self, audio: bytes) -> None:
+        if self._model and (audio := self._converter.feed(audio)):
+            self._model.send_audio(audio)
