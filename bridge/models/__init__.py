@@ -1,0 +1,18 @@
+"""One module per provider: its settings, and its wire messages to and from the call's events."""
+
+from pkgutil import resolve_name
+
+from bridge.models.settings import ModelSettings
+
+# By name, so that only the providers in use are imported.
+PROVIDERS = {
+    "openai": "bridge.models.openai:OpenAISettings",
+    "openai-preview": "bridge.models.openai:PreviewSettings",
+    "azure": "bridge.models.openai:AzureSettings",
+    "echo": "bridge.models.openai:EchoSettings",
+}
+
+
+def settings_class(provider: str) -> type[ModelSettings]:
+    found: type[ModelSettings] = resolve_name(PROVIDERS[provider])
+    return found

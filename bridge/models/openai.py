@@ -1,0 +1,228 @@
+"""OpenAI Realtime in its GA and preview vocabularies, Azure, and the embedded echo model."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+from yarl import URL
+
+from bridge.audio.formats import ALAW, MULAW, PCM_24K, RATES_HZ, AudioFormat, pcm16
+from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.models.realtime import Formats, RealtimeSession, UnknownFormat
+from bridge.models.session import with_query
+from bridge.models.settings import ModelSettings, g711_or
+from bridge.settings import SocketUrl, Table, WrongKey
+
+_GA_G711 = {"audio/pcmu": MULAW, "audio/pcma": ALAW}
+_PREVIEW_FORMATS = {"g711_ulaw": MULAW, "g711_alaw": ALAW, "pcm16": PCM_24K}
+_SEMANTIC_PATIENCE_S = {"low": 8, "high": 2}
+
+
+class TurnDetection(Table):
+    type: Literal["server_vad", "semantic_vad"] = "server_vad"
+    threshold: float | None = Field(None, ge=0, le=1)
+    prefix_padding_ms: int | None = Field(None, ge=0)
+    silence_duration_ms: int | None = Field(None, ge=0)
+    idle_timeout_ms: int | None = Field(None, gt=0)
+    eagerness: Literal["low", "medium", "high", "auto"] | None = None
+    create_response: bool | None = None
+    interrupt_response: bool | None = None
+
+    @model_validator(mode="after")
+    def _fits_type(self) -> Self:
+        by_silence = ("threshold", "prefix_padding_ms", "silence_duration_ms", "idle_timeout_ms")
+        for key in by_silence if self.type == "semantic_vad" else ("eagerness",):
+            if self.is_set(key):
+                raise WrongKey(key, f'does not go with type = "{self.type}"; remove one of them')
+        return self
+
+
+class OpenAISettings(ModelSettings):
+    key_variable: ClassVar[str | None] = "OPENAI_API_KEY"
+    owned_options: ClassVar[Mapping[str, str]] = {
+        "type": "",
+        "model": "name",
+        "instructions": "the agent's instructions",
+        "modalities": "",
+        "output_modalities": "",
+        "audio.input.format": "audio",
+        "audio.output.format": "audio",
+        "input_audio_format": "audio",
+        "output_audio_format": "audio",
+        "audio.input.turn_detection": "turn_detection",
+        "turn_detection": "turn_detection",
+        "tools": "the agent's tools, or hosted_tools",
+    }
+
+    url: SocketUrl = "wss://api.openai.com/v1/realtime"
+    name: str = Field("gpt-realtime-2.1", min_length=1)
+    voice: str | None = None
+    transcriber: str | Literal[False] = "gpt-transcribe"
+    turn_detection: TurnDetection = TurnDetection()
+    hosted_tools: list[dict[str, Any]] = []
+
+    @property
+    def traits(self) -> ModelTraits:
+        turns = self.turn_detection
+        if turns.type == "semantic_vad":
+            return ModelTraits(turn_patience_s=_SEMANTIC_PATIENCE_S.get(turns.eagerness or "", 4))
+        return ModelTraits(turn_patience_s=(turns.silence_duration_ms or 500) / 1000)
+
+    @property
+    def speaks_preview(self) -> bool:
+        return False
+
+    def address(self) -> tuple[str, dict[str, str]]:
+        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        return with_query(self.url, model=self.name), headers
+
+    def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
+        return (_PreviewSession if self.speaks_preview else _Session)(self, spec, listener)
+
+    @model_validator(mode="after")
+    def _fits_vocabulary(self) -> Self:
+        if self.speaks_preview and self.turn_detection.idle_timeout_ms:
+            raise WrongKey("turn_detection.idle_timeout_ms", "is not in the preview; remove it")
+        return self
+
+
+class PreviewSettings(OpenAISettings):
+    """For compatible servers, which must not be sent a key that was meant for OpenAI."""
+
+    key_variable: ClassVar[str | None] = None
+
+    url: SocketUrl = Field()
+    name: str = Field("gpt-4o-realtime-preview", min_length=1)
+    transcriber: str | Literal[False] = "whisper-1"
+
+    @property
+    def speaks_preview(self) -> bool:
+        return True
+
+    def address(self) -> tuple[str, dict[str, str]]:
+        url, headers = super().address()
+        return url, headers | {"OpenAI-Beta": "realtime=v1"}
+
+
+class AzureSettings(OpenAISettings):
+    """`name` is the deployment. A URL with an `api-version` means the preview vocabulary."""
+
+    key_variable: ClassVar[str | None] = "AZURE_OPENAI_API_KEY"
+
+    url: SocketUrl = Field()
+    auth: Literal["api-key", "entra"] = "api-key"
+
+    @property
+    def speaks_preview(self) -> bool:
+        return "api-version" in URL(self.url).query and "/v1/" not in self.url
+
+    def address(self) -> tuple[str, dict[str, str]]:
+        url, headers = super().address()
+        if self.speaks_preview:
+            url = with_query(self.url, deployment=self.name)
+        return url, headers if self.auth == "entra" else {"api-key": self.key}
+
+
+class EchoSettings(OpenAISettings):
+    """Unless `url` is set, the server starts the model and puts its address here."""
+
+    key_variable: ClassVar[str | None] = None
+
+    url: SocketUrl = "ws://127.0.0.1/v1/realtime"
+    name: str = "echo"
+
+
+def ga_format(audio_format: AudioFormat) -> dict[str, Any]:
+    if audio_format.is_g711:
+        return {"type": f"audio/{audio_format.encoding}"}
+    return {"type": "audio/pcm", "rate": audio_format.rate_hz}
+
+
+def read_ga_format(stated: Any) -> AudioFormat:
+    match stated:
+        case {"type": "audio/pcmu" | "audio/pcma" as kind}:
+            return _GA_G711[kind]
+        case {"type": "audio/pcm"} if (stated.get("rate") or 24000) in RATES_HZ:
+            return pcm16(int(stated.get("rate") or 24000))
+    raise UnknownFormat(f"it chose {stated}")
+
+
+class _Session(RealtimeSession):
+    def __init__(
+        self, settings: OpenAISettings, spec: SessionSpec, listener: ModelListener
+    ) -> None:
+        self._settings = settings
+        self.server_responds = settings.turn_detection.create_response is not False
+        self.server_interrupts = settings.turn_detection.interrupt_response is not False
+        super().__init__(settings, spec, listener, *settings.address())
+
+    def formats_for(self, inbound: AudioFormat, outbound: AudioFormat) -> Formats:
+        audio = self._settings.audio
+        return g711_or(PCM_24K, audio.input, inbound), g711_or(PCM_24K, audio.output, outbound)
+
+    def session_object(self, formats: Formats) -> dict[str, Any]:
+        settings = self._settings
+        heard = {"format": ga_format(formats[0]), "turn_detection": self._turn_detection()}
+        if settings.transcriber:
+            heard["transcription"] = {"model": settings.transcriber}
+        spoken = {"format": ga_format(formats[1])} | self._voice()
+        session = {"type": "realtime", "output_modalities": ["audio"], **self._persona()}
+        return settings.with_options(session | {"audio": {"input": heard, "output": spoken}})
+
+    def stated_formats(self, session: Mapping[str, Any]) -> Formats | None:
+        match session:
+            case {"audio": {"input": {"format": heard}, "output": {"format": spoken}}}:
+                return read_ga_format(heard), read_ga_format(spoken)
+            case {"input_audio_format": _}:
+                raise UnknownFormat('it speaks the preview; set provider = "openai-preview"')
+        return None
+
+    def _persona(self) -> dict[str, Any]:
+        tools = [
+            {
+                "type": "function",
+                "name": t.name,
+                "description": t.description,
+                "parameters": t.parameters,
+            }
+            for t in self.spec.tools
+        ]
+        persona = {
+            "instructions": self.spec.instructions,
+            "tools": tools + self._settings.hosted_tools,
+        }
+        return {key: value for key, value in persona.items() if value}
+
+    def _voice(self) -> dict[str, Any]:
+        return {"voice": self._settings.voice} if self._settings.voice else {}
+
+    def _turn_detection(self) -> dict[str, Any] | None:
+        if self.spec.manual_turns:
+            return None
+        return self._settings.turn_detection.model_dump(exclude_none=True)
+
+
+class _PreviewSession(_Session):
+    assistant_text_type = "text"
+
+    def session_object(self, formats: Formats) -> dict[str, Any]:
+        names = {audio_format: name for name, audio_format in _PREVIEW_FORMATS.items()}
+        session = self._persona() | self._voice()
+        session |= {"modalities": ["audio", "text"], "turn_detection": self._turn_detection()}
+        session |= {
+            "input_audio_format": names[formats[0]],
+            "output_audio_format": names[formats[1]],
+        }
+        if self._settings.transcriber:
+            session["input_audio_transcription"] = {"model": self._settings.transcriber}
+        return self._settings.with_options(session)
+
+    def stated_formats(self, session: Mapping[str, Any]) -> Formats | None:
+        match session:
+            case {"input_audio_format": heard, "output_audio_format": spoken}:
+                if not {str(heard), str(spoken)} <= _PREVIEW_FORMATS.keys():
+                    raise UnknownFormat(f"it chose {heard} and {spoken}")
+                return _PREVIEW_FORMATS[heard], _PREVIEW_FORMATS[spoken]
+            case {"audio": _}:
+                raise UnknownFormat('it speaks the GA vocabulary; set provider = "openai"')
+        return None

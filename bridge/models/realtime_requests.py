@@ -1,0 +1,57 @@
+"""When to ask a Realtime server for a response: it takes one at a time."""
+
+from collections.abc import Callable
+
+
+class ResponseQueue:
+    """The one sender of `response.create`. Any number of wishes become a single request."""
+
+    def __init__(self, create: Callable[[], None]) -> None:
+        self._create = create
+        self._wanted = self._requested = False
+        self._open_calls: dict[str, str] = {}  # tool call id to the response that made it
+        self._rounds_to_answer: set[str] = set()
+        self.active: str | None = None  # the id of the running response
+        self.caller_speaking = False
+
+    def want(self) -> None:
+        self._wanted = True
+        self._send_if_free()
+
+    def on_created(self, response_id: str) -> None:
+        self.active, self._requested = response_id, False
+
+    def on_done(self) -> None:
+        self.active = None
+        self._send_if_free()
+
+    def on_refused(self, *, try_again: bool) -> None:
+        if self._requested or try_again:
+            self._requested = False
+            self._wanted |= try_again
+            if try_again and self.active is None:
+                self._send_if_free()
+
+    def on_speech_stopped(self, *, server_responds: bool) -> None:
+        self.caller_speaking = False
+        self._wanted = not server_responds  # the server's own response will see all that we sent
+        if self._wanted:
+            self._send_if_free()
+
+    def on_tool_called(self, call_id: str) -> None:
+        self._open_calls[call_id] = self.active or ""
+
+    def on_tool_answered(self, call_id: str, *, reply: bool) -> None:
+        round_id = self._open_calls.pop(call_id, "")
+        if reply:
+            self._rounds_to_answer.add(round_id)
+        if round_id in self._rounds_to_answer and round_id not in self._open_calls.values():
+            self._rounds_to_answer.discard(round_id)
+            self.want()
+
+    def _send_if_free(self) -> None:
+        if self._wanted and not (
+            self._requested or self.active is not None or self.caller_speaking
+        ):
+            self._wanted, self._requested = False, True
+            self._create()

@@ -1,0 +1,113 @@
+"""The keys that every `[agents.NAME.model]` table has."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+from urllib.parse import urlsplit
+
+import aiohttp
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from bridge.audio.formats import AudioFormat
+from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.settings import Secret, SocketUrl, Table, WrongKey, is_loopback
+
+NULL = "@null"  # TOML has no null
+
+
+class Directions(Table):
+    input: str = "auto"
+    output: str = "auto"
+
+
+class ModelSettings(Table):
+    """A provider subclasses this. What it cannot honour it does not declare, so it is refused."""
+
+    key_variable: ClassVar[str | None] = None  # where the key is by default; None if it needs none
+    audio_choices: ClassVar[tuple[str, ...]] = ("auto", "pcm16")
+    owned_options: ClassVar[Mapping[str, str]] = {}  # a dotted path, and the key to use instead
+
+    provider: str
+    url: SocketUrl
+    api_key: Secret | None = None
+    name: str = Field(min_length=1)
+    audio: Directions = Directions()
+    options: dict[str, Any] = {}
+    max_sessions: int | None = Field(None, ge=1)
+    connect_timeout_s: float = Field(5, gt=0, le=60)
+    allow_plaintext: bool = False
+
+    @property
+    @abstractmethod
+    def traits(self) -> ModelTraits: ...
+
+    @abstractmethod
+    def open(self, spec: SessionSpec, listener: ModelListener) -> Model: ...
+
+    async def inspect(self, http: aiohttp.ClientSession) -> list[str]:
+        """Further lines for `callbridge check` to print, such as a look at a catalogue."""
+        return []
+
+    @property
+    def label(self) -> str:
+        return self.provider if self.name == self.provider else f"{self.provider}/{self.name}"
+
+    @property
+    def key(self) -> str:
+        return self.api_key.get_secret_value() if self.api_key else ""
+
+    def with_options(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        return merged(table, self.options)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _key_from_environment(cls, table: Any, info: ValidationInfo) -> Any:
+        if not isinstance(table, dict) or "api_key" in table or cls.key_variable is None:
+            return table
+        key = (info.context or {}).get("environment", {}).get(cls.key_variable)
+        return table | {"api_key": key} if key else table
+
+    @field_validator("audio", mode="before")
+    @classmethod
+    def _same_both_ways(cls, audio: Any) -> Any:
+        return {"input": audio, "output": audio} if isinstance(audio, str) else audio
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if self.key_variable and self.api_key is None:
+            raise WrongKey("api_key", f"is missing; set it, or {self.key_variable} in .env")
+        for choice in (self.audio.input, self.audio.output):
+            if choice not in self.audio_choices:
+                choices = ", ".join(self.audio_choices)
+                raise WrongKey("audio", f'{self.provider} cannot do "{choice}"; use {choices}')
+        parts = urlsplit(self.url)
+        if parts.scheme == "ws" and not (is_loopback(parts.hostname) or self.allow_plaintext):
+            raise WrongKey("url", "is not encrypted; use wss://, or set allow_plaintext = true")
+        for path, instead in self.owned_options.items():
+            if _touches(self.options, path.split(".")):
+                advice = f"set {instead} instead" if instead else "remove it"
+                raise WrongKey(f"options.{path}", f"belongs to the bridge; {advice}")
+        return self
+
+
+def _touches(table: Any, path: list[str]) -> bool:
+    """Whether merging the table would set that path, or replace a table on the way to it."""
+    if not path or not isinstance(table, dict):
+        return True
+    return path[0] in table and _touches(table[path[0]], path[1:])
+
+
+def merged(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(table)
+    for key, value in overrides.items():
+        if isinstance(value, dict):
+            below = result.get(key)
+            result[key] = merged(below if isinstance(below, dict) else {}, value)
+        else:
+            result[key] = None if value == NULL else value
+    return result
+
+
+def g711_or(pcm: AudioFormat, choice: str, line_format: AudioFormat) -> AudioFormat:
+    """The format to ask for in one direction, of a provider that takes G.711."""
+    return line_format if choice == "auto" and line_format.is_g711 else pcm
