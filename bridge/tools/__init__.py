@@ -1,0 +1,1 @@
+"""Runs an agent's declared tools: HTTP endpoints and Python functions."""

@@ -1,0 +1,128 @@
+"""One `[[agents.NAME.tools]]` table."""
+
+import importlib
+import inspect
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
+
+from bridge.call import builtin_tools
+from bridge.call.keypad import MAX_DIGITS
+from bridge.call.settings import Name
+from bridge.call.tools import PrivateEntry, ToolSpec
+from bridge.settings import HttpUrl, Table, WrongKey, config_folder
+from bridge.wire.webhooks import Signed
+
+if TYPE_CHECKING:
+    from jsonschema.protocols import Validator
+
+
+def _function(path: object, info: ValidationInfo) -> Callable[..., Any]:
+    if not isinstance(path, str) or not ({":", "."} & set(path)):
+        raise ValueError('must name a module and a function, such as "booking:find_slot"')
+    module_name, _, name = path.rpartition(":" if ":" in path else ".")
+    folder = str(config_folder(info).resolve())
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name.removesuffix(".py"))
+    except Exception as error:
+        raise ValueError(
+            f"importing {module_name} from {folder} failed: {type(error).__name__}: {error}"
+        ) from None
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if function is None or not callable(function):
+        raise ValueError(f"{module.__file__} has no function {name}")
+    return function
+
+
+class PrivateEntrySettings(Table):
+    argument: Name
+    min_digits: int = Field(4, ge=1)
+    max_digits: int = Field(19, le=MAX_DIGITS)
+
+
+class ToolSettings(Signed):
+    name: Name
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    url: HttpUrl | None = None
+    function: Annotated[Callable[..., Any], PlainValidator(_function)] | None = None
+    side_effects: bool = False
+    timeout_s: float = Field(10, gt=0, le=120)
+    private_entry: PrivateEntrySettings | None = None
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        entry = PrivateEntry(**self.private_entry.model_dump()) if self.private_entry else None
+        description = self.description
+        if entry:
+            description += (
+                f" The caller keys in the {entry.argument} on their keypad, then #, and you never"
+                " see it. Ask them to, and call this tool in the same turn."
+            )
+        return ToolSpec(
+            self.name,
+            description.strip(),
+            self.parameters,
+            self.side_effects,
+            self.timeout_s,
+            entry,
+        )
+
+    @cached_property
+    def validator(self) -> "Validator":
+        from jsonschema import Draft202012Validator  # slow to import, and many agents have no tool
+        from referencing import Registry
+
+        # An empty registry: a $ref must not make us fetch anything.
+        formats = Draft202012Validator.FORMAT_CHECKER
+        return Draft202012Validator(self.parameters, registry=Registry(), format_checker=formats)
+
+    @field_validator("parameters")
+    @classmethod
+    def _is_schema(cls, schema: dict[str, Any]) -> dict[str, Any]:
+        from jsonschema import Draft202012Validator, SchemaError
+
+        try:
+            Draft202012Validator.check_schema(schema)
+        except SchemaError as error:
+            where = ".".join(map(str, error.path))
+            raise ValueError(f"is not a valid JSON Schema at {where}: {error.message}") from None
+        if schema.get("type", "object") != "object":
+            raise ValueError('must have type = "object"')
+        return {"type": "object", **schema}
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.name in builtin_tools.NAMES:
+            raise WrongKey("name", "is taken by a built-in tool; choose another")
+        if (self.url is None) == (self.function is None):
+            raise ValueError("needs either url or function, and not both")
+        declared = list(self.parameters.get("properties", {}))
+        if entry := self.private_entry:
+            if entry.argument in (*declared, *self.parameters.get("required", ())):
+                raise WrongKey("private_entry.argument", "is in parameters too; remove it there")
+            if entry.min_digits > entry.max_digits:
+                raise WrongKey("private_entry.min_digits", "is above max_digits")
+            declared.append(entry.argument)
+        if self.function:
+            self._check_function(self.function, declared)
+        return self
+
+    def _check_function(self, function: Callable[..., Any], arguments: list[str]) -> None:
+        for key in ("secret", "headers"):
+            if self.is_set(key):
+                raise WrongKey(key, "is only for a tool with a url; remove it")
+        if "call" in arguments:
+            raise WrongKey("parameters", 'may not have a "call": the bridge supplies that')
+        signature = inspect.signature(function)
+        supplied = ["call"] if "call" in signature.parameters else []
+        try:
+            signature.bind(**dict.fromkeys(arguments + supplied))
+        except TypeError as error:
+            raise WrongKey("function", f"does not fit the tool's parameters: {error}") from None
