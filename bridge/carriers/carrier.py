@@ -1,0 +1,91 @@
+"""What the server needs of a carrier, and what it gives one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import aiohttp
+from aiohttp import web
+
+from bridge.call.call import Call
+from bridge.call.line import ControlError, Exchange, Transfer, TransferOutcome
+from bridge.call.pacer import Pacer
+from bridge.settings import Table
+
+
+@dataclass
+class PublicUrls:
+    """Our addresses as a carrier sees them. The node's name lets a balancer route on the path."""
+
+    base: str
+    node: str
+
+    def voice(self, carrier: str) -> str:
+        return f"{self.base}/{carrier}/voice"
+
+    def socket(self, path: str) -> str:
+        return f"ws{self.base.removeprefix('http')}{path}"
+
+    def stream(self, carrier: str, token: str) -> str:
+        return self.socket(f"/{carrier}/stream/{self.node}/{token}")
+
+    def event(self, call: Call, kind: str) -> str:
+        return f"{self.base}/{call.facts.carrier}/event/{self.node}/{call.callback_token}/{kind}"
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    exchange: Exchange
+    urls: PublicUrls
+    http: aiohttp.ClientSession
+    pacer: Pacer
+
+
+class CarrierSettings(Table):
+    needs_public_url: ClassVar[bool] = True
+    fixed_at_start: ClassVar[tuple[str, ...]] = ()  # keys that a reload cannot change
+
+    @abstractmethod
+    def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]: ...
+
+    def how_to_connect(self, name: str, urls: PublicUrls) -> str:
+        """What `callbridge check` tells the user to paste, and where."""
+        return f"point the number's voice webhook (HTTP POST) at {urls.voice(name)}"
+
+    def cannot(self, action: str) -> str | None:
+        """Why these settings cannot "transfer" or "dial", if they cannot."""
+        return None
+
+
+SettingsT = TypeVar("SettingsT", bound=CarrierSettings)
+
+
+class Carrier(ABC, Generic[SettingsT]):
+    """Takes calls from one carrier, and is their `CallControl`."""
+
+    def __init__(self, name: str, settings: SettingsT, surroundings: Surroundings) -> None:
+        self.name = name
+        self.settings = settings  # replaced on reload, so read it afresh each time
+        self.exchange, self.urls = surroundings.exchange, surroundings.urls
+        self.http, self.pacer = surroundings.http, surroundings.pacer
+
+    @abstractmethod
+    def routes(self) -> Sequence[web.RouteDef]: ...
+
+    async def start(self) -> None:
+        """Open any listener of its own."""
+
+    async def stop(self) -> None:
+        """Runs after the last call has closed."""
+
+    @abstractmethod
+    async def hang_up(self, call: Call) -> None: ...
+
+    @abstractmethod
+    async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome: ...
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        raise ControlError(f"{self.name} cannot place calls")
