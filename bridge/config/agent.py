@@ -1,0 +1,93 @@
+"""One `[agents.NAME]` table: a conversation, the models that hold it, and its tools."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
+
+from pydantic import PlainValidator, ValidationInfo, model_validator
+
+from bridge import models
+from bridge.call.model import ModelTraits
+from bridge.call.settings import Conversation
+from bridge.models.settings import ModelSettings
+from bridge.settings import PhoneNumber, WrongKey, suggestion
+from bridge.tools.settings import ToolSettings
+
+
+def _model(table: Any, info: ValidationInfo) -> ModelSettings:
+    if not isinstance(table, dict):
+        raise ValueError('must be a table, with a line such as provider = "openai"')
+    provider = str(table.get("provider", ""))
+    if provider not in models.PROVIDERS:
+        problem = f'"{provider}" is unknown' if provider else "is missing"
+        raise WrongKey("provider", f"{problem}; {suggestion(provider, models.PROVIDERS)}")
+    return models.settings_class(provider).model_validate(table, context=info.context)
+
+
+ModelTable = Annotated[ModelSettings, PlainValidator(_model)]
+
+
+class Agent(Conversation):
+    numbers: list[PhoneNumber] = []
+    model: ModelTable
+    fallbacks: list[ModelTable] = []
+    tools: list[ToolSettings] = []
+
+    @property
+    def models(self) -> list[ModelSettings]:
+        return [self.model, *self.fallbacks]
+
+    @model_validator(mode="after")
+    def _models_can_honour_it(self) -> Self:
+        names = [tool.name for tool in self.tools]
+        for at, name in enumerate(names):
+            if name in names[:at]:
+                raise WrongKey(f"tools[{at}].name", f'"{name}" is used twice; rename one')
+        for model in self.models:
+            for key, lack in self._beyond(model.traits):
+                raise WrongKey(key, f"cannot be honoured: {model.provider} {lack}; remove it")
+            if self.turns.ended_by != "model" and model.is_set("turn_detection"):
+                raise WrongKey("turns.ended_by", "switches off the turn_detection; remove one")
+        return self
+
+    def _beyond(self, traits: ModelTraits) -> Iterator[tuple[str, str]]:
+        """What the user wrote and such a model cannot do. Defaults just step aside."""
+        by_hand = {self.recovery.transfer_to, *self.keypad.actions.values()}
+        needs: dict[str, tuple[bool, dict[str, object]]] = {
+            "takes no instructions": (
+                traits.takes_instructions,
+                {"instructions": self.instructions},
+            ),
+            "takes no tools": (
+                traits.takes_tools,
+                {
+                    "tools": self.tools,
+                    "end_call": self.is_set("end_call") and self.end_call,
+                    "keypad.send": self.keypad.send,
+                    "transfers": any(
+                        by_hand.isdisjoint({name, f"transfer:{name}"}) for name in self.transfers
+                    ),
+                },
+            ),
+            "takes no text (a greeting.file works)": (
+                traits.takes_text,
+                {
+                    "speak_first": self.is_set("speak_first") and self.speak_first,
+                    "greeting.text": self.greeting.text,
+                    "keypad.to_model": self.keypad.to_model,
+                },
+            ),
+            "has no manual turns": (
+                traits.takes_manual_turns,
+                {"turns.ended_by": self.turns.ended_by != "model"},
+            ),
+            "listens while it speaks": (
+                not traits.full_duplex,
+                {
+                    "barge_in.mode": self.barge_in.is_set("mode")
+                    and self.barge_in.mode == "instant",
+                    "barge_in.min_speech_ms": self.barge_in.min_speech_ms,
+                },
+            ),
+        }
+        for lack, (can, written) in needs.items():
+            yield from ((key, lack) for key, value in written.items() if value and not can)

@@ -1,0 +1,48 @@
+"""Writes a call's events to the log: ids, timings and codes, and never what was said."""
+
+import dataclasses
+import re
+from functools import cache
+
+from bridge.call import events
+from bridge.call.call import Call
+from bridge.call.model import Notice, Usage
+from bridge.logs import masked
+
+_UNLOGGED = (events.Said, events.CallClosed)
+_LEVELS = {
+    Usage: "debug",
+    events.Paused: "debug",
+    events.ModelFailed: "warning",
+    events.Underrun: "debug",
+    Notice: "warning",
+}
+
+
+@cache
+def _shape(kind: type) -> tuple[str, tuple[str, ...]]:
+    name = re.sub(r"(?<!^)(?=[A-Z])", " ", kind.__name__).lower()
+    return name, tuple(field.name for field in dataclasses.fields(kind) if field.repr)
+
+
+def log_event(call: Call, event: events.CallEvent) -> None:
+    if isinstance(event, _UNLOGGED):
+        return
+    kind: type = type(event)
+    name, keys = _shape(kind)
+    fields = {key: _plain(value) for key in keys if (value := getattr(event, key)) != ""}
+    if isinstance(event, events.CallStarted):
+        facts = call.facts
+        fields = {"carrier": facts.carrier, "carrier_call_id": facts.carrier_call_id}
+        fields |= {"agent": facts.agent, "from": masked(facts.from_number)}
+        fields |= {"to": masked(facts.to_number)}
+        if re.search(r"[@+]", facts.carrier_call_id):  # a SIP Call-ID can hold a number
+            del fields["carrier_call_id"]
+    elif isinstance(event, events.CallEnded):
+        fields |= {what: count for what, count in vars(call.usage).items() if count}
+        fields |= {f"skipped_{leg}_{why}": count for (leg, why), count in call.skipped.items()}
+    getattr(call.log, _LEVELS.get(kind, "info"))(name, **fields)
+
+
+def _plain(value: object) -> object:
+    return value if value is None or type(value) in (int, float, bool) else str(value)

@@ -1,0 +1,54 @@
+"""Bounds on HTTP connections, which anybody can open."""
+
+import asyncio
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+MAX_WAITING = 1000
+HEAD_DEADLINE_S = 10  # for the first request's headers
+KEEP_ALIVE_S = 75  # longer than balancers keep a connection, so that they close it and we do not
+BODY_DEADLINE_S = 5
+MAX_BODY_BYTES = 64 * 1024
+
+
+class Connections:
+    """Closes those that send no request in time, and the oldest if too many are waiting."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+
+    def watch(self, connection: web.RequestHandler, deadline_s: float = 0) -> web.RequestHandler:
+        if len(self._waiting) >= MAX_WAITING:
+            self._close(next(iter(self._waiting)))
+        loop, deadline_s = asyncio.get_running_loop(), deadline_s or HEAD_DEADLINE_S
+        self._waiting[connection] = loop.call_later(deadline_s, self._close, connection)
+        return connection
+
+    def close_all(self) -> None:
+        for connection in list(self._waiting):
+            self._close(connection)
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        connection = request.protocol
+        try:
+            if request.can_read_body:
+                async with asyncio.timeout(BODY_DEADLINE_S):
+                    await request.read()
+        except TimeoutError:
+            raise web.HTTPRequestTimeout from None
+        except (ConnectionError, web.RequestPayloadError):
+            raise web.HTTPBadRequest(text="The body is incomplete or malformed.") from None
+        if timer := self._waiting.pop(connection, None):
+            timer.cancel()
+        try:
+            return await handler(request)
+        finally:
+            if connection.transport and not connection.transport.is_closing():
+                self.watch(connection, KEEP_ALIVE_S)
+
+    def _close(self, connection: web.RequestHandler) -> None:
+        self._waiting.pop(connection).cancel()
+        if connection.transport:
+            connection.transport.abort()

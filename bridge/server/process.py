@@ -1,0 +1,69 @@
+"""The service as a process: its limits and its signals."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import signal
+from collections.abc import Callable
+
+import structlog
+
+from bridge.config import Config, ConfigError
+from bridge.server.connections import MAX_WAITING
+from bridge.server.service import Service, StartError
+
+_FILES_PER_CALL = 5  # the line, the model, and now and then RTP, a tool or a recording
+_MOST_FILES = 1 << 20
+
+log = structlog.get_logger()
+
+
+async def run(config: Config, reread: Callable[[], Config]) -> None:
+    """Serve until SIGTERM or SIGINT has drained the calls. A second signal stops at once."""
+    _raise_file_limit(config.server.max_calls * _FILES_PER_CALL + MAX_WAITING)
+    signals: asyncio.Queue[signal.Signals] = asyncio.Queue(8)
+
+    def on_signal(number: signal.Signals) -> None:
+        with contextlib.suppress(asyncio.QueueFull):
+            signals.put_nowait(number)
+
+    async def until_stop_signal() -> None:
+        while await signals.get() is signal.SIGHUP:
+            await _reload(service, reread)
+
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    async with Service(config) as service:
+        gc.collect()
+        gc.freeze()  # a full collection would stall every call to walk what start-up made
+        log.info("listening", url=service.local_url, node=config.server.node)
+        for name, line in config.lines.items():
+            log.info("taking calls", carrier=name, how=line.how_to_connect(name, service.urls))
+        await until_stop_signal()
+        drain_s = service.config.server.drain_s
+        log.info("draining", calls=len(service.switchboard.calls), deadline_s=drain_s)
+        waits = map(asyncio.create_task, (service.switchboard.drain(drain_s), until_stop_signal()))
+        for task in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
+            task.cancel()
+    log.info("stopped")
+
+
+async def _reload(service: Service, reread: Callable[[], Config]) -> None:
+    try:
+        await service.reload(await asyncio.to_thread(reread))
+    except (ConfigError, StartError) as error:
+        log.error("reload failed, so the old config stays", detail=str(error))
+    else:
+        log.info("config reloaded")
+
+
+def _raise_file_limit(needed: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _MOST_FILES if hard == resource.RLIM_INFINITY else hard
+    for wanted in (most, min(most, needed)):  # macOS refuses less than it reports
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+            break
+    if 0 <= (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < needed:
+        log.warning("the open-file limit is too low for max_calls", limit=limit, needed=needed)

@@ -1,0 +1,124 @@
+"""Puts the parts together, and starts and stops them in order."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import Self
+
+import structlog
+from aiohttp import web
+
+from bridge.call.call import Observer
+from bridge.call.pacer import Pacer
+from bridge.carriers.carrier import PublicUrls, Surroundings
+from bridge.config import Config
+from bridge.server.api import Api
+from bridge.server.call_log import log_event
+from bridge.server.connections import KEEP_ALIVE_S, MAX_BODY_BYTES, Connections
+from bridge.server.embedded import EmbeddedModels
+from bridge.server.metrics import Metrics
+from bridge.server.status import StatusRoutes
+from bridge.switchboard import Switchboard
+from bridge.switchboard.dialler import Dialler
+from bridge.wire.webhooks import new_http_client
+from bridge.wire.websocket import tls_context
+
+_FIXED_AT_START = ("host", "port", "public_url", "node", "data_dir", "log_level", "log_style")
+
+log = structlog.get_logger()
+
+
+class StartError(Exception):
+    pass
+
+
+class Service:
+    """The whole bridge, as an async context manager. Leaving it ends every call at once."""
+
+    def __init__(self, config: Config, observers: Sequence[Observer] = ()) -> None:
+        self.config, self._observers = config, observers
+        self._stack = AsyncExitStack()
+        self._embedded = EmbeddedModels(self._stack)
+        self.local_url = ""
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._start()
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._stack.aclose()
+
+    async def reload(self, config: Config) -> None:
+        """New calls get the new agents and credentials. What cannot change raises `StartError`."""
+        old, new = self.config.server, config.server
+        fixed = [
+            f"server.{key}" for key in _FIXED_AT_START if getattr(old, key) != getattr(new, key)
+        ]
+        fixed += sorted(config.lines.keys() ^ self.carriers.keys())
+        for name in config.lines.keys() & self.carriers.keys():
+            was, now = self.config.lines[name], config.lines[name]
+            fixed += [
+                f"{name}.{k}" for k in now.fixed_at_start if getattr(was, k) != getattr(now, k)
+            ]
+        if fixed:
+            raise StartError(f"changing {', '.join(fixed)} takes a restart")
+        self.switchboard.configure(await self._embedded.wire_up(config))
+        self.config = config
+        for name, carrier in self.carriers.items():
+            carrier.settings = config.lines[name]
+
+    async def _start(self) -> None:
+        config, stack, loop = self.config, self._stack, asyncio.get_running_loop()
+        tls_context()
+        http = await stack.enter_async_context(new_http_client())
+        self.switchboard = board = Switchboard(await self._embedded.wire_up(config), http)
+        self.metrics = Metrics(board)
+        board.observers += [log_event, self.metrics.observe, *self._observers]
+        self.urls = PublicUrls(config.server.public_url or "", config.server.node)
+        surroundings = Surroundings(board, self.urls, http, Pacer(loop))
+        self.carriers = {
+            name: line.build(name, surroundings) for name, line in config.lines.items()
+        }
+        self.status = StatusRoutes(board, self.metrics)
+        try:
+            for name, carrier in self.carriers.items():
+                try:
+                    await carrier.start()
+                except OSError as error:
+                    raise StartError(f"{name} cannot listen: {error.strerror or error}") from None
+                stack.push_async_callback(carrier.stop)
+            await self._listen()
+        finally:
+            stack.push_async_callback(board.stop)  # pushed last: calls end before their sockets go
+
+    async def _listen(self) -> None:
+        server, connections = self.config.server, Connections()
+        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[connections.middleware])
+        api = Api(self.switchboard, Dialler(self.switchboard, self.carriers))
+        app.add_routes([*self.status.routes(), *api.routes()])
+        for carrier in self.carriers.values():
+            app.add_routes(carrier.routes())
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=2, keepalive_timeout=KEEP_ALIVE_S
+        )
+        await runner.setup()
+        self._stack.callback(connections.close_all)
+        self._stack.push_async_callback(runner.cleanup)
+        new_connection = runner.server
+        assert new_connection is not None
+        try:
+            listener = await asyncio.get_running_loop().create_server(
+                lambda: connections.watch(new_connection()), server.host, server.port, backlog=1024
+            )
+        except OSError as error:
+            where = f"{server.host}:{server.port}"
+            raise StartError(
+                f"cannot listen on {where} ({error.strerror}); change server.host or server.port"
+            ) from None
+        self._stack.callback(listener.close)
+        self.local_url = server.local_url(listener.sockets[0].getsockname()[1])
+        self.urls.base = self.urls.base or self.local_url
