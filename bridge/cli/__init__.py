@@ -1,0 +1,81 @@
+"""The `callbridge` command. Each subcommand's module is imported only when it runs."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+DEFAULT_CONFIG = Path("callbridge.toml")
+
+
+class CommandError(Exception):
+    """The user can put this right; the text says how."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "callbridge", description="Puts a realtime speech model on a phone number."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, *, config: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose)
+        if config:
+            sub.add_argument(
+                "--config", type=Path, metavar="FILE", help=f"default: {DEFAULT_CONFIG}"
+            )
+        return sub
+
+    demo = command("demo", "run one whole call, with no key and no network", config=False)
+    demo.add_argument("--out", type=Path, default=Path("demo.wav"), help="default: demo.wav")
+
+    init = command("init", "write a config to start from")
+    init.add_argument("--provider", default="echo", help="default: echo, which needs no key")
+    init.add_argument("--public-url", metavar="URL", help="where carriers reach this server")
+
+    check = command("check", "test a config, and open a session with each of its models")
+    check.add_argument("--offline", action="store_true", help="open no session")
+
+    command("serve", "run the bridge; with no config, the echo agent on loopback")
+
+    call = command("call", "ring a running bridge and play it recordings")
+    call.add_argument("speech", type=Path, nargs="*", metavar="WAV", help="one for each turn")
+    call.add_argument("--carrier", help="the carrier to ring as; default: the config's first")
+    call.add_argument("--url", help="the bridge's address; default: the config's host and port")
+    call.add_argument("--to", metavar="NUMBER", help="the number dialled, which picks the agent")
+    call.add_argument("--from", dest="caller", default="+12025550100", metavar="NUMBER")
+    call.add_argument("--keys", default="", help="keys to press after the last recording")
+    call.add_argument("--interrupt", action="store_true", help="speak while the agent does")
+    call.add_argument("--out", type=Path, help="write the call as a stereo WAV")
+
+    dial = command("dial", "have a running bridge call a number")
+    dial.add_argument("to", metavar="NUMBER")
+    dial.add_argument("--from", dest="caller", metavar="NUMBER", help="default: outbound.from")
+    dial.add_argument("--agent")
+    dial.add_argument("--carrier")
+    dial.add_argument("--param", action="append", default=[], metavar="NAME=VALUE")
+    dial.add_argument("--idempotency-key", metavar="KEY", help="a repeat with it does not dial")
+    dial.add_argument("--url", help="the bridge's address; default: the config's host and port")
+
+    tool = command("tool", "run one of an agent's tools, with no model")
+    tool.add_argument("name")
+    tool.add_argument("arguments", nargs="?", default="{}", help="a JSON object")
+    tool.add_argument("--agent", help="default: the first that has this tool")
+    tool.add_argument("--digits", help="stands for what the caller keys in privately")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parser().parse_args(arguments)
+    import uvloop
+
+    from bridge.audio.clips import ClipError
+    from bridge.config import ConfigError
+
+    try:
+        uvloop.run(importlib.import_module(f"bridge.cli.{options.command}").run(options))
+    except (CommandError, ConfigError, ClipError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,42 @@
+import asyncio
+from argparse import Namespace
+
+from bridge.audio.clips import read_clip
+from bridge.audio.tones import KEYS
+from bridge.cli import CommandError
+from bridge.cli.common import check_writable, config_or_builtin
+from bridge.testing import CallFailed, Phone
+from bridge.testing.report import timeline_text
+
+_GREETING_WAIT_S = 3
+_INTERRUPT_AFTER_S = 1
+
+
+async def run(options: Namespace) -> None:
+    config, clips = config_or_builtin(options), [read_clip(path) for path in options.speech]
+    if not set(options.keys) <= set(KEYS):
+        raise CommandError("--keys takes 0-9, *, # and A-D")
+    if options.out:
+        check_writable(options.out)
+    numbers = {"from_number": options.caller, "to_number": options.to}
+    try:
+        async with Phone.ring(config, url=options.url, carrier=options.carrier, **numbers) as phone:
+            await phone.wait_for_agent(_GREETING_WAIT_S)
+            turns = [*clips, options.keys] if options.keys else clips
+            for turn in turns:
+                await (
+                    asyncio.sleep(_INTERRUPT_AFTER_S)
+                    if options.interrupt
+                    else phone.wait_for_silence()
+                )
+                await (phone.press(turn) if isinstance(turn, str) else phone.say(turn))
+                await phone.wait_for_agent()
+            await phone.wait_for_silence(1)
+    except CallFailed as error:
+        raise CommandError(f"The call failed: {error}") from None
+    print(timeline_text(phone.timeline))
+    if options.out:
+        phone.save(options.out)
+        print(f"Wrote {options.out}: the caller on the left, the agent on the right.")
+    if not phone.heard.audio:
+        raise CommandError("The agent never spoke; the bridge's log says why.")

@@ -1,0 +1,73 @@
+import time
+from argparse import Namespace
+from contextlib import AsyncExitStack
+
+import aiohttp
+
+from bridge import logs
+from bridge.call import builtin_tools, instructions
+from bridge.call.facts import CallFacts
+from bridge.call.model import Failed, Fault, SessionSpec
+from bridge.carriers.carrier import PublicUrls
+from bridge.cli import CommandError
+from bridge.cli.common import config_path
+from bridge.config import Agent, Config, load_config
+from bridge.models.settings import ModelSettings
+from bridge.models.trial import try_session
+from bridge.server.embedded import EmbeddedModels
+from bridge.wire.webhooks import new_http_client
+
+_FIXES = {
+    Fault.BAD_KEY: "check api_key",
+    Fault.NO_QUOTA: "add credit to the provider's account",
+    Fault.REJECTED: "check url, name, voice and options",
+    Fault.BUSY: "the account is at its limit; try again later",
+}
+
+
+async def run(options: Namespace) -> None:
+    path = config_path(options)
+    config = load_config(path)
+    logs.configure("warning")
+    print(f"{path} is valid.")
+    worked = options.offline or await _try_models(config)
+    urls = PublicUrls(config.server.public_url or config.server.local_url(), config.server.node)
+    for name, line in config.lines.items():
+        print(f"{name}: {line.how_to_connect(name, urls)}")
+    if config.server.public_url is None and any(x.needs_public_url for x in config.lines.values()):
+        print("No carrier can reach that address: set server.public_url for real calls.")
+    if not worked:
+        raise CommandError("A model could not be opened.")
+
+
+async def _try_models(config: Config) -> bool:
+    worked = True
+    async with AsyncExitStack() as stack:
+        http = await stack.enter_async_context(new_http_client())
+        for name, agent in (await EmbeddedModels(stack).wire_up(config)).agents.items():
+            for at, model in enumerate(agent.models):
+                key = f"agents.{name}." + (f"fallbacks[{at - 1}]" if at else "model")
+                worked &= await _try_model(key, agent, model, http)
+    return worked
+
+
+async def _try_model(
+    key: str, agent: Agent, model: ModelSettings, http: aiohttp.ClientSession
+) -> bool:
+    spec = SessionSpec(
+        instructions.render(agent, CallFacts("check", "", "", "")),
+        [*(tool.spec for tool in agent.tools), *builtin_tools.specs(agent)],
+        manual_turns=agent.turns.ended_by != "model",
+    )
+    began = time.monotonic()
+    result = await try_session(model, spec)
+    if isinstance(result, Failed):
+        fix = _FIXES.get(result.fault, "check url and the network")
+        print(f"{key}: {model.label} failed ({result.fault}: {result.detail}); {fix}.")
+    else:
+        took_ms = (time.monotonic() - began) * 1000
+        formats = f"hears {result.input}, speaks {result.output}"
+        print(f"{key}: {model.label} opened and closed a session in {took_ms:.0f} ms; {formats}.")
+    for line in await model.inspect(http):
+        print(f"  {line}")
+    return not isinstance(result, Failed)
