@@ -1,0 +1,37 @@
+import asyncio
+import contextlib
+
+import pytest
+import structlog
+import uvloop
+from hypothesis import settings
+
+from tests.harness import Harness
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_asyncio_loop_factories(config, item):
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture(autouse=True)
+def logs():
+    """Every log line of the test. A crash that the bridge caught fails the test all the same."""
+    structlog.reset_defaults()
+    with structlog.testing.capture_logs(processors=[structlog.processors.format_exc_info]) as lines:
+        yield lines
+    assert not [line for line in lines if line["event"].endswith("crashed")]
+
+
+@pytest.fixture
+async def harness(tmp_path):
+    """Starts bridges and fakes. Afterwards, no fake has a complaint and no task is left."""
+    before = asyncio.all_tasks()
+    async with contextlib.AsyncExitStack() as stack:
+        harness = Harness(stack, tmp_path)
+        yield harness
+    assert [complaint for fake in harness.fakes for complaint in fake.complaints] == []
+    if left := asyncio.all_tasks() - before - {asyncio.current_task()}:
+        assert not (await asyncio.wait(left, timeout=5))[1]
