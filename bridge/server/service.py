@@ -8,6 +8,7 @@ from typing import Self
 import structlog
 from aiohttp import web
 
+from bridge.audio import speech
 from bridge.call.call import Observer
 from bridge.call.pacer import Pacer
 from bridge.carriers.carrier import PublicUrls, Surroundings
@@ -73,6 +74,7 @@ class Service:
 
     async def _start(self) -> None:
         config, stack, loop = self.config, self._stack, asyncio.get_running_loop()
+        speech.prepare()
         tls_context()
         http = await stack.enter_async_context(new_http_client())
         self.switchboard = board = Switchboard(await self._embedded.wire_up(config), http)
