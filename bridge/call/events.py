@@ -102,7 +102,7 @@ class TransferFinished:
 
 @dataclass(frozen=True)
 class CallEnded:
-    """Only `Said` and `Usage` can still follow."""
+    """Only `Said`, `Usage` and `Notice` can still follow."""
 
     reason: EndReason
     detail: str

@@ -16,6 +16,7 @@ from bridge.call.model import (
     ModelEvent,
     ModelSource,
     ModelTraits,
+    Notice,
     PastTurn,
     Ready,
     Resumable,
@@ -61,7 +62,9 @@ class _Session:
         try:
             if self.current:
                 call.link.on_event(event)
-            elif isinstance(event, Usage) or (call.ended and isinstance(event, Transcribed)):
+            elif isinstance(event, Usage | Notice) or (
+                call.ended and isinstance(event, Transcribed)
+            ):
                 call.on_model_event(event)
         except Exception as error:
             call.schedule.on_crash(error)

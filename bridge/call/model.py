@@ -249,7 +249,7 @@ class Model(Protocol):
         """With `reply`, one response follows once all the calls of its round are answered."""
 
     def close(self) -> None:
-        """Transcripts and usage may still arrive until `wait_closed` returns."""
+        """Transcripts, usage and notices may still arrive until `wait_closed` returns."""
 
     async def wait_closed(self) -> None:
         """Returns within a few seconds of `close`."""
