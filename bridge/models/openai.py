@@ -166,7 +166,8 @@ class _Session(RealtimeSession):
         if settings.transcriber:
             heard["transcription"] = {"model": settings.transcriber}
         spoken = {"format": ga_format(formats[1])} | self._voice()
-        session = {"type": "realtime", "output_modalities": ["audio"], **self._persona()}
+        session: dict[str, Any] = {"type": "realtime", "output_modalities": ["audio"]}
+        session |= self.persona(settings.hosted_tools)
         return settings.with_options(session | {"audio": {"input": heard, "output": spoken}})
 
     def stated_formats(self, session: Mapping[str, Any]) -> Formats | None:
@@ -176,22 +177,6 @@ class _Session(RealtimeSession):
             case {"input_audio_format": _}:
                 raise UnknownFormat('it speaks the preview; set provider = "openai-preview"')
         return None
-
-    def _persona(self) -> dict[str, Any]:
-        tools = [
-            {
-                "type": "function",
-                "name": t.name,
-                "description": t.description,
-                "parameters": t.parameters,
-            }
-            for t in self.spec.tools
-        ]
-        persona = {
-            "instructions": self.spec.instructions,
-            "tools": tools + self._settings.hosted_tools,
-        }
-        return {key: value for key, value in persona.items() if value}
 
     def _voice(self) -> dict[str, Any]:
         return {"voice": self._settings.voice} if self._settings.voice else {}
@@ -207,7 +192,7 @@ class _PreviewSession(_Session):
 
     def session_object(self, formats: Formats) -> dict[str, Any]:
         names = {audio_format: name for name, audio_format in _PREVIEW_FORMATS.items()}
-        session = self._persona() | self._voice()
+        session = self.persona(self._settings.hosted_tools) | self._voice()
         session |= {"modalities": ["audio", "text"], "turn_detection": self._turn_detection()}
         session |= {
             "input_audio_format": names[formats[0]],

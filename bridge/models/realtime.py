@@ -4,7 +4,7 @@ import time
 from abc import abstractmethod
 from binascii import b2a_base64
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -55,6 +55,8 @@ class RealtimeSession(SocketSession):
     """A subclass supplies the shape of the session object, which is where dialects differ."""
 
     session_limit_s: ClassVar[float] = 3600
+    fatal_errors: ClassVar[Mapping[str, Fault]] = _FATAL_ERRORS  # by code or type
+    setup_errors: ClassVar[Mapping[str, Fault]] = _SETUP_ERRORS
     assistant_text_type = "output_text"
     server_responds = True  # at the end of a turn that it has detected
     server_interrupts = True
@@ -69,7 +71,7 @@ class RealtimeSession(SocketSession):
     ) -> None:
         super().__init__(settings, listener, url, headers)
         self.spec = spec
-        self.responses = ResponseQueue(lambda: self.send({"type": "response.create"}))
+        self.responses = ResponseQueue(self.create_response)
         self.formats = self._asked = self._wanted = self.formats_for(
             spec.line_inbound, spec.line_outbound
         )
@@ -92,13 +94,13 @@ class RealtimeSession(SocketSession):
             "response.created": self.on_response_created,
             "response.output_item.added": self._on_item_added,
             "response.output_item.done": self._on_item_done,
-            "response.function_call_arguments.done": self._on_arguments_done,
+            "response.function_call_arguments.done": self.on_arguments_done,
             "response.mcp_call.in_progress": lambda _: self.emit(call.Working()),
             "response.mcp_call.completed": lambda _: self.emit(call.Working()),
             "response.done": self.on_response_done,
         }
         for audio in ("response.output_audio", "response.audio"):  # GA's name, and the preview's
-            self.handlers[f"{audio}.delta"] = self._on_audio_delta
+            self.handlers[f"{audio}.delta"] = self.on_audio_delta
             self.handlers[f"{audio}.done"] = self._on_audio_done
             self.handlers[f"{audio}_transcript.delta"] = self._on_text_delta
             self.handlers[f"{audio}_transcript.done"] = self._on_text_done
@@ -114,6 +116,24 @@ class RealtimeSession(SocketSession):
     @abstractmethod
     def stated_formats(self, session: Mapping[str, Any]) -> Formats | None:
         """None if it states none. Raises `UnknownFormat`."""
+
+    def persona(self, hosted_tools: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """The part of the session object that every dialect shares."""
+        tools = [
+            {
+                "type": "function",
+                "name": t.name,
+                "description": t.description,
+                "parameters": t.parameters,
+            }
+            for t in self.spec.tools
+        ]
+        persona = {"instructions": self.spec.instructions, "tools": [*tools, *hosted_tools]}
+        return {key: value for key, value in persona.items() if value}
+
+    def create_response(self) -> None:
+        """Only for `responses` to call."""
+        self.send({"type": "response.create"})
 
     # From the call.
 
@@ -221,7 +241,7 @@ class RealtimeSession(SocketSession):
             self.add_message(turn.speaker, turn.text)
 
     def _update_formats(self) -> None:
-        idle = self.responses.active is None and not self._updating
+        idle = not (self.responses.busy or self._updating)
         if idle and self._wanted != self._asked and self.formats == self._asked:
             self._asked, self._updating = self._wanted, True
             self.send({"type": "session.update", "session": self.session_object(self._asked)})
@@ -238,7 +258,7 @@ class RealtimeSession(SocketSession):
         elif "no active response" in message or "response_cancel" in str(error.code):
             pass  # it ended while our cancel was on its way
         elif self._updating:
-            fault = _SETUP_ERRORS.get(str(error.code)) or _SETUP_ERRORS.get(str(error.type))
+            fault = self.setup_errors.get(str(error.code)) or self.setup_errors.get(str(error.type))
             self.fail(fault or Fault.REJECTED, f"{error.code or error.type}: {error.message}")
         else:  # its message may quote what was said, so it is not for the log
             self.responses.on_refused(try_again=False)
@@ -246,7 +266,8 @@ class RealtimeSession(SocketSession):
             self.emit(Notice("model_error", self.loggable(detail), error.message))
 
     def _is_fatal(self, error: wire.Error) -> bool:
-        if fault := _FATAL_ERRORS.get(str(error.code)) or _FATAL_ERRORS.get(str(error.type)):
+        fault = self.fatal_errors.get(str(error.code)) or self.fatal_errors.get(str(error.type))
+        if fault:
             self.fail(fault, str(error.code or error.type))
         return fault is not None
 
@@ -276,7 +297,7 @@ class RealtimeSession(SocketSession):
         if event.item and event.item.id and event.item.type == "message":
             self.reply_id = event.item.id
 
-    def _on_audio_delta(self, event: Event) -> None:
+    def on_audio_delta(self, event: Event) -> None:
         self.on_reply_audio(event.item_id or self.reply_id, wire.decode_audio(event.delta))
 
     def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
@@ -308,7 +329,7 @@ class RealtimeSession(SocketSession):
                 reply.text_pieces.clear()
             self.emit(call.Transcribed("agent", reply_id, event.transcript))
 
-    def _on_arguments_done(self, event: Event) -> None:
+    def on_arguments_done(self, event: Event) -> None:
         """This comes for an interrupted call too, so it waits for the item's status."""
         item = wire.Item(call_id=event.call_id, name=event.name, arguments=event.arguments)
         self._unconfirmed_calls.append(item)

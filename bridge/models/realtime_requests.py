@@ -14,15 +14,26 @@ class ResponseQueue:
         self.active: str | None = None  # the id of the running response
         self.caller_speaking = False
 
+    @property
+    def busy(self) -> bool:
+        """Whether a response is running, or about to."""
+        return self._requested or self.active is not None
+
     def want(self) -> None:
         self._wanted = True
         self._send_if_free()
 
     def on_created(self, response_id: str) -> None:
         self.active, self._requested = response_id, False
+        self._take_answered_rounds()  # this response has their results already
+
+    def on_implied(self) -> None:
+        """We did something that starts a response by itself, and it will see all that we sent."""
+        self._wanted, self._requested = False, True
 
     def on_done(self) -> None:
         self.active = None
+        self._wanted |= self._take_answered_rounds()
         self._send_if_free()
 
     def on_refused(self, *, try_again: bool) -> None:
@@ -37,6 +48,12 @@ class ResponseQueue:
         self._wanted = not server_responds  # the server's own response will see all that we sent
         if self._wanted:
             self._send_if_free()
+        elif self.active not in self._open_calls.values():
+            self._rounds_to_answer.discard(self.active or "")
+
+    def on_turn_abandoned(self) -> None:
+        self.caller_speaking = False
+        self._send_if_free()
 
     def on_tool_called(self, call_id: str) -> None:
         self._open_calls[call_id] = self.active or ""
@@ -45,13 +62,16 @@ class ResponseQueue:
         round_id = self._open_calls.pop(call_id, "")
         if reply:
             self._rounds_to_answer.add(round_id)
-        if round_id in self._rounds_to_answer and round_id not in self._open_calls.values():
-            self._rounds_to_answer.discard(round_id)
+        if self._take_answered_rounds():
             self.want()
 
+    def _take_answered_rounds(self) -> bool:
+        """A round whose response still runs may get more calls, however fast the first was."""
+        answered = self._rounds_to_answer - {self.active, *self._open_calls.values()}
+        self._rounds_to_answer -= answered
+        return bool(answered)
+
     def _send_if_free(self) -> None:
-        if self._wanted and not (
-            self._requested or self.active is not None or self.caller_speaking
-        ):
+        if self._wanted and not (self.busy or self.caller_speaking):
             self._wanted, self._requested = False, True
             self._create()
