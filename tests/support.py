@@ -78,7 +78,7 @@ def tone_ms(audio, pitch_hz, audio_format=MULAW):
 
 def speech(audio_format=MULAW):
     """Two seconds of a synthetic voice, loud from its start."""
-    samples, _ = soundfile.read(ROOT / "bridge/audio/sounds/demo-interruption.wav", dtype="int16")
+    samples, _ = soundfile.read(ROOT / "bridge/audio/sounds/goodbye.wav", dtype="int16")
     pcm = audioop.ratecv(samples.tobytes(), 2, 1, 8000, audio_format[1], None)[0]
     return encode(pcm, audio_format)
 

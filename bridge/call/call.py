@@ -265,7 +265,6 @@ class Call:
             self.prompt("\n".join(waiting_cues))
         elif was_owed and not (greeted or resend or self.ledger.busy):
             self.prompt(cues.RECONNECTED)
-        self.review()
 
     def detach_model(self) -> None:
         had_model, self.model = self.model is not None, None

@@ -177,6 +177,7 @@ class Floor:
 
     def _settle(self, utterance: Utterance, *, whole: bool) -> None:
         if entry := utterance.entry:
+            entry.starts_s = min(entry.starts_s, self._call.elapsed_s)  # it may never have begun
             self._call.transcript.settle(
                 entry, utterance.heard_ms, utterance.length_ms, whole=whole
             )

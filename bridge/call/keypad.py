@@ -29,6 +29,7 @@ class Keypad:
         self._withholds = takes_private_entries if to_model is None else not to_model
         self._digits = ""
         self._withheld = ""
+        self._last_key_at = 0.0
         self._timer = call.schedule.timer(self._on_gathered)
         self._private_key: asyncio.Event | None = None
 
@@ -36,15 +37,22 @@ class Keypad:
     def busy(self) -> bool:
         return self._timer.running
 
+    @property
+    def _has_paused(self) -> bool:
+        return self._call.schedule.now() - self._last_key_at > _NEXT_PRIVATE_KEY_S
+
     def on_key(self, key: str) -> None:
         call = self._call
         if not call.floor.shielded:
             call.interruption.barge_in("key")
+        begins_afresh, self._last_key_at = self._has_paused, call.schedule.now()
         if self._private_key:
             self._withheld = (self._withheld + key)[:MAX_DIGITS]
             self.entering_privately = True
             self._private_key.set()
             return
+        if begins_afresh:
+            self._withheld = ""
         self._digits += key
         self.entering_privately = self.takes_private_entries and self._withholds
         if key == "#" or len(self._digits) >= MAX_DIGITS:
@@ -58,6 +66,8 @@ class Keypad:
             raise ToolError("The caller is already keying in something else.")
         self._timer.stop()
         self._withheld, self._digits = self._withheld + self._digits, ""
+        if self._has_paused:  # what came before is a whole entry, or else it was a stray key
+            self._withheld = self._withheld + "#" if len(self._withheld) >= entry.min_digits else ""
         self._private_key = pressed = asyncio.Event()
         try:
             while "#" not in self._withheld and len(self._withheld) < entry.max_digits:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _HOLD_AFTER_S = 1.5  # for a session that is merely slow to open
 _RENEW_FROM_S = 60  # before the provider's limit: look for a quiet moment
 _RENEW_BY_S = 3  # and this long before it, stop looking
+_MIN_SESSION_S = 3  # or a server that always warns at once would be renewed without pause
 _MAX_WAITING_CUES = 8
 
 
@@ -123,8 +124,7 @@ class ModelLink:
             case Resumable(handle):
                 self._handle = handle
             case Expiring(in_s):
-                self._renew_from.start(max(in_s / 2, in_s - _RENEW_FROM_S) if in_s > 60 else 0)
-                self._renew_by.start(in_s - _RENEW_BY_S)
+                self._on_expiring(in_s)
             case _:
                 self._call.on_model_event(event)
 
@@ -156,16 +156,24 @@ class ModelLink:
         self._slow.stop()
         setup_ms = round((call.schedule.now() - session.opened_at) * 1000)
         recovered, was_owed = self._after_fault, self._was_owed
-        self.out = self._after_fault = self._was_owed = False
+        self._after_fault = self._was_owed = False
         call.emit(ModelReady(self._source.name, ready.input, ready.output, setup_ms, recovered))
         waiting, self._waiting_cues = self._waiting_cues, []
         call.attach_model(session.model, ready, waiting, was_owed=was_owed)
+        self.out = False  # only now, so that the holding sound goes on if an answer is due
+        call.review()
 
     def _on_slow(self) -> None:
         self.out = self._after_fault or not self._call.has_had_model or self._call.caller_waits
         if not self.out:
             self._slow.start(_HOLD_AFTER_S)
         self._call.review()
+
+    def _on_expiring(self, in_s: float) -> None:
+        assert self._session is not None
+        earliest_s = self._session.opened_at + _MIN_SESSION_S - self._call.schedule.now()
+        self._renew_from.start(max(earliest_s, in_s - _RENEW_FROM_S))
+        self._renew_by.start(max(earliest_s, in_s - _RENEW_BY_S))
 
     def _on_renewal_due(self) -> None:
         self._renewal_due = True

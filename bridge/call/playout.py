@@ -25,6 +25,7 @@ MAX_UNHEARD_S = 600
 REWIND_MS = 200  # a paused reply resumes this much earlier, so that no word is broken
 _MARK_EVERY_S = 0.9
 _UNDERRUN_S = 0.02
+_ASSUMED_DELAY_S = 0.25  # of a line without marks, so that a hang-up does not clip the goodbye
 
 
 class PlayoutFull(Exception):
@@ -178,13 +179,14 @@ class Playout:
             return
         if head.due_until and (gap_s := now - head.plays_until) > _UNDERRUN_S:
             self._check_underrun(gap_s)
+        if waiting_s < -_MARK_EVERY_S and self._traits.has_marks:
+            self._line.mark(head.new_mark(now))  # tells when this audio really begins to play
         most = max(frame_bytes, self._traits.max_send_bytes // frame_bytes * frame_bytes)
         while head.sent < until:
             at = head.sent - self._audio_start
             self._send(now, bytes(self._audio[at : at + min(most, until - head.sent)]))
-        after_a_rest = waiting_s < -_MARK_EVERY_S
         all_sent = until == self._end and self.utterances and self.utterances[-1].finished
-        if after_a_rest or all_sent or until - self._marked >= _MARK_EVERY_S * head.bytes_per_s:
+        if all_sent or until - self._marked >= _MARK_EVERY_S * head.bytes_per_s:
             self._mark()
         if not self._timer.running or head.due_until - now > self._half_lead_s:
             self._set_timer()
@@ -224,7 +226,8 @@ class Playout:
         first = self.utterances[0]
         if not first.finished or self._head.sent < first.end:
             return MAX_UNHEARD_S
-        return self._head.wait_s(self._now(), first.end)
+        unknown_delay_s = 0 if self._traits.has_marks else _ASSUMED_DELAY_S
+        return self._head.wait_s(self._now() - unknown_delay_s, first.end)
 
     def _set_timer(self) -> None:
         if self.paused or not self.utterances:

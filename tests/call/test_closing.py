@@ -1,0 +1,219 @@
+"""Greetings, goodbyes, transfers, and the timers that end a call."""
+
+import pytest
+
+from bridge.audio.clips import Clip, shipped_clip
+from bridge.audio.formats import MULAW
+from bridge.call import cues
+from bridge.call.events import ModelFailed
+from bridge.call.facts import EndReason
+from bridge.call.line import ControlError, TransferOutcome
+from bridge.call.model import Failed, Fault
+from tests.call.test_playout import on_every_network
+from tests.support import tone
+
+END = ("a", "end_call", {})
+DESK = {"transfers": {"desk": {"to": "+12025550103"}}}
+TO_DESK = ("a", "transfer_call", {"destination": "desk", "summary": "Wants a\r\nrefund."})
+
+
+def wait_for_end(story, most_ms=60_000):
+    for _ in range(most_ms // 10):
+        if story.call.ended:
+            break
+        story.wait(10)
+    return story.call.end_reason
+
+
+def test_the_greeting_is_asked_for_before_the_stream_opens(begin):
+    story = begin(line=None, speak_first=True, greeting={"text": "Harbour Dental."})
+    assert story.model.prompts == [cues.greet_with("Harbour Dental.")]
+
+
+def test_a_model_that_takes_no_text_is_not_asked_to_greet(begin):
+    story = begin(speak_first=True, traits={"takes_text": False})
+    story.wait(10_000)
+    assert story.model.prompts == [] and not story.seen(ModelFailed)
+
+
+@pytest.mark.parametrize("says_hello", [True, False])
+def test_whoever_answers_our_call_may_speak_first(begin, says_hello):
+    story = begin(speak_first=True, facts={"outbound": True})
+    story.wait(500)
+    story.caller_says(500 * says_hello)
+    story.wait(2000)
+    assert story.model.prompts == ([] if says_hello else [cues.GREET])
+
+
+@pytest.mark.parametrize("answered_by", ["machine", "screener", "unknown"])
+def test_no_model_is_opened_until_a_call_of_ours_is_answered_nor_for_voicemail(begin, answered_by):
+    story = begin(line=None, facts={"outbound": True})
+    story.wait(30_000)
+    assert story.models == []
+    story.call.facts.answered_by = answered_by
+    story.call.answered()
+    if answered_by == "machine":
+        assert story.call.end_reason is EndReason.MACHINE and story.models == []
+    else:
+        assert answered_by in story.model.spec.instructions
+
+
+@on_every_network
+def test_the_goodbye_is_heard_to_its_end(begin, line):
+    story = begin(line=line)
+    story.wait(500)
+    story.model.speaks(4000, tools=[END])
+    assert wait_for_end(story, 6500) is EndReason.AGENT_HUNG_UP
+    assert story.line.heard_ms == 4000 and story.model.prompts == []
+    story.wait(10)
+    assert story.hang_ups == 1 and story.line.closed
+
+
+def test_a_goodbye_that_was_not_said_is_asked_for(begin):
+    story = begin()
+    story.model.calls(END)
+    story.wait(1000)
+    assert story.model.prompts == [cues.GOODBYE] and not story.call.ended
+    story.model.speaks(1000)
+    assert wait_for_end(story) and story.line.heard_ms == 1000
+
+
+def test_a_model_that_goes_on_by_itself_is_given_time_for_its_goodbye(begin):
+    story = begin(traits={"continues_after_tools": True})
+    story.model.calls(END)
+    story.wait(1500)
+    story.model.speaks(1000)
+    assert wait_for_end(story) and story.line.heard_ms == 1000 and story.model.prompts == []
+
+
+def test_the_caller_can_cancel_the_hang_up_by_speaking(begin):
+    story = begin()
+    story.model.speaks(2000, tools=[END])
+    story.wait(1850)
+    story.caller_says(500)
+    story.model.hears_speech()
+    story.model.ends_turn("One more thing.")
+    story.model.speaks(1000)
+    story.wait(10_000)
+    assert not story.call.ended
+
+
+def test_a_cough_does_not_cancel_it(begin):
+    story = begin()
+    story.model.speaks(2000, tools=[END])
+    story.wait(1000)
+    story.caller_says(200)
+    assert wait_for_end(story, 3000) is EndReason.AGENT_HUNG_UP
+
+
+def test_a_goodbye_that_never_ends_is_capped(begin):
+    story = begin()
+    story.model.speaks(120_000, tools=[END])
+    assert wait_for_end(story, 46_000) is EndReason.AGENT_HUNG_UP
+
+
+def test_a_model_that_drops_during_its_goodbye_is_not_brought_back(begin):
+    story = begin()
+    story.model.speaks(2000, tools=[END])
+    story.model.emit(Failed(Fault.DROPPED))
+    assert wait_for_end(story, 2500) is EndReason.AGENT_HUNG_UP
+    assert story.line.heard_ms == 2000
+
+
+def test_a_silent_caller_is_prompted_and_then_bid_goodbye(begin):
+    story = begin()
+    story.model.speaks(10_000)
+    story.wait(24_900)
+    assert story.model.prompts == []
+    story.wait(200)
+    story.model.speaks(1000)
+    story.wait(16_100)
+    assert story.model.prompts == [cues.STILL_THERE, cues.GOODBYE_SILENT]
+    story.model.speaks(1000)
+    assert wait_for_end(story) is EndReason.SILENCE and story.line.heard_ms == 12_000
+
+
+def test_a_caller_who_answers_the_prompt_starts_afresh(begin):
+    story = begin()
+    for _ in range(3):
+        story.wait(15_300)
+        story.model.speaks(100)
+        story.model.hears_speech()
+        story.model.ends_turn("Yes.")
+        story.model.speaks(100)
+    assert story.model.prompts == [cues.STILL_THERE] * 3
+
+
+def test_recordings_stand_in_for_a_model_that_takes_no_text(begin):
+    story = begin(traits={"takes_text": False})
+    assert wait_for_end(story) is EndReason.SILENCE
+    assert story.line.heard == shipped_clip("still-there").audio + shipped_clip("goodbye").audio
+
+
+def test_nothing_blocks_the_time_limit(begin):
+    story = begin(silence={"prompt_after_s": 0}, recovery={"mute_s": 9999})
+    story.sends_frames = False
+    story.wait(3_591_000)
+    assert story.model.prompts == [cues.GOODBYE_FORCED]
+    story.model.speaks(60_000, finish=False)
+    story.model.hears_speech()
+    story.wait(9100)
+    assert story.call.end_reason is EndReason.TIME_LIMIT
+
+
+def test_a_stream_that_never_comes_ends_the_call(begin):
+    story = begin(line=None)
+    assert wait_for_end(story, 15_100) is EndReason.NO_STREAM and story.model.closed
+
+
+def test_the_announcement_plays_out_and_a_transferred_call_is_not_hung_up(begin):
+    story = begin(**DESK)
+    story.model.speaks(2000, tools=[TO_DESK])
+    story.wait(1900)
+    assert story.transfers == []
+    story.wait(200)
+    assert story.transfers[0].summary == "Wants a refund."
+    story.call.on_line_closed(EndReason.CALLER_HUNG_UP)
+    story.wait(24_000)
+    story.transfer_outcome.set_result(TransferOutcome.CONNECTED)
+    assert wait_for_end(story) is EndReason.TRANSFERRED
+    story.wait(100)
+    assert story.hang_ups == 0 and story.model.prompts == []
+
+
+def test_if_nobody_answers_the_caller_returns_to_an_agent_who_knows_why(begin):
+    story = begin(**DESK)
+    story.model.speaks(100, tools=[TO_DESK])
+    story.wait(200)
+    story.call.on_line_closed(EndReason.CALLER_HUNG_UP)
+    story.wait(25_000)
+    story.transfer_outcome.set_result(TransferOutcome.NO_ANSWER)
+    story.wait(10)
+    assert "no answer" in story.model.prompts[0]
+    story.model.speaks(1000)
+    story.connect()
+    story.wait(1100)
+    assert story.line.heard_ms == 1000 and len(story.models) == 1
+
+
+@pytest.mark.parametrize("fault", ["refused", "no outcome"])
+def test_a_transfer_that_the_carrier_botches_counts_as_failed(begin, fault):
+    story = begin(**DESK)
+    story.model.speaks(100, tools=[TO_DESK])
+    if fault == "refused":
+        story.transfer_outcome.set_exception(ControlError("HTTP 500"))
+    story.wait(200 if fault == "refused" else 45_200)
+    assert "failed" in story.model.prompts[0] and not story.call.ended
+
+
+def test_only_named_destinations_can_be_reached(begin):
+    story = begin(**DESK)
+    story.model.speaks(100, tools=[("a", "transfer_call", {"destination": "+19005550100"})])
+    story.wait(1000)
+    assert "desk" in story.model.results[0][1]["error"] and story.transfers == []
+
+
+def test_a_greeting_file_takes_the_models_place(begin):
+    story = begin(speak_first=None, greeting={"file": Clip(notice := tone(900, 1000), MULAW)})
+    story.wait(2000)
+    assert story.line.heard == notice and story.model.prompts == []

@@ -1,0 +1,243 @@
+"""A caller is never left in silence by a model that fails."""
+
+import pytest
+
+from bridge.audio.clips import shipped_clip
+from bridge.call import cues
+from bridge.call.events import ModelFailed, ModelReady
+from bridge.call.facts import EndReason
+from bridge.call.line import TransferOutcome
+from bridge.call.model import (
+    Expiring,
+    Failed,
+    Fault,
+    PastTurn,
+    ResponseEnded,
+    ResponseStarted,
+    Resumable,
+    Transcribed,
+    Usage,
+    Working,
+)
+from tests.call.test_closing import DESK, wait_for_end
+from tests.support import speech
+
+DROPPED = Failed(Fault.DROPPED)
+
+
+def caller_asks(story, text="A table for two.", duration_ms=1000):
+    story.caller_says(300)
+    story.model.hears_speech()
+    story.caller_says(duration_ms - 300)
+    story.wait(500)
+    story.model.ends_turn(text)
+
+
+def faults(story):
+    return [event.fault for event in story.seen(ModelFailed)]
+
+
+def test_the_next_session_gets_what_was_heard_and_does_not_greet_again(begin):
+    story = begin(speak_first=True)
+    story.model.speaks(4000, "one two three four five six seven eight")
+    story.wait(2000)
+    caller_asks(story)
+    story.model.speaks(500, "For which day?")
+    story.wait(1000)
+    story.model.emit(DROPPED)
+    story.wait(3000)
+    assert story.model.spec.history == [
+        PastTurn("agent", "one two three four"),
+        PastTurn("caller", "A table for two."),
+        PastTurn("agent", "For which day?"),
+    ]
+    assert story.model.prompts == [] and set(story.model.heard) == {0xFF}
+    assert not story.line.sounding
+
+
+def test_a_greeting_that_never_came_is_asked_of_the_next_session(begin):
+    story = begin(speak_first=True)
+    story.model.emit(DROPPED)
+    story.wait(10)
+    assert story.model.prompts == [cues.GREET]
+
+
+def test_the_holding_sound_fills_the_gap_and_the_callers_words_are_kept(begin):
+    story = begin()
+    story.ready_ms = 4000
+    story.model.emit(DROPPED)
+    story.wait(100)
+    assert story.line.sounding
+    story.caller_says(speech())
+    story.wait(2000)
+    assert speech() in story.model.heard and story.seen(ModelReady)[1].recovered
+
+
+def test_a_reply_that_was_cut_short_plays_as_far_as_it_got_and_is_continued(begin):
+    story = begin()
+    story.model.speaks(reply := b"\x01" * 8 * 2000, finish=False)
+    story.wait(100)
+    story.model.emit(DROPPED)
+    story.wait(2000)
+    assert story.line.heard.startswith(reply) and story.model.prompts == [cues.RECONNECTED]
+
+
+def test_the_old_session_is_not_listened_to_but_its_usage_counts(begin):
+    story = begin()
+    old = story.model
+    old.emit(DROPPED)
+    story.wait(10)
+    story.line.sent.clear()
+    old.speaks(1000, "Late.")
+    old.emit(Usage(output_audio_tokens=5))
+    assert story.line.sent == [] and story.call.usage.output_audio_tokens == 5
+
+
+def test_a_mute_model_is_replaced_and_the_question_asked_again_as_audio(begin):
+    story = begin()
+    caller_asks(story)
+    story.wait(7900)
+    assert faults(story) == []
+    story.wait(200)
+    assert faults(story) == [Fault.MUTE] and story.line.sounding
+    assert speech()[:2400] in story.model.heard and story.model.spec.history == []
+
+
+@pytest.mark.parametrize("reports_turns", [True, False])
+def test_a_model_that_does_not_even_notice_speech_is_nudged_and_then_replaced(begin, reports_turns):
+    story = begin(traits={"reports_turns": reports_turns})
+    story.caller_says(400)
+    story.wait(4000)
+    assert story.model.prompts == [cues.UNANSWERED]
+    story.wait(4400)
+    assert faults(story) == [Fault.MUTE]
+
+
+@pytest.mark.parametrize("model_notices", [True, False])
+def test_saying_hello_into_the_silence_does_not_put_the_deadline_off(begin, model_notices):
+    story = begin()
+    caller_asks(story)
+    for _ in range(3):
+        story.wait(2200)
+        caller_asks(story, "Hello?", 400) if model_notices else story.caller_says(400)
+    story.wait(2500)
+    assert faults(story)[:1] == [Fault.MUTE]
+
+
+@pytest.mark.parametrize("reports_turns", [True, False])
+def test_a_long_speech_with_pauses_is_no_fault_of_the_models(begin, reports_turns):
+    story = begin(traits={"reports_turns": reports_turns})
+    if reports_turns:
+        story.model.hears_speech()
+    for _ in range(20):
+        story.caller_says(1500)
+        story.wait(450)
+    story.wait(2500)
+    assert faults(story) == [] and story.model.prompts == []
+
+
+def test_a_response_that_stalls_is_mute_but_a_hosted_tool_at_work_is_not(begin):
+    story = begin()
+    story.model.emit(ResponseStarted())
+    story.wait(6000)
+    story.model.emit(Working())
+    story.wait(6000)
+    assert faults(story) == []
+    story.wait(2100)
+    assert faults(story) == [Fault.MUTE]
+
+
+def test_voices_that_the_model_rightly_ignores_get_two_nudges_at_most(begin):
+    story = begin(silence={"prompt_after_s": 0})
+    for _ in range(5):
+        asked = len(story.model.prompts)
+        story.caller_says(500)
+        story.wait(4000)
+        if len(story.model.prompts) > asked:
+            story.model.speaks(100)
+        story.wait(9000)
+    assert len(story.model.prompts) == 2 and faults(story) == []
+
+
+@pytest.mark.parametrize("outcome", ["failed", "completed"])
+def test_failed_and_empty_responses_are_retried_twice(begin, outcome):
+    story = begin()
+    caller_asks(story)
+    for _ in range(3):
+        story.models[0].emit(ResponseStarted())
+        story.models[0].emit(ResponseEnded(outcome))
+        story.wait(500)
+        assert story.line.sounding or outcome == "completed"
+    assert story.models[0].prompts == [cues.TRY_AGAIN] * 2
+    assert faults(story) == [Fault.BAD_RESPONSE]
+
+
+@pytest.mark.parametrize("options", [{"sessions": 1}, {"recovery": {"reconnect": False}}])
+def test_with_no_model_left_the_caller_hears_an_apology(begin, options):
+    story = begin(**options)
+    story.model.emit(DROPPED)
+    story.caller_says(2000)
+    assert wait_for_end(story) is EndReason.MODEL_FAILED
+    assert story.line.heard == shipped_clip("apology").audio
+
+
+def test_the_apology_waits_for_a_stream_that_has_not_opened(begin):
+    story = begin(line=None, sessions=0)
+    story.wait(3000)
+    story.connect()
+    assert wait_for_end(story) is EndReason.MODEL_FAILED
+    assert story.line.heard == shipped_clip("apology").audio
+
+
+@pytest.mark.parametrize(
+    ("outcome", "reason"),
+    [(TransferOutcome.CONNECTED, "transferred"), (TransferOutcome.BUSY, "model_failed")],
+)
+def test_or_is_handed_to_a_person(begin, outcome, reason):
+    story = begin(sessions=1, recovery={"transfer_to": "desk"}, **DESK)
+    story.model.emit(DROPPED)
+    story.transfer_outcome.set_result(outcome)
+    assert wait_for_end(story) == reason
+    assert story.line.heard.startswith(shipped_clip("transferring").audio)
+
+
+def test_a_session_is_renewed_unnoticed_at_a_quiet_moment(begin):
+    story = begin(speak_first=True)
+    story.model.speaks(reply := b"\x01" * 8 * 5000, "Hello.")
+    story.model.emit(Resumable("handle-1"))
+    story.model.emit(Expiring(50))
+    story.ready_ms = 800
+    story.wait(4900)
+    assert len(story.models) == 1
+    story.wait(3000)
+    assert story.model.spec.resume_handle == "handle-1" and story.models[0].closed
+    assert story.line.heard == reply and story.model.prompts == [] and faults(story) == []
+
+
+def test_and_before_the_limit_if_there_is_no_quiet_moment(begin):
+    story = begin()
+    story.model.speaks(60_000)
+    story.model.emit(Expiring(20))
+    story.wait(17_100)
+    assert len(story.models) == 2 and story.line.sounding and not story.line.flushes
+
+
+def test_a_provider_whose_sessions_are_all_about_to_expire_does_not_cause_a_storm(begin):
+    story = begin(sessions=1000, silence={"prompt_after_s": 0})
+    for _ in range(1000):
+        story.model.emit(Expiring(30))
+        story.wait(10)
+    assert len(story.models) <= 4
+
+
+def test_a_transcript_that_comes_after_the_reply_stands_before_it(begin):
+    story = begin(traits={"reports_turns": False})
+    story.wait(1000)
+    story.caller_says(1000)
+    story.wait(600)
+    story.model.speaks(500, "Answer.")
+    story.wait(1000)
+    story.model.emit(Transcribed("caller", "t", "Question?"))
+    question, answer = story.call.transcript
+    assert (question.text, answer.text) == ("Question?", "Answer.")
+    assert (question.starts_s, question.ends_s) == pytest.approx((1, 2), abs=0.15)

@@ -1,0 +1,143 @@
+"""The caller's audio on its way to the model, and manual turns."""
+
+import random
+
+import pytest
+
+from bridge.call import cues
+from bridge.call import model as said
+from bridge.call.facts import EndReason
+from tests.support import encode, speech
+
+
+def hiss(duration_ms, level, seed=0):
+    noise = random.Random(seed)
+    samples = (int(noise.gauss(0, level)) for _ in range(duration_ms * 8))
+    return encode(b"".join(s.to_bytes(2, "little", signed=True) for s in samples), ("mulaw", 8000))
+
+
+def sizes_over(story, duration_ms):
+    story.model.messages.clear()
+    story.wait(duration_ms)
+    return {len(message) for message in story.model.messages}
+
+
+def test_quiet_frames_share_messages_and_none_is_lost_or_reordered(begin):
+    story = begin()
+    story.caller_says(sound := hiss(4000, 30) + speech() + hiss(1000, 30, seed=1))
+    story.wait(500)
+    assert sound in story.model.heard
+    assert max(map(len, story.model.messages)) == 1600
+
+
+def test_a_very_soft_voice_ends_the_batching_at_once(begin):
+    story = begin()
+    story.caller_says(hiss(3030, 30))
+    story.caller_says(soft := hiss(100, 90, seed=1), wait=False)
+    story.wait(45)
+    assert soft[:160] in story.model.heard
+
+
+def test_frames_are_not_batched_while_the_model_waits_for_the_end_of_a_turn(begin):
+    story = begin()
+    story.model.hears_speech()
+    assert sizes_over(story, 3000) == {160}
+
+
+def test_nor_after_speech_that_a_model_without_turn_events_has_yet_to_answer(begin):
+    story = begin(traits={"reports_turns": False})
+    story.caller_says(1000)
+    assert sizes_over(story, 3000) == {160}
+
+
+def test_nor_for_a_full_duplex_model(begin):
+    assert sizes_over(begin(traits={"full_duplex": True}), 3000) == {160}
+
+
+def test_a_batch_goes_out_when_the_line_stops_sending(begin):
+    story = begin()
+    story.caller_says(sound := hiss(2090, 30))
+    story.wait(30)
+    story.sends_frames = False
+    story.wait(500)
+    assert sound in story.model.heard
+
+
+def test_first_words_wait_for_the_model(begin):
+    story = begin(ready_ms=4000)
+    story.caller_says(speech())
+    story.wait(2000)
+    assert speech() in story.model.heard
+
+
+def test_what_waits_is_bounded(begin):
+    story = begin(ready_ms=60_000)
+    story.wait(60_010)
+    assert len(story.model.heard) == pytest.approx(20 * 8000, abs=320)
+
+
+def test_a_line_far_ahead_of_real_time_is_ended_but_a_burst_after_a_stall_is_not(begin):
+    story = begin(silence={"prompt_after_s": 0})
+    story.wait(200_000)
+    story.line.up.stall(20_000)
+    story.wait(21_000)
+    assert not story.call.ended
+    for _ in range(130):
+        story.call.on_caller_audio(b"\xff" * 8000)
+    assert story.call.end_reason is EndReason.LINE_FLOODED
+
+
+def test_silence_ends_a_manual_turn_but_a_breath_does_not(begin):
+    story = begin(turns={"ended_by": "silence"})
+    story.wait(2000)
+    assert story.model.heard == b""
+    story.caller_says(800)
+    story.wait(450)
+    story.caller_says(800)
+    story.wait(550)
+    assert story.model.turn_steps == ["start"]
+    story.wait(300)
+    assert story.model.turn_steps == ["start", "commit"]
+    assert speech()[:6400] in story.model.heard
+
+
+def test_push_to_talk(begin):
+    story = begin(turns={"ended_by": "key"})
+    story.model.speaks(20_000)
+    story.caller_says(1000)
+    assert story.line.sounding and story.model.heard == b""
+    story.wait(500)
+    story.caller_presses("*")
+    assert not story.line.sounding
+    story.caller_says(1000)
+    story.wait(3000)
+    story.caller_presses("*")
+    story.wait(2000)
+    assert story.model.turn_steps == ["start", "commit"] and story.model.prompts == []
+
+
+@pytest.mark.parametrize("held_ms", [0, 3000])
+def test_a_turn_with_nothing_in_it_is_cleared_and_a_cut_reply_picked_up(begin, held_ms):
+    story = begin(turns={"ended_by": "key"})
+    story.model.speaks(20_000)
+    story.call.on_digit("*")
+    story.wait(held_ms)
+    story.call.on_digit("*")
+    story.wait(100)
+    assert story.model.turn_steps == ["start", "clear"] and story.model.prompts == [cues.PICK_UP]
+
+
+def test_a_turn_that_ends_before_the_model_is_ready_is_committed_when_it_is(begin):
+    story = begin(turns={"ended_by": "silence"}, ready_ms=4000)
+    story.caller_says(1000)
+    story.wait(3100)
+    assert story.model.turn_steps == ["start", "commit"] and speech()[:8000] in story.model.heard
+
+
+def test_a_committed_turn_is_given_again_to_the_next_session(begin):
+    story = begin(turns={"ended_by": "silence"})
+    story.caller_says(1000)
+    story.wait(1000)
+    story.model.emit(said.Failed(said.Fault.DROPPED))
+    story.wait(100)
+    assert story.model.turn_steps == ["start", "commit"] and speech()[:8000] in story.model.heard
