@@ -143,7 +143,7 @@ class RealtimeSession(SocketSession):
 
     def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
         self._wanted = self.formats_for(inbound, outbound)
-        self._update_formats()
+        self.update_formats()
 
     def prompt(self, text: str) -> None:
         self.add_message("caller", text)
@@ -234,13 +234,13 @@ class RealtimeSession(SocketSession):
             self.emit(Notice("format_unconfirmed", "the server did not state its audio formats"))
         elif stated != self._asked:
             self.emit(Notice("format_refused", f"converting to {stated[0]} and from {stated[1]}"))
-        self._update_formats()
+        self.update_formats()
 
     def load_history(self) -> None:
         for turn in self.spec.history:
             self.add_message(turn.speaker, turn.text)
 
-    def _update_formats(self) -> None:
+    def update_formats(self) -> None:
         idle = not (self.responses.busy or self._updating)
         if idle and self._wanted != self._asked and self.formats == self._asked:
             self._asked, self._updating = self._wanted, True
@@ -370,7 +370,7 @@ class RealtimeSession(SocketSession):
             )
         else:
             self.emit(call.ResponseEnded("completed", detail))
-        self._update_formats()
+        self.update_formats()
 
     def report_usage(self, usage: wire.TokenUsage) -> None:
         self.emit(usage.of_response())
@@ -380,9 +380,10 @@ class RealtimeSession(SocketSession):
         running, self._running_replies = self._running_replies, set()
         self._unconfirmed_calls.clear()
         for reply_id in running:
-            if pieces := self._replies[reply_id].text_pieces:
-                self.emit(call.Transcribed("agent", reply_id, "".join(pieces)))
-                pieces.clear()
+            reply = self._replies[reply_id]
+            if reply.text_pieces and reply.length_ms:  # with no audio, it was never said
+                self.emit(call.Transcribed("agent", reply_id, "".join(reply.text_pieces)))
+            reply.text_pieces.clear()
         held, self._held_truncates = self._held_truncates, {}
         for reply_id, heard_ms in held.items():
             self.truncate(reply_id, heard_ms)
