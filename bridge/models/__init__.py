@@ -9,6 +9,7 @@ PROVIDERS = {
     "openai": "bridge.models.openai:OpenAISettings",
     "openai-preview": "bridge.models.openai:PreviewSettings",
     "azure": "bridge.models.openai:AzureSettings",
+    "xai": "bridge.models.xai:XaiSettings",
     "echo": "bridge.models.openai:EchoSettings",
 }
 

@@ -15,6 +15,7 @@ FAKES = {
     "openai": "tests.fakes.openai:FakeOpenAI",
     "openai-preview": "tests.fakes.openai:FakePreview",
     "azure": "tests.fakes.openai:FakeAzure",
+    "xai": "tests.fakes.xai:FakeXai",
 }
 
 

@@ -1,0 +1,95 @@
+"""xAI's Grok voice models: the settings."""
+
+import shlex
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+from yarl import URL
+
+from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.models.settings import ModelSettings
+from bridge.models.xai_audio import AUDIO_CHOICES
+from bridge.models.xai_session import XaiSession
+from bridge.models.xai_turns import ManualSession
+from bridge.settings import SocketUrl, Table, WrongKey
+
+
+class Transports(Table):
+    input: Literal["binary", "json"] = "binary"
+    output: Literal["binary", "json"] = "binary"
+
+
+class TurnDetection(Table):
+    type: Literal["server_vad"] = "server_vad"
+    threshold: float | None = Field(None, ge=0.1, le=0.9)
+    prefix_padding_ms: int | None = Field(None, ge=0, le=10_000)
+    silence_duration_ms: int | None = Field(None, ge=0, le=10_000)
+    idle_timeout_ms: int | None = Field(None, gt=0)
+
+
+class XaiSettings(ModelSettings):
+    key_variable: ClassVar[str | None] = "XAI_API_KEY"
+    audio_choices: ClassVar[tuple[str, ...]] = AUDIO_CHOICES
+    owned_options: ClassVar[Mapping[str, str]] = {
+        "model": "name",
+        "instructions": "the agent's instructions",
+        "audio.input.format": "audio",
+        "audio.output.format": "audio",
+        "audio.input.transport": "transport",
+        "audio.output.transport": "transport",
+        "audio.input.turn_detection": "turn_detection",
+        "turn_detection": "turn_detection",
+        "tools": "the agent's tools, or hosted_tools",
+        "resumption": "",
+    }
+
+    url: SocketUrl = "wss://api.x.ai/v1/realtime"
+    name: str = Field("grok-voice-latest", min_length=1)
+    voice: str | None = None
+    transport: Transports = Transports()
+    transcriber: str | Literal[False] = "grok-transcribe"
+    turn_detection: TurnDetection = TurnDetection()
+    hosted_tools: list[dict[str, Any]] = []
+
+    @property
+    def traits(self) -> ModelTraits:
+        return ModelTraits(turn_patience_s=(self.turn_detection.silence_duration_ms or 500) / 1000)
+
+    def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
+        return (ManualSession if spec.manual_turns else XaiSession)(self, spec, listener)
+
+    @field_validator("transport", mode="before")
+    @classmethod
+    def _one_transport(cls, transport: Any) -> Any:
+        if isinstance(transport, dict):
+            return transport
+        if transport not in ("binary", "json"):
+            raise ValueError('must be "binary", "json", or a table with input and output')
+        return {"input": transport, "output": transport}
+
+    @model_validator(mode="after")
+    def _fits_xai(self) -> Self:
+        if "conversation_id" in URL(self.url).query:
+            raise WrongKey("url", "would put all callers in one conversation; drop conversation_id")
+        for at, tool in enumerate(self.hosted_tools):
+            if tool.get("type") == "function":
+                raise WrongKey(f"hosted_tools[{at}]", "is a function; put it in the agent's tools")
+        if "opus" in (self.audio.input, self.audio.output):
+            try:
+                import_module("bridge.audio.opus")  # now, so that no call pays for it
+            except ImportError:
+                raise WrongKey("audio", f'"opus" needs an extra; run: {_install_opus()}') from None
+        return self
+
+
+def _install_opus() -> str:
+    """By path, because the project is not on PyPI."""
+    project = Path(__file__).parents[2]
+    source = ["-e", f"{project}[opus]"]
+    if not (project / "pyproject.toml").exists():
+        source = ["/path/to/callbridge[opus]"]
+    return shlex.join([sys.executable, "-m", "pip", "install", *source])
