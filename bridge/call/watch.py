@@ -22,6 +22,7 @@ _MAX_RETRIES = 2
 _SHORT_REMARK_S = 2.0
 _QUICK_RESUME_S = 1.5
 _SURELY_SPEECH_S = 1.0
+_UNSENT_TAIL_S = 0.1  # part of a frame stays unplayed until its reply ends
 
 
 class ReplyWatch:
@@ -205,6 +206,9 @@ class ReplyWatch:
         softly_speaking = self.turn_open and call.hearing and call.hearing.quiet_s < 2
         if call.caller_speaking or softly_speaking:
             self._due_at = max(self._due_at, self._now() + 1)
+        playout = call.floor.playout
+        if self.responding and call.floor.busy and playout and playout.unheard_s > _UNSENT_TAIL_S:
+            self.on_progress()  # some models end a response only when they reckon it has played
         if (wait_s := self._due_at - self._now()) > 0:
             self._deadline.start(wait_s)
         else:
