@@ -158,6 +158,7 @@ class Notice:
     kind: str
     detail: str = ""
     data: Any = field(default=None, repr=False)
+    routine: bool = field(default=False, repr=False)  # nothing has gone wrong
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ def log_event(call: Call, event: events.CallEvent) -> None:
     elif isinstance(event, events.CallEnded):
         fields |= {what: count for what, count in vars(call.usage).items() if count}
         fields |= {f"skipped_{leg}_{why}": count for (leg, why), count in call.skipped.items()}
-    getattr(call.log, _LEVELS.get(kind, "info"))(name, **fields)
+    routine = isinstance(event, Notice) and event.routine
+    getattr(call.log, "info" if routine else _LEVELS.get(kind, "info"))(name, **fields)
 
 
 def _plain(value: object) -> object:
