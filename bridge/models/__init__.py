@@ -10,6 +10,8 @@ PROVIDERS = {
     "openai-preview": "bridge.models.openai:PreviewSettings",
     "azure": "bridge.models.openai:AzureSettings",
     "xai": "bridge.models.xai:XaiSettings",
+    "backboard": "bridge.models.backboard:BackboardSettings",
+    "omnia": "bridge.models.omnia:OmniaSettings",
     "echo": "bridge.models.openai:EchoSettings",
 }
 

@@ -38,16 +38,23 @@ class ImplicitResponses:
             self.active = True
             self._emit(ResponseStarted())
 
+    def begin_reply(self) -> str:
+        """End the running reply, if there is one, and return the id of a new one."""
+        self.end_reply()
+        self._replying, self.reply_id = True, new_reply_id()
+        self.begin()
+        return self.reply_id
+
     def on_audio(self, audio: bytes) -> None:
         if audio:
             if not self._replying:
-                self._begin_reply()
+                self.begin_reply()
             self._play(self.reply_id, audio)
 
     def on_agent_text(self, fragment: str) -> None:
         if fragment:
             if not self._replying:
-                self._begin_reply()
+                self.begin_reply()
             self._agent_text = (self._agent_text + fragment)[:MAX_TEXT_CHARS]
 
     def on_tool_called(self, called: ToolCalled) -> None:
@@ -84,10 +91,6 @@ class ImplicitResponses:
         """Report the running reply's text so far, as when the session is closing."""
         if self._agent_text:
             self._emit(Transcribed("agent", self.reply_id, self._agent_text))
-
-    def _begin_reply(self) -> None:
-        self._replying, self.reply_id = True, new_reply_id()
-        self.begin()
 
     def _close_reply(self) -> bool:
         was_replying = self._replying

@@ -16,6 +16,9 @@ FAKES = {
     "openai-preview": "tests.fakes.openai:FakePreview",
     "azure": "tests.fakes.openai:FakeAzure",
     "xai": "tests.fakes.xai:FakeXai",
+    "backboard": "tests.fakes.backboard:FakeBackboard",
+    "backboard-google": "tests.fakes.backboard:FakeBackboardGoogle",
+    "omnia": "tests.fakes.omnia:FakeOmnia",
 }
 
 

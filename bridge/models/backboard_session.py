@@ -1,0 +1,262 @@
+"""One Backboard session: its wire messages to and from the call's events."""
+
+from __future__ import annotations
+
+from asyncio import TimerHandle
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from bridge.audio.formats import PCM_24K, RATES_HZ, AudioFormat, pcm16
+from bridge.call import model as call
+from bridge.call.model import Fault, ModelListener, Notice, SessionSpec, Skipped, Usage
+from bridge.models import backboard_native as native
+from bridge.models.backboard_responses import Responses
+from bridge.models.backboard_wire import Event, Format, Meter, decode_event
+from bridge.models.realtime_wire import decode_type
+from bridge.models.session import BAD_JSON, SocketSession
+
+if TYPE_CHECKING:
+    from bridge.models.backboard import BackboardSettings
+
+SESSION_LIMIT_S = 1800
+_MAX_HOSTED_S = 60
+_CANCEL_ERROR_S = 2.0
+_FATAL_ERRORS = {
+    "insufficient_credits": Fault.NO_QUOTA,
+    "insufficient_quota": Fault.NO_QUOTA,
+    "invalid_api_key": Fault.BAD_KEY,
+    "unauthorized": Fault.BAD_KEY,
+}
+_SHUTDOWN_ERRORS = ("history_incomplete", "billing_pending")
+
+
+class BackboardSession(SocketSession):
+    goodbye_wait_s: ClassVar[float] = 3
+
+    def __init__(
+        self, settings: BackboardSettings, spec: SessionSpec, listener: ModelListener
+    ) -> None:
+        super().__init__(settings, listener, settings.url, {"X-API-Key": settings.key})
+        self._settings, self._spec = settings, spec
+        self._input = self._output = PCM_24K
+        self._responses = Responses(
+            self.emit, listener.on_reply_audio, self._send_request, self._send_truncate
+        )
+        self._requests, self._transcripts = self._responses.requests, self._responses.transcripts
+        self._meter = Meter()
+        self._hosted: deque[str] = deque(maxlen=64)
+        self._working: TimerHandle | None = None
+        self._cancel_excuses_until = 0.0
+        self._handlers: dict[str, Callable[[Event], None]] = {
+            "audio.delta": self._on_audio,
+            "session.begin": self._on_begin,
+            "session.ended": self._on_ended,
+            "error": self._on_error,
+            "interrupted": self._on_interrupted,
+            "provider.event": self._on_native_event,
+            "response.done": lambda event: self._responses.on_done(event.status),
+            "transcript.delta": self._on_transcript,
+            "transcript.final": self._on_transcript,
+            "transcript.failed": lambda _: self.emit(Notice("transcript_failed")),
+            "media.generated": self._on_media,
+            "tool.call": self._on_tool_call,
+            "tool.completed": lambda event: self._on_hosted_over([event.tool_call_id or ""]),
+            "tool.cancelled": self._on_tools_cancelled,
+        }
+
+    # From the call.
+
+    def send_audio(self, audio: bytes) -> None:
+        self.socket.send_binary(audio)
+
+    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
+        pass
+
+    def prompt(self, text: str) -> None:
+        self._requests.prompt(text)
+
+    def start_turn(self) -> None:
+        pass
+
+    def commit_turn(self) -> None:
+        self._requests.commit()
+
+    def clear_turn(self) -> None:
+        if not self._requests.holds_commit:  # or the turn before this one would go too
+            self._send_native({"type": "input_audio_buffer.clear"})
+
+    def stop_response(self) -> None:
+        if self._responses.cut():
+            self._cancel_excuses_until = self._loop.time() + _CANCEL_ERROR_S
+            self.send({"type": "cancel"})
+
+    def truncate(self, reply_id: str, heard_ms: int) -> None:
+        if self._settings.upstream == native.OPENAI:
+            self._responses.truncate(reply_id, heard_ms)
+
+    def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
+        self._responses.answer(call_id, name, output, reply=reply)
+
+    def say_goodbye(self) -> None:
+        self.send({"type": "stop"})
+
+    def before_end(self) -> None:
+        if self._working:
+            self._working.cancel()
+        self._responses.close()
+
+    def _send_request(self, message: Mapping[str, Any]) -> None:
+        if self.is_over:
+            return
+        if message["type"] == "text":
+            self._transcripts.on_prompt(message["text"])
+        self.send(message)
+
+    def _send_native(self, event: Mapping[str, Any]) -> None:
+        self.send({"type": "provider.event", "event": event})
+
+    def _send_truncate(self, item_id: str, heard_ms: int) -> None:
+        where = {"item_id": item_id, "content_index": 0, "audio_end_ms": heard_ms}
+        self._send_native({"type": "conversation.item.truncate", **where})
+
+    # From the server.
+
+    def on_open(self) -> None:
+        self.send(self._settings.setup(self._spec))
+
+    def on_text(self, message: memoryview) -> None:
+        try:
+            event = decode_event(message)
+        except BAD_JSON:
+            self.emit(Skipped(self._why_undecodable(message)))
+            return
+        if (event.usage or event.billing) and (usage := self._meter.read(event)) != Usage():
+            self.emit(usage)
+        handler = self._handlers.get(event.type)
+        if handler is None:
+            self.emit(Skipped("unknown"))
+        elif self.is_over:
+            if event.type.startswith(("transcript.", "media.", "error", "session.ended")):
+                handler(event)
+        elif self.is_ready or event.type.startswith(("session.", "error")):
+            handler(event)
+        elif event.type != "provider.event":  # the provider's own setup events come first
+            self.emit(Skipped("out_of_order"))
+
+    def _why_undecodable(self, message: memoryview) -> Literal["malformed", "unknown"]:
+        try:
+            return "malformed" if decode_type(message).type in self._handlers else "unknown"
+        except BAD_JSON:
+            return "malformed"
+
+    def _on_begin(self, event: Event) -> None:
+        heard = self._playable(event.input_format)
+        if not (heard and (spoken := self._playable(event.output_format))):
+            return
+        self._input, self._output = heard, spoken
+        if self.is_ready:
+            self.emit(call.FormatsChanged(heard, spoken))
+            return
+        if self._spec.history and not self._spec.resume_handle:
+            for past in native.history_events(self._settings.upstream, self._spec.history):
+                self._send_native(past)
+        self.ready(heard, spoken)
+        self.emit(call.Expiring(SESSION_LIMIT_S))
+        if event.thread_id:
+            ids = {"thread_id": event.thread_id, "assistant_id": event.assistant_id}
+            self.emit(Notice("thread", data=ids, routine=True))
+            if self._settings.transcriber is not False:  # or it lacks the caller's turns
+                self.emit(call.Resumable(event.thread_id))
+
+    def _playable(self, stated: Format | None) -> AudioFormat | None:
+        match stated:
+            case Format("pcm16", rate_hz, 1) if rate_hz in RATES_HZ:
+                return pcm16(rate_hz)
+        self.fail(Fault.REJECTED, f"the audio must be mono pcm16, and it stated {stated}")
+        return None
+
+    def _on_ended(self, event: Event) -> None:
+        self.fail(Fault.DROPPED if self.is_ready else Fault.UNREACHABLE, "it ended the session")
+        self.socket.close()
+
+    def _on_error(self, event: Event) -> None:
+        code, spec = str(event.code or ""), self._spec
+        if (fault := _FATAL_ERRORS.get(code)) and not self.is_over:
+            self.fail(fault, code)
+        elif not self.is_ready:
+            # A thread takes one session at a time, and the one that we lost may still hold it.
+            rejoining = spec.resume_handle or (spec.thread_id and spec.history)
+            detail = f"{code}: {event.message}".removeprefix(": ")
+            self.fail(Fault.UNREACHABLE if rejoining else Fault.REJECTED, detail)
+        elif code not in _SHUTDOWN_ERRORS and self._loop.time() < self._cancel_excuses_until:
+            self._cancel_excuses_until = 0  # the response ended while our cancel was on its way
+        else:  # its message may quote what was said, so it is not for the log
+            self._responses.on_error()
+            self.emit(Notice("model_error", self.loggable(code), event.message))
+
+    def _on_audio(self, event: Event) -> None:
+        if not event.data:
+            return
+        rate_hz = self._output.rate_hz
+        stated = (event.encoding or "pcm16", event.sample_rate or rate_hz, event.channels or 1)
+        if stated != ("pcm16", rate_hz, 1):
+            if not (spoken := self._playable(Format(*stated))):
+                return
+            self._output = spoken
+            self.emit(call.FormatsChanged(self._input, spoken))
+        length_ms = self._output.duration_ms(len(event.data))
+        self._responses.on_audio(
+            event.data, length_ms, event.response_id or "", event.item_id or ""
+        )
+
+    def _on_transcript(self, event: Event) -> None:
+        item_id, text, final = event.item_id or "", event.text or "", "final" in event.type
+        if event.role == "user":
+            self._transcripts.on_caller_text(item_id, text, final=final)
+        else:
+            self._transcripts.on_agent_text(
+                item_id, text, final=final, reply_due=self._requests.due
+            )
+
+    def _on_native_event(self, event: Event) -> None:
+        if native.is_barge_in(event.event):
+            self._on_interrupted(event)
+
+    def _on_interrupted(self, event: Event) -> None:
+        self._responses.on_interrupted()
+        self.emit(call.SpeechStarted())
+
+    def _on_tool_call(self, event: Event) -> None:
+        if not (event.tool_call_id and event.name):
+            self.emit(Skipped("malformed"))
+        elif event.hosted:
+            self._hosted.append(event.tool_call_id)
+            self._responses.on_hosted_call()
+            self._keep_working(_MAX_HOSTED_S)
+        else:
+            called = call.ToolCalled(event.tool_call_id, event.name, event.arguments or {})
+            self._responses.on_tool_called(called)
+
+    def _keep_working(self, left_s: int) -> None:
+        if self._working:
+            self._working.cancel()
+        self.emit(call.Working())
+        if self._hosted and left_s:
+            self._working = self._loop.call_later(1, self._keep_working, left_s - 1)
+
+    def _on_hosted_over(self, call_ids: list[str]) -> None:
+        for call_id in set(call_ids).intersection(self._hosted):
+            self._hosted.remove(call_id)
+
+    def _on_tools_cancelled(self, event: Event) -> None:
+        call_ids = event.tool_call_ids or []
+        if any(call_id in self._hosted for call_id in call_ids):
+            self._requests.due = False
+        self._on_hosted_over(call_ids)
+        self._requests.on_tools_cancelled(call_ids)
+        self.emit(call.ToolsCancelled(call_ids))
+
+    def _on_media(self, event: Event) -> None:
+        data = {"tool_call_id": event.tool_call_id, "generated_media": event.generated_media}
+        self.emit(Notice("media_generated", data=data, routine=True))

@@ -1,0 +1,92 @@
+"""The fields that we read of Backboard's server events, and the usage in them."""
+
+from collections import deque
+from contextlib import suppress
+from math import isfinite
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from bridge.call.model import Usage
+from bridge.models.realtime_wire import TokenUsage
+
+
+class Format(Struct):
+    encoding: str
+    sample_rate: int
+    channels: int = 1
+
+
+class Event(Struct):
+    type: str
+    data: bytes | None = None
+    encoding: str | None = None
+    sample_rate: int | None = None
+    channels: int | None = None
+    item_id: str | None = None
+    response_id: str | None = None
+    role: str | None = None
+    text: str | None = None
+    tool_call_id: str | None = None
+    tool_call_ids: list[str] | None = None
+    name: str | None = None
+    hosted: bool | None = None
+    thread_id: str | None = None
+    assistant_id: str | None = None
+    input_format: Format | None = None
+    output_format: Format | None = None
+    # The vendor does not give the shape of these, and a surprise must not cost the event.
+    arguments: Any = None
+    generated_media: Any = None
+    event: Any = None
+    status: Any = None
+    code: Any = None
+    message: Any = None
+    usage: Any = None
+    billing: Any = None
+
+
+decode_event = msgspec.json.Decoder(Event).decode
+
+
+class Meter:
+    """Turns the usage and billing of any event into increments."""
+
+    def __init__(self) -> None:
+        self._charged_usd = 0.0
+        self._counted: deque[str] = deque(maxlen=16)
+
+    def read(self, event: Event) -> Usage:
+        return self._tokens(event) + Usage(charged_usd=self._newly_charged_usd(event.billing))
+
+    def _tokens(self, event: Event) -> Usage:
+        is_total = event.type == "session.ended" and bool(self._counted)
+        if not event.usage or is_total or event.response_id in self._counted:
+            return Usage()
+        try:
+            usage = msgspec.convert(event.usage, TokenUsage)
+            if event.role == "user":
+                return usage.of_transcription()
+            if usage == TokenUsage():
+                usage = msgspec.convert(event.usage, _GoogleUsage).as_tokens()
+        except msgspec.ValidationError:
+            return Usage()
+        self._counted.append(event.response_id or "")
+        return usage.of_response()
+
+    def _newly_charged_usd(self, billing: Any) -> float:
+        """A billing summary is a running total."""
+        before = self._charged_usd
+        with suppress(TypeError, KeyError, ValueError, OverflowError):
+            if isfinite(total := float(billing["charged_usd"])):
+                self._charged_usd = max(before, total)
+        return self._charged_usd - before
+
+
+class _GoogleUsage(Struct, rename="camel"):
+    prompt_token_count: int = 0
+    response_token_count: int = 0
+
+    def as_tokens(self) -> TokenUsage:
+        return TokenUsage(self.prompt_token_count, self.response_token_count)
