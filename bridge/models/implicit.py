@@ -28,7 +28,7 @@ class ImplicitResponses:
     ) -> None:
         self._emit, self._play = emit, play
         self._replying = False
-        self._agent_text = self._caller_text = ""
+        self._agent_text = self._last_agent_text = self._caller_text = ""
         self.active = False  # a response is running
         self.reply_id = ""  # of the running reply, or else of the last one
         self.turn_id = new_reply_id()  # of the caller's turn that is open, or else of the next
@@ -56,6 +56,14 @@ class ImplicitResponses:
             if not self._replying:
                 self.begin_reply()
             self._agent_text = (self._agent_text + fragment)[:MAX_TEXT_CHARS]
+
+    def on_unordered_agent_text(self, fragment: str, *, late: bool) -> None:
+        """Opens nothing. Between replies it joins the last one if `late`, and else the next."""
+        if self._replying or not (late and self.reply_id):
+            self._agent_text = (self._agent_text + fragment)[:MAX_TEXT_CHARS]
+        elif fragment:
+            self._last_agent_text = (self._last_agent_text + fragment)[:MAX_TEXT_CHARS]
+            self._emit(Transcribed("agent", self.reply_id, self._last_agent_text))
 
     def on_tool_called(self, called: ToolCalled) -> None:
         self.begin()
@@ -89,11 +97,12 @@ class ImplicitResponses:
 
     def flush(self) -> None:
         """Report the running reply's text so far, as when the session is closing."""
-        if self._agent_text:
+        if self._replying and self._agent_text:
             self._emit(Transcribed("agent", self.reply_id, self._agent_text))
 
     def _close_reply(self) -> bool:
-        was_replying = self._replying
+        if not self._replying:
+            return False
         self.flush()
-        self._replying, self._agent_text = False, ""
-        return was_replying
+        self._replying, self._last_agent_text, self._agent_text = False, self._agent_text, ""
+        return True
