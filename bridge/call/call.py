@@ -300,6 +300,7 @@ class Call:
             case said.ReplyEnded(reply_id):
                 self.floor.end_reply(reply_id)
             case said.ResponseEnded():
+                self.closing.on_response_ended()
                 self.floor.on_response_ended()
                 self.watch.on_response_ended(event)
             case said.ToolCalled():

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 MAX_LAST_WORDS_S = 45
 _CONTINUATION_S = 2.5  # how long a model that goes on by itself after a tool is given to do so
+_PAUSE_IN_SPEECH_S = 1.5  # a full-duplex model may only be drawing breath when its response ends
 _TRANSFER_SLACK_S = 20
 _MAX_SUMMARY_CHARS = 300
 
@@ -95,6 +96,10 @@ class Closing:
 
     def on_response_started(self) -> None:
         self._grace.stop()
+
+    def on_response_ended(self) -> None:
+        if self._plan and self._call.link.traits.full_duplex:
+            self._grace.start(_PAUSE_IN_SPEECH_S)
 
     def review(self) -> None:
         call, plan = self._call, self._plan

@@ -40,6 +40,11 @@ class Floor:
             return bool(self._for_line)
         return any(each.kind != "hold" for each in self.playout.utterances)
 
+    @property
+    def playing_reply(self) -> bool:
+        playing = self.playout.utterances if self.playout else ()
+        return any(each.kind == "reply" for each in playing)
+
     def attach(self, line: Line) -> Playout:
         call = self._call
         self.playout = playout = Playout(

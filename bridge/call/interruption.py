@@ -51,6 +51,9 @@ class Interruption:
             self._unconfirmed.pop()  # late, but it was no false alarm
         if call.floor.shielded:
             return
+        if call.link.traits.full_duplex and call.floor.playing_reply:
+            call.closing.on_caller_spoke()  # the model itself decides whether to give way
+            return
         if not (self._settings.min_speech_ms and call.floor.playout and call.floor.busy):
             self.barge_in("model")
             return
