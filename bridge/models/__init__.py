@@ -12,6 +12,7 @@ PROVIDERS = {
     "xai": "bridge.models.xai:XaiSettings",
     "backboard": "bridge.models.backboard:BackboardSettings",
     "omnia": "bridge.models.omnia:OmniaSettings",
+    "gemini": "bridge.models.gemini:GeminiSettings",
     "echo": "bridge.models.openai:EchoSettings",
 }
 

@@ -19,6 +19,7 @@ FAKES = {
     "backboard": "tests.fakes.backboard:FakeBackboard",
     "backboard-google": "tests.fakes.backboard:FakeBackboardGoogle",
     "omnia": "tests.fakes.omnia:FakeOmnia",
+    "gemini": "tests.fakes.gemini:FakeGemini",
 }
 
 

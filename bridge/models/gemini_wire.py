@@ -1,0 +1,122 @@
+"""The fields that we read of Gemini Live's server messages. One message may hold several."""
+
+from typing import Any
+
+import msgspec
+
+from bridge.call.model import Usage
+
+
+class _Camel(msgspec.Struct, rename="camel", gc=False):
+    pass
+
+
+class Blob(_Camel):
+    data: bytes = b""
+    mime_type: str = "audio/pcm"
+
+
+class Part(_Camel):
+    inline_data: Blob | None = None
+
+
+class Turn(_Camel):
+    parts: tuple[Part, ...] = ()
+
+
+class Transcription(_Camel):
+    text: str = ""
+    finished: bool = False
+
+
+class Content(_Camel):
+    model_turn: Turn | None = None
+    input_transcription: Transcription | None = None
+    output_transcription: Transcription | None = None
+    interrupted: bool = False
+    generation_complete: bool = False
+    turn_complete: bool = False
+    turn_complete_reason: str = ""
+    interaction_status: str = ""
+
+
+class VoiceActivity(_Camel):
+    type: str = ""
+
+
+class FunctionCall(_Camel):
+    name: str
+    id: str = ""
+    args: Any = None
+
+
+class ToolCall(_Camel):
+    function_calls: tuple[FunctionCall, ...] = ()
+
+
+class Cancellation(_Camel):
+    ids: tuple[str, ...] = ()
+
+
+class Tokens(_Camel):
+    modality: str = ""
+    token_count: int = 0
+
+
+class TokenUsage(_Camel):
+    prompt_token_count: int = 0
+    prompt_tokens_details: tuple[Tokens, ...] = ()
+    cached_content_token_count: int = 0
+    cache_tokens_details: tuple[Tokens, ...] = ()
+    response_token_count: int = 0
+    response_tokens_details: tuple[Tokens, ...] = ()
+    candidates_token_count: int = 0  # Vertex's names for the two above
+    candidates_tokens_details: tuple[Tokens, ...] = ()
+    thoughts_token_count: int = 0
+    tool_use_prompt_token_count: int = 0
+
+    def of_turn(self) -> Usage:
+        read, heard = _text_and_audio(self.prompt_token_count, self.prompt_tokens_details)
+        cached = _text_and_audio(self.cached_content_token_count, self.cache_tokens_details)
+        written, spoken = _text_and_audio(
+            self.response_token_count or self.candidates_token_count,
+            self.response_tokens_details or self.candidates_tokens_details,
+        )
+        return Usage(
+            input_text_tokens=read + self.tool_use_prompt_token_count,
+            input_audio_tokens=heard,
+            cached_text_tokens=cached[0],
+            cached_audio_tokens=cached[1],
+            output_text_tokens=written + self.thoughts_token_count,
+            output_audio_tokens=spoken,
+        )
+
+
+def _text_and_audio(total: int, details: tuple[Tokens, ...]) -> tuple[int, int]:
+    """Tokens that are not broken down count as audio, the dearer kind."""
+    audio = sum(each.token_count for each in details if each.modality == "AUDIO")
+    return (max(0, total - audio), audio) if details else (0, total)
+
+
+class Resumption(_Camel):
+    new_handle: str = ""
+    resumable: bool = False
+
+
+class GoAway(_Camel):
+    time_left: str = "0s"
+
+
+class Message(_Camel):
+    setup_complete: dict[str, Any] | None = None
+    server_content: Content | None = None
+    voice_activity: VoiceActivity | None = None
+    tool_call: ToolCall | None = None
+    tool_call_cancellation: Cancellation | None = None
+    usage_metadata: TokenUsage | None = None
+    session_resumption_update: Resumption | None = None
+    go_away: GoAway | None = None
+
+
+NOTHING_KNOWN = Message()
+decode_message = msgspec.json.Decoder(Message).decode
