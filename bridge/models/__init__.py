@@ -8,6 +8,7 @@ from bridge.models.settings import ModelSettings
 PROVIDERS = {
     "openai": "bridge.models.openai:OpenAISettings",
     "openai-preview": "bridge.models.openai:PreviewSettings",
+    "openai-live": "bridge.models.openai_live:LiveSettings",
     "azure": "bridge.models.openai:AzureSettings",
     "xai": "bridge.models.xai:XaiSettings",
     "backboard": "bridge.models.backboard:BackboardSettings",

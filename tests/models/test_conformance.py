@@ -14,6 +14,7 @@ from tests.support import MULAW, http_server, speech, tone, tone_ms, until
 FAKES = {
     "openai": "tests.fakes.openai:FakeOpenAI",
     "openai-preview": "tests.fakes.openai:FakePreview",
+    "openai-live": "tests.fakes.openai_live:FakeLive",
     "azure": "tests.fakes.openai:FakeAzure",
     "xai": "tests.fakes.xai:FakeXai",
     "backboard": "tests.fakes.backboard:FakeBackboard",

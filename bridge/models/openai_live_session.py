@@ -1,0 +1,295 @@
+"""The conversation of GPT-Live. A voice model talks; a backend model calls the tools for it."""
+
+import re
+import time
+from binascii import b2a_base64
+from collections.abc import Callable, Iterator, Mapping
+from math import inf
+from typing import Any
+
+import msgspec
+import structlog
+
+from bridge.audio.formats import AudioFormat
+from bridge.call import model as call
+from bridge.call.model import Fault, ModelListener, Notice, Skipped
+from bridge.call.schedule import Schedule
+from bridge.models import openai_live_wire as wire
+from bridge.models.implicit import ImplicitResponses
+from bridge.models.openai import read_ga_format
+from bridge.models.openai_live_stream import LiveResponses, SteadyInput
+from bridge.models.realtime import RealtimeSession, UnknownFormat
+from bridge.models.realtime_wire import Error, decode_audio, decode_text, decode_type
+from bridge.models.session import BAD_JSON, SocketSession
+from bridge.models.settings import ModelSettings
+
+_MAX_NOTE_BYTES = 500  # it takes 500 tokens, and a token has a byte at least
+_MAX_OPEN_CALLS = 256
+_NEW_TURN_AFTER_MS = 1500
+_NEW_TURN_AFTER_REPLY_MS = 300
+_TEXT_LAG_S = 1.5
+_STOP = "[You were cut off. Leave the rest of what you were saying just now unsaid.]"
+_RESPOND = "[Respond now to the note that you have just been given.]"
+_BACKEND_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_ACKNOWLEDGED = ("instructions", "thinking", "commentary")
+
+log = structlog.get_logger()
+
+
+def message_item(role: str, text: str) -> dict[str, Any]:
+    kind = "output_text" if role == "assistant" else "input_text"
+    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
+
+
+def _notes(text: str) -> Iterator[str]:
+    while text:
+        yield (note := text[:_MAX_NOTE_BYTES].encode()[:_MAX_NOTE_BYTES].decode(errors="ignore"))
+        text = text[len(note) :]
+
+
+def _spaced(before: str, fragment: str) -> str:
+    """A fragment that begins a sentence may lack its space."""
+    return (
+        f" {fragment}" if before.endswith((".", "!", "?")) and fragment[:1].isupper() else fragment
+    )
+
+
+class LiveSession(SocketSession):
+    goodbye_wait_s = 2.0
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        listener: ModelListener,
+        session: Mapping[str, Any],
+        audio_format: AudioFormat,
+    ) -> None:
+        headers = {"Authorization": f"Bearer {settings.key}"}
+        super().__init__(settings, listener, settings.url, headers)
+        self._session, self._format = session, audio_format
+        self._schedule = Schedule(self._loop, self._on_crash)
+        self._texts = ImplicitResponses(self.emit, listener.on_reply_audio)
+        self._responses = LiveResponses(self._schedule, self._texts, audio_format)
+        self._input = SteadyInput(self._schedule, self._append_audio, audio_format)
+        self._open_calls: set[str] = set()
+        self._new_calls: list[str] = []  # of the backend's running response
+        self._has_results = self._wants_reply = self._continues_silently = False
+        self._billed_s = 0.0
+        self._caller_fragment = self._agent_fragment = ""
+        self._caller_ended_ms = -inf  # on the session's timeline
+        self._reply_before_turn = ""  # the latest reply when the caller's turn began
+        self._handlers: dict[str, Callable[[wire.Event], None] | None] = {
+            "session.started": self._on_started,
+            "session.output_audio.delta": self._on_audio,
+            "session.input_transcript.delta": self._on_caller_text,
+            "session.output_transcript.delta": self._on_agent_text,
+            "session.delegation.created": lambda _: self.emit(call.Working()),
+            "response.event": self._on_backend_event,
+            "session.usage.updated": self._on_usage,
+            "session.closed": self._on_session_closed,
+            "error": self._on_error,
+            "info": None,
+        } | {f"session.{kind}.appended": None for kind in _ACKNOWLEDGED}
+
+    # From the call.
+
+    def send_audio(self, audio: bytes) -> None:
+        self._input.send(audio)
+
+    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
+        pass
+
+    def prompt(self, text: str) -> None:
+        notes = list(_notes(text))
+        if len(notes) > 1:
+            for note in notes:
+                self._append("thinking", note)
+        self._append("commentary", text if len(notes) == 1 else _RESPOND)
+        # The backend may need it word for word, as with keyed digits.
+        self.send({"type": "response.item.create", "item": message_item("user", text)})
+        self._responses.on_asked()
+
+    def start_turn(self) -> None:
+        pass
+
+    commit_turn = clear_turn = start_turn
+
+    def stop_response(self) -> None:
+        """It has no cancel, so it is asked to stop, and the call drops what still comes."""
+        if self._responses.speaking and not self._responses.stopped:
+            self._append("instructions", _STOP)
+        self._responses.on_stopped()
+
+    def truncate(self, reply_id: str, heard_ms: int) -> None:
+        pass
+
+    def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
+        if call_id not in self._open_calls:
+            return
+        self._open_calls.remove(call_id)
+        text = output if isinstance(output, str) else msgspec.json.encode(output).decode()
+        item = {"type": "function_call_output", "call_id": call_id, "output": text}
+        self.send({"type": "response.item.create", "item": item})
+        self._has_results = True
+        self._wants_reply |= reply
+        if reply:
+            self._responses.on_asked()
+        self._continue_backend()
+
+    def _continue_backend(self) -> None:
+        """Even with no reply wanted: until it is continued, the backend takes no other work."""
+        if self._has_results and not (self._open_calls or self._responses.backend_running):
+            self._continues_silently = not self._wants_reply
+            self._has_results = self._wants_reply = False
+            self.send({"type": "response.create"})
+
+    def _append_audio(self, audio: bytes) -> None:
+        encoded = b2a_base64(audio, newline=False)
+        self.socket.send_text(b'{"type":"session.input_audio.append","audio":"%b"}' % encoded)
+
+    def _append(self, kind: str, text: str) -> None:
+        self.send({"type": f"session.{kind}.append", "content": text, "delegation_id": None})
+
+    def say_goodbye(self) -> None:
+        self.send({"type": "session.close"})
+
+    def before_end(self) -> None:
+        self._schedule.close()
+        self._texts.flush()
+
+    def _on_crash(self, error: BaseException) -> None:
+        log.error("model timer crashed", exc_info=error)
+        self.fail(Fault.BAD_RESPONSE, type(error).__name__)
+
+    # From the server.
+
+    def on_open(self) -> None:
+        self.send({"type": "session.start", "session": self._session})
+
+    def on_text(self, message: memoryview) -> None:
+        try:
+            event = wire.decode_event(message)
+            if event.type not in self._handlers:
+                self.emit(Skipped("unknown"))
+            elif not (self.is_ready or event.type in ("session.started", "error")):
+                self.emit(Skipped("out_of_order"))
+            elif handler := self._handlers[event.type]:
+                handler(event)
+        except BAD_JSON:
+            self.emit(Skipped("malformed"))
+
+    def _on_started(self, event: wire.Event) -> None:
+        match event.session:
+            case {"audio": {"format": dict() as stated}} if not self._is_our_format(stated):
+                self.fail(Fault.REJECTED, f"it chose the audio format {stated}")
+                return
+        self._input.start()
+        self.ready(self._format, self._format)
+        match event.session:
+            case {"expires_at": int() | float() as expires_at} if expires_at > time.time():
+                self.emit(call.Expiring(expires_at - time.time()))
+
+    def _is_our_format(self, stated: Mapping[str, Any]) -> bool:
+        try:
+            return read_ga_format(stated) == self._format
+        except UnknownFormat:
+            return False
+
+    def _on_audio(self, event: wire.Event) -> None:
+        self._responses.on_audio(decode_audio(event.delta))
+
+    def _on_caller_text(self, event: wire.Event) -> None:
+        """It never says that a turn has ended, so turns are told apart by the gaps between them."""
+        fragment = decode_text(event.delta)
+        answered = self._texts.reply_id != self._reply_before_turn
+        longest_gap_ms = _NEW_TURN_AFTER_REPLY_MS if answered else _NEW_TURN_AFTER_MS
+        gap_ms = (event.start_ms or 0) - self._caller_ended_ms
+        if gap_ms > longest_gap_ms and re.search(r"\w", fragment):
+            self._reply_before_turn = self._texts.reply_id
+            self._texts.end_caller_turn()
+            self.emit(call.SpeechStarted())
+        self._texts.on_caller_text(_spaced(self._caller_fragment, fragment))
+        self._caller_fragment, self._caller_ended_ms = fragment, event.end_ms or 0
+
+    def _on_agent_text(self, event: wire.Event) -> None:
+        fragment = decode_text(event.delta)
+        just_spoke = self._loop.time() - self._responses.spoke_at < _TEXT_LAG_S
+        late = just_spoke and self._texts.reply_id != self._reply_before_turn
+        self._texts.on_unordered_agent_text(_spaced(self._agent_fragment, fragment), late=late)
+        self._agent_fragment = fragment
+
+    def _on_backend_event(self, wrapper: wire.Event) -> None:
+        event = wrapper.event or wire.BackendEvent("")
+        if event.type == "response.created":
+            self._new_calls = []
+            self._responses.on_backend_started()
+        elif event.type in _BACKEND_ENDS:
+            response = event.response or wire.BackendResponse()
+            if response.usage:
+                self.emit(response.usage.of_response())
+            if response.error:
+                self._report(response.error)
+            self._on_backend_ended(failed=event.type != "response.completed")
+            return
+        elif event.type == "response.output_item.done":
+            self._on_backend_item(event.item)
+        self.emit(call.Working())
+
+    def _on_backend_item(self, raw: msgspec.Raw) -> None:
+        if decode_type(raw).type != "function_call":
+            return
+        item = wire.decode_item(raw)
+        if not (item.call_id and item.name) or item.status not in (None, "completed"):
+            return
+        if len(self._open_calls) + len(self._new_calls) >= _MAX_OPEN_CALLS:
+            self.fail(Fault.BAD_RESPONSE, "too many tool calls at once")
+        elif item.call_id not in self._new_calls:
+            self._open_calls.add(item.call_id)
+            self._new_calls.append(item.call_id)
+            self._responses.on_tool_called(call.ToolCalled(item.call_id, item.name, item.arguments))
+
+    def _on_backend_ended(self, *, failed: bool) -> None:
+        calls, self._new_calls = self._new_calls, []
+        silent, self._continues_silently = self._continues_silently, False
+        self._responses.backend_running = False
+        if failed and calls:  # it has discarded them, and would refuse their results
+            self._open_calls.difference_update(calls)
+            self._has_results = self._wants_reply = False
+            self.emit(call.ToolsCancelled(calls))
+        self._continue_backend()
+        self._responses.on_backend_ended(to_be_spoken=not (calls or silent), failed=failed)
+
+    def _on_usage(self, event: wire.Event) -> None:
+        if event.usage and (more_s := event.usage.seconds - self._billed_s) > 0:
+            self._billed_s = event.usage.seconds
+            self.emit(call.Usage(billed_seconds=more_s))
+
+    def _on_session_closed(self, event: wire.Event) -> None:
+        self._on_usage(event)
+        self._texts.flush()
+        fault = Fault.REJECTED if event.reason == "content" else Fault.DROPPED
+        self.fail(fault, f"it closed the session: {event.reason}")
+        self.socket.close()
+
+    def _on_error(self, event: wire.Event) -> None:
+        error = event.error or Error()
+        self._report(error)
+        # Some failures of the backend come only like this, with no end to their response.
+        if self._responses.backend_running and "handoff" in (error.message or ""):
+            self._on_backend_ended(failed=True)
+
+    def _report(self, error: Error) -> None:
+        kind = str(error.code or error.type)
+        faults = RealtimeSession.fatal_errors
+        if not self.is_ready:
+            faults = {**RealtimeSession.setup_errors, **faults}
+        backend = self._session["delegation"]["responses"]["model"]
+        if fault := faults.get(kind) or faults.get(str(error.type)):
+            self.fail(fault, kind)
+        elif not self.is_ready:
+            self.fail(Fault.REJECTED, f"{kind}: {error.message}")
+        elif kind == "model_not_found" or f"`{backend}` does not exist" in (error.message or ""):
+            self.fail(Fault.REJECTED, f"the backend model {backend} is not available")
+        else:  # its message may quote what was said, so it is not for the log
+            detail = f"{kind} {error.param or ''}".strip()
+            self.emit(Notice("model_error", self.loggable(detail), error.message))
