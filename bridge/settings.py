@@ -71,6 +71,17 @@ def is_loopback(host: str | None) -> bool:
         return host == "localhost"
 
 
+def shaped(pattern: str, advice: str) -> AfterValidator:
+    """Text of a certain form. Users are shown the advice, not the pattern."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
 def _secret(value: SecretStr) -> SecretStr:
     text = value.get_secret_value().strip()
     if not text:

@@ -26,7 +26,7 @@ class Hearing:
         self._allowed_at = self._now()
         self._hides_tones = call.keypad.takes_private_entries
         self._after_tone = False
-        self._sound_began_at = 0.0
+        self._sound_began_at = self._now()
         self.speaking = False
 
     @property

@@ -11,7 +11,7 @@ from bridge.audio.clips import Clip, read_clip
 from bridge.audio.formats import MULAW
 from bridge.call.hours import Hours, week_spans
 from bridge.call.instructions import placeholders
-from bridge.settings import PhoneNumber, Seconds, Table, WrongKey, config_folder
+from bridge.settings import PhoneNumber, Seconds, Table, WrongKey, config_folder, shaped
 
 
 def _clip(path: object, info: ValidationInfo) -> Clip:
@@ -25,8 +25,9 @@ def _clip(path: object, info: ValidationInfo) -> Clip:
 
 
 SoundFile = Annotated[Clip, PlainValidator(_clip)]
-Key = Annotated[str, Field(pattern=r"^[0-9*#A-D]$")]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+Key = Annotated[str, shaped(r"[0-9*#A-D]", "must be one key: 0-9, *, # or A-D")]
+Name = Annotated[str, shaped(r"[A-Za-z0-9_-]{1,64}", "must be 1 to 64 letters, digits, _ or -")]
+Action = Annotated[str, shaped(r"hang_up|transfer:.+", 'must be "hang_up" or "transfer:NAME"')]
 
 
 class Greeting(Table):
@@ -50,7 +51,7 @@ class Turns(Table):
 
 class Keypad(Table):
     gather_s: Seconds = 1.5
-    actions: dict[Key, Annotated[str, Field(pattern=r"^(hang_up|transfer:.+)$")]] = {}
+    actions: dict[Key, Action] = {}
     to_model: bool | None = None
     send: bool = False
 

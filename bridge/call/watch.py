@@ -179,7 +179,7 @@ class ReplyWatch:
     def _restart_deadline(self, extra_s: float = 0) -> None:
         self._waiting_since = self._now()
         self._due_at = self._waiting_since + self._mute_s + extra_s
-        self._deadline.start(self._mute_s + extra_s)
+        self._deadline.start(self._mute_s / 2 + extra_s)
 
     def _wait_from_end_of_speech(self, extra_s: float = 0) -> None:
         """A caller who says "hello?" into the silence must not put the deadline off for ever."""
@@ -209,7 +209,12 @@ class ReplyWatch:
         playout = call.floor.playout
         if self.responding and call.floor.busy and playout and playout.unheard_s > _UNSENT_TAIL_S:
             self.on_progress()  # some models end a response only when they reckon it has played
-        if (wait_s := self._due_at - self._now()) > 0:
+        wait_s = self._due_at - self._now()
+        if wait_s > self._mute_s / 2:
+            self._deadline.start(wait_s - self._mute_s / 2)
+        elif wait_s > 0:
             self._deadline.start(wait_s)
+            if self.owed and not (self.turn_open or call.caller_speaking):
+                call.floor.hold(True)  # half the time is up: let the caller know that we are here
         else:
             call.link.fail(Failed(Fault.MUTE, f"no answer within {self._mute_s:g} s"))

@@ -123,6 +123,8 @@ class WebhookCarrier(Carrier[SettingsT]):
         try:
             call = await self.exchange.admit(facts, self, self.expected_format)
         except Refused as refusal:
+            if refusal.why == "draining" and "Callbridge-Retries" in request.headers:
+                raise web.HTTPServiceUnavailable from None  # the balancer will try another node
             return self.refuse(refusal)
         if not call.awaits_line:  # a replay must not win a second stream, nor end the first
             raise web.HTTPConflict(text="This call has its stream already.")

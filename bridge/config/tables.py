@@ -30,11 +30,16 @@ from bridge.settings import (
     WrongKey,
     is_loopback,
     plain_number,
+    shaped,
     suggestion,
 )
 from bridge.wire.webhooks import Endpoint
 
 DEFAULT_AGENT = "default"
+
+Prefix = Annotated[
+    PhoneNumber, shaped(r"\+?[0-9]+|sip:.*@.+", 'must be a prefix such as "+44" or "sip:@host"')
+]
 
 
 class Server(Table):
@@ -75,7 +80,7 @@ class Server(Table):
 
 
 class Outbound(Table):
-    allow: list[Annotated[PhoneNumber, Field(pattern=r"^(\+?[0-9]+|sip:.*)$")]] = []
+    allow: list[Prefix] = []
     carrier: str | None = None
     from_number: PhoneNumber | None = Field(None, alias="from")
     calls_per_s: float = Field(1, gt=0)

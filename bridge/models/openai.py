@@ -1,9 +1,9 @@
 """OpenAI Realtime in its GA and preview vocabularies, Azure, and the embedded echo model."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 from yarl import URL
 
 from bridge.audio.formats import ALAW, MULAW, PCM_24K, RATES_HZ, AudioFormat, pcm16
@@ -16,6 +16,15 @@ from bridge.settings import SocketUrl, Table, WrongKey
 _GA_G711 = {"audio/pcmu": MULAW, "audio/pcma": ALAW}
 _PREVIEW_FORMATS = {"g711_ulaw": MULAW, "g711_alaw": ALAW, "pcm16": PCM_24K}
 _SEMANTIC_PATIENCE_S = {"low": 8, "high": 2}
+
+
+def _name_or_off(value: object) -> object:
+    if value is not False and not isinstance(value, str):
+        raise ValueError("must be a model's name, or false for no transcript of the caller")
+    return value or ""
+
+
+Transcriber = Annotated[str, BeforeValidator(_name_or_off)]
 
 
 class TurnDetection(Table):
@@ -57,7 +66,7 @@ class OpenAISettings(ModelSettings):
     url: SocketUrl = "wss://api.openai.com/v1/realtime"
     name: str = Field("gpt-realtime-2.1", min_length=1)
     voice: str | None = None
-    transcriber: str | Literal[False] = "gpt-transcribe"
+    transcriber: Transcriber = "gpt-transcribe"
     turn_detection: TurnDetection = TurnDetection()
     hosted_tools: list[dict[str, Any]] = []
 
@@ -93,7 +102,7 @@ class PreviewSettings(OpenAISettings):
 
     url: SocketUrl = Field()
     name: str = Field("gpt-4o-realtime-preview", min_length=1)
-    transcriber: str | Literal[False] = "whisper-1"
+    transcriber: Transcriber = "whisper-1"
 
     @property
     def speaks_preview(self) -> bool:

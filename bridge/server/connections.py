@@ -6,9 +6,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 MAX_WAITING = 1000
-HEAD_DEADLINE_S = 10  # for the first request's headers
+REQUEST_DEADLINE_S = 10  # for the whole of a connection's first request
 KEEP_ALIVE_S = 75  # longer than balancers keep a connection, so that they close it and we do not
-BODY_DEADLINE_S = 5
 MAX_BODY_BYTES = 64 * 1024
 
 
@@ -21,7 +20,7 @@ class Connections:
     def watch(self, connection: web.RequestHandler, deadline_s: float = 0) -> web.RequestHandler:
         if len(self._waiting) >= MAX_WAITING:
             self._close(next(iter(self._waiting)))
-        loop, deadline_s = asyncio.get_running_loop(), deadline_s or HEAD_DEADLINE_S
+        loop, deadline_s = asyncio.get_running_loop(), deadline_s or REQUEST_DEADLINE_S
         self._waiting[connection] = loop.call_later(deadline_s, self._close, connection)
         return connection
 
@@ -33,11 +32,7 @@ class Connections:
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         connection = request.protocol
         try:
-            if request.can_read_body:
-                async with asyncio.timeout(BODY_DEADLINE_S):
-                    await request.read()
-        except TimeoutError:
-            raise web.HTTPRequestTimeout from None
+            await request.read()
         except (ConnectionError, web.RequestPayloadError):
             raise web.HTTPBadRequest(text="The body is incomplete or malformed.") from None
         if timer := self._waiting.pop(connection, None):

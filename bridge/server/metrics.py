@@ -1,5 +1,6 @@
 """Prometheus metrics. No label holds anything that a caller or a model chose."""
 
+import asyncio
 from collections import Counter as Tally
 from collections.abc import Iterator
 
@@ -81,6 +82,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("callbridge_live_calls", "Calls now", len(board.calls))
         yield GaugeMetricFamily("callbridge_max_calls", "The limit", board.config.server.max_calls)
         yield GaugeMetricFamily("callbridge_loop_lag_seconds", "Event loop lag", board.lag.lag_s)
+        yield GaugeMetricFamily("callbridge_tasks", "asyncio tasks", len(asyncio.all_tasks()))
         up = GaugeMetricFamily("callbridge_model_up", "0 while it is skipped", labels=["model"])
         for label, state in board.models.summary().items():
             up.add_metric([label], state == "up")

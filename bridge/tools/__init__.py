@@ -1,1 +1,5 @@
 """Runs an agent's declared tools: HTTP endpoints and Python functions."""
+
+from bridge.call.tools import ToolError
+
+__all__ = ["ToolError"]
