@@ -1,0 +1,45 @@
+# Prometheus alert rules. They expect the scrape job to be named callbridge.
+groups:
+  - name: callbridge
+    rules:
+      - alert: CallbridgeNodeDown
+        expr: up{job="callbridge"} == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+      - alert: CallbridgeModelDown
+        expr: callbridge_model_up == 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.model }} is being skipped; /health says why"}
+      - alert: CallbridgeCallsFailing
+        expr: >
+          sum(rate(callbridge_calls_total{reason=~"model_failed|internal_error|no_stream|line_.*"}[10m]))
+          / sum(rate(callbridge_calls_total[10m])) > 0.05
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: More than one call in twenty ends in a fault}
+      - alert: CallbridgeCallersTurnedAway
+        expr: increase(callbridge_refused_calls_total{why=~"full|overloaded|models_full"}[5m]) > 0
+        labels: {severity: page}
+        annotations: {summary: "Callers get a busy signal or the overflow number: {{ $labels.why }}"}
+      - alert: CallbridgeNearlyFull
+        expr: sum(callbridge_live_calls) / sum(callbridge_max_calls) > 0.8
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: Four fifths of the lines are in use}
+      - alert: CallbridgeLoopLag
+        expr: callbridge_loop_lag_seconds > 0.02
+        for: 2m
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.instance }} is short of CPU"}
+      - alert: CallbridgeSlowReplies
+        expr: histogram_quantile(0.9, sum by (le) (rate(callbridge_reply_delay_seconds_bucket[10m]))) > 3
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: One answer in ten takes more than 3 s}
+      - alert: CallbridgeChoppyAudio
+        expr: sum(rate(callbridge_underruns_total[10m])) / sum(rate(callbridge_reply_delay_seconds_count[10m])) > 0.1
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: Replies run dry because audio comes too slowly}
