@@ -14,7 +14,9 @@ ADMIN_TOKEN = "made-up-admin-token"
 
 
 def merged(table, changes):
-    both = {k: merged(table[k], v) for k, v in changes.items() if isinstance(table.get(k), dict)}
+    both = {
+        k: merged(table[k], v) for k, v in changes.items() if type(v) is type(table.get(k)) is dict
+    }
     return {key: value for key, value in (table | changes | both).items() if value is not None}
 
 

@@ -96,8 +96,10 @@ def test_the_old_session_is_not_listened_to_but_its_usage_counts(begin):
 def test_a_mute_model_is_replaced_and_the_question_asked_again_as_audio(begin):
     story = begin()
     caller_asks(story)
-    story.wait(7900)
-    assert faults(story) == []
+    story.wait(3900)
+    assert not story.line.sounding
+    story.wait(4000)
+    assert faults(story) == [] and story.line.sounding
     story.wait(200)
     assert faults(story) == [Fault.MUTE] and story.line.sounding
     assert speech()[:2400] in story.model.heard and story.model.spec.history == []

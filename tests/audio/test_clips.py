@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import soundfile
+
+from bridge.audio.clips import ClipError, read_clip
+from bridge.audio.formats import MULAW
+from bridge.audio.tones import KEYS, has_keypad_tone, keypad_tone
+from tests.support import decode, speech, tone, tone_ms, write_wav
+
+
+@pytest.mark.parametrize("rate_hz", [8000, 11025, 44100, 96000])
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize(
+    "subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "ULAW", "ALAW"]
+)
+def test_any_ordinary_wav_gives_the_same_sound(tmp_path, rate_hz, channels, subtype):
+    wave = 0.25 * np.sin(2 * np.pi * 500 * np.arange(rate_hz // 5) / rate_hz)
+    soundfile.write(tmp_path / "a.wav", np.tile(wave[:, None], channels), rate_hz, subtype)
+    audio = read_clip(tmp_path / "a.wav").in_format(MULAW)
+    assert len(audio) == 1600 and tone_ms(audio, 500) == 200
+    peak = np.frombuffer(decode(audio, ("mulaw", 8000)), "<i2")[200:-200].max()
+    assert peak == pytest.approx(8192, rel=0.05)
+
+
+def test_a_mulaw_file_is_played_exactly(tmp_path):
+    pcm = np.frombuffer(decode(tone(500, 100), ("mulaw", 8000)), "<i2")
+    soundfile.write(tmp_path / "a.wav", pcm, 8000, "ULAW")
+    assert (
+        (tmp_path / "a.wav").read_bytes().endswith(read_clip(tmp_path / "a.wav").in_format(MULAW))
+    )
+
+
+def test_a_wav_from_a_pipe_whose_header_has_no_length(tmp_path):
+    content = bytearray(write_wav(tmp_path / "a.wav", tone(500, 100, ("pcm", 8000))).read_bytes())
+    content[4:8] = content[40:44] = b"\xff\xff\xff\x7f"
+    (tmp_path / "a.wav").write_bytes(content)
+    assert read_clip(tmp_path / "a.wav").duration_ms == 100
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: None, "No such file"),
+        (lambda path: path.write_text("<html>"), "not a WAV"),
+        (lambda path: write_wav(path, b""), "no sound"),
+        (lambda path: write_wav(path, bytes(2 * 8000 * 601)), "limit of 600 s"),
+    ],
+)
+def test_a_file_that_will_not_do_is_named_with_the_reason(tmp_path, make, message):
+    make(tmp_path / "a.wav")
+    with pytest.raises(ClipError, match=f"a.wav.*{message}"):
+        read_clip(tmp_path / "a.wav")
+
+
+def test_keypad_tones_are_told_from_speech():
+    assert all(has_keypad_tone(keypad_tone(key, 20).audio, 8000) for key in KEYS)
+    voice = speech(("pcm", 8000))
+    frames = [voice[at : at + 320] for at in range(0, len(voice), 320)]
+    assert not any(has_keypad_tone(frame, 8000) for frame in frames)

@@ -1,0 +1,108 @@
+"""The commands, run as a user runs them."""
+
+import re
+from argparse import Namespace
+
+import numpy as np
+import pytest
+import soundfile
+
+from bridge import models
+from bridge.cli import init
+from bridge.config import load_config
+from tests.fakes.openai import FakeOpenAI
+from tests.fakes.provider import KEY
+from tests.harness import PUBLIC_URL
+from tests.processes import Node, free_port, run, write_config
+from tests.support import speech, until
+
+
+async def test_the_demo_runs_a_call_with_a_barge_in(tmp_path):
+    code, output = await run(tmp_path, "demo", "--out", "call.wav")
+    assert code == 0 and re.search(r"agent cut off +\d+ ms after the caller started", output)
+    sound, rate_hz = soundfile.read(tmp_path / "call.wav")
+    assert rate_hz == 8000 and (sound.std(axis=0) > 0.01).tolist() == [True, True]
+    assert [path.name for path in tmp_path.iterdir()] == ["call.wav"]
+
+
+async def test_init_then_check_then_serve_then_call(tmp_path):
+    assert (await run(tmp_path, "init", "--public-url", "https://voice.example.com"))[0] == 0
+    assert (tmp_path / ".env").stat().st_mode & 0o077 == 0
+    code, output = await run(tmp_path, "check")
+    assert code == 0 and "https://voice.example.com/twilio/voice" in output and "session" in output
+    assert "exists already" in (await run(tmp_path, "init"))[1]
+
+    config = tmp_path / "callbridge.toml"
+    config.write_text(config.read_text().replace("8080", str(free_port())))
+    assert "is `callbridge serve` running?" in (await run(tmp_path, "call"))[1]
+    voice = np.frombuffer(speech(("pcm", 44100)), "<i2")[:44100] / 32768
+    soundfile.write(tmp_path / "me.wav", np.stack([voice, voice], axis=1), 44100, "PCM_24")
+    config.write_text(config.read_text().replace("[server]", "[server]\nmax_lag_ms = 60000"))
+    async with Node.serving(config):
+        assert "change server.host or server.port" in (await run(tmp_path, "serve"))[1]
+        code, output = await run(tmp_path, "call", "me.wav", "--interrupt", "--out", "call.wav")
+    assert code == 0 and re.search(r"agent starts +\d+ ms after the caller stopped", output)
+
+
+@pytest.mark.parametrize("provider", sorted(set(models.PROVIDERS) - {"local"}))
+async def test_init_writes_a_config_that_works_once_its_blanks_are_filled(tmp_path, provider):
+    options = Namespace(config=tmp_path / "callbridge.toml", provider=provider, public_url=None)
+    await init.run(options)
+    env = tmp_path / ".env"
+    filled = env.read_text().replace("URL=\n", "URL=wss://127.0.0.1\n").replace("=\n", "=made-up\n")
+    env.write_text(filled)
+    assert load_config(options.config).agents["default"].model.provider == provider
+
+
+async def test_check_opens_a_real_session_unless_offline(harness, tmp_path):
+    provider = await harness.fake(FakeOpenAI)
+    tables = {"carriers": {"twilio": {"auth_token": "t", "api_url": "http://127.0.0.1"}}}
+    tables["agents"] = {"default": {"instructions": "Hi.", "model": provider.table()}}
+    write_config(tmp_path / "callbridge.toml", tables)
+    assert (await run(tmp_path, "check", "--offline"))[0] == 0 and not provider.sessions
+    assert (await run(tmp_path, "check"))[0] == 0 and provider.sessions[0].instructions == "Hi."
+    provider.refusal = 401
+    code, output = await run(tmp_path, "check")
+    assert (
+        code == 1 and re.search("agents.default.model.*check api_key", output) and KEY not in output
+    )
+
+
+async def test_dial_goes_through_the_running_bridge(harness, tmp_path):
+    outbound = {"allow": ["+1 202"], "from": "+12025550102"}
+    bridge = await harness.bridge(outbound=outbound)
+    write_config(tmp_path / "callbridge.toml", bridge.tables)
+    dial = ("dial", "--url", bridge.service.local_url, "--idempotency-key", "k", "--param", "a=b=c")
+    code, output = await run(tmp_path, *dial, "+1 900 555 0100")
+    assert code == 1 and "outbound.allow" in output
+    _, call_id = await run(tmp_path, *dial, "+1 (202) 555-0123")
+    assert (await run(tmp_path, *dial, "+12025550123"))[
+        1
+    ] == f"{call_id.strip()} (dialled before)\n"
+    (phone,) = await until(lambda: bridge.carrier.phones)
+    assert phone.order["To"] == "+12025550123" and phone.order["Url"].startswith(PUBLIC_URL)
+    await phone.answer()
+    assert '{"a": "b=c"}' in (await bridge.provider.session()).instructions
+
+
+async def test_a_tool_is_rehearsed_with_no_model_and_no_key(tmp_path):
+    (tmp_path / "shop.py").write_text("def price(item):\n    return {item: 5}\n")
+    tool = {"name": "price", "function": "shop:price"}
+    tool["parameters"] = {"properties": {"item": {"type": "string"}}}
+    agent = {"model": {"provider": "openai", "api_key": "${NOT_SET}"}, "tools": [tool]}
+    write_config(tmp_path / "callbridge.toml", {"agents": {"default": agent}})
+    assert await run(tmp_path, "tool", "price", '{"item": "bell"}') == (0, '{\n  "bell": 5\n}\n')
+    assert "is not of type 'string'" in (await run(tmp_path, "tool", "price", '{"item": 1}'))[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["serve", "--config", "no.toml"], "no.toml: there is no such file"),
+        (["call", "no.wav"], "cannot read no.wav"),
+        (["demo", "--out", "no/such.wav"], "cannot write no/such.wav"),
+    ],
+)
+async def test_a_mistake_gets_a_plain_message(tmp_path, arguments, message):
+    code, output = await run(tmp_path, *arguments)
+    assert code == 1 and output.startswith(message)

@@ -1,0 +1,299 @@
+"""The habits of OpenAI Realtime and Azure, beyond the conformance stories."""
+
+import asyncio
+import json
+import ssl
+
+import pytest
+import trustme
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from bridge.call.events import BargedIn, ModelFailed, ModelReady, ToolFinished
+from bridge.call.model import Fault, Notice, Ready, SessionSpec, Usage
+from bridge.models.openai import OpenAISettings
+from bridge.models.trial import try_session
+from bridge.wire import websocket
+from tests.fakes.openai import FakeOpenAI, FakePreview
+from tests.fakes.provider import KEY
+from tests.fakes.twilio import TwilioPhone
+from tests.support import ALAW, MULAW, tone, tone_ms, until
+
+PCM = {"type": "audio/pcm", "rate": 24000}
+
+
+async def settled(phone, model):
+    """Returns once the bridge has dealt with all that the model sent before."""
+    heard = len(model.heard)
+    await until(lambda: len(model.heard) > heard + 480)
+
+
+async def test_every_setting_reaches_the_session(harness):
+    detection = {"type": "server_vad", "threshold": 0.6, "prefix_padding_ms": 200}
+    detection |= {"silence_duration_ms": 650, "idle_timeout_ms": 9000}
+    detection |= {"create_response": True, "interrupt_response": False}
+    options = {"audio": {"output": {"speed": 1.1}, "input": {"transcription": "@null"}}}
+    model = {"voice": "marin", "turn_detection": detection, "options": options, "name": "a b"}
+    _, session = await (await harness.bridge(model=model | {"audio": {"input": "pcm16"}})).call()
+    assert session.request.query["model"] == "a b"
+    assert session.settings["audio"] == {
+        "input": {"format": PCM, "turn_detection": detection, "transcription": None},
+        "output": {"format": {"type": "audio/pcmu"}, "voice": "marin", "speed": 1.1},
+    }
+
+
+@pytest.mark.parametrize("provider", [FakeOpenAI, FakePreview])
+async def test_semantic_turn_detection(harness, provider):
+    detection = {"type": "semantic_vad", "eagerness": "low"}
+    _, model = await (await harness.bridge(provider, model={"turn_detection": detection})).call()
+    assert json.dumps(detection) in json.dumps(model.settings)
+
+
+async def test_azure_speaks_the_preview_at_a_preview_address(harness):
+    class PreviewAzure(FakePreview):
+        def table(self):
+            url = f"ws://{self.address}/openai/realtime?api-version=2024-10-01-preview"
+            return {"provider": "azure", "url": url, "api_key": KEY, "name": "d", "auth": "entra"}
+
+        def check_request(self, request):
+            assert request.headers["Authorization"] == f"Bearer {KEY}"
+            assert dict(request.query) == {"api-version": "2024-10-01-preview", "deployment": "d"}
+
+    _, model = await (await harness.bridge(PreviewAzure)).call()
+    assert model.settings["input_audio_format"] == "g711_ulaw"
+
+
+async def test_the_session_opens_during_the_webhook(harness):
+    bridge = await harness.bridge(agent={"speak_first": True})
+    phone = TwilioPhone(bridge.carrier)
+    await phone.webhook()
+    model = await bridge.provider.session()
+    await until(lambda: model.responses_due)
+    await model.speak(200)
+    await phone.follow(phone.twiml)
+    await until(lambda: tone_ms(phone.played, 500) == 200)
+
+
+@pytest.mark.parametrize("provider", [FakeOpenAI, FakePreview])
+async def test_an_alaw_line_is_passed_through_too(harness, provider):
+    bridge = await harness.bridge(provider)
+    phone, model = await bridge.call(audio_format=ALAW)
+    await until(lambda: model.output_format == ALAW)
+    phone.say(every_code := bytes(range(256)) * 5)
+    await model.begin_reply()
+    await model.send_audio(every_code)
+    await until(lambda: every_code in model.heard and every_code in phone.received)
+
+
+async def test_a_server_that_keeps_to_pcm_is_obeyed(harness):
+    class OnlyPcm(FakeOpenAI):
+        def confirmed(self, session, asked):
+            session.input_format = session.output_format = ("pcm", 24000)
+            return {
+                "type": "realtime",
+                "audio": {"input": {"format": PCM}, "output": {"format": PCM}},
+            }
+
+    bridge = await harness.bridge(OnlyPcm)
+    phone, model = await bridge.call()
+    phone.say(tone(700, 200))
+    await model.speak(200)
+    await until(lambda: tone_ms(phone.played, 500, MULAW) == 200)
+    await until(lambda: tone_ms(model.heard, 700, ("pcm", 24000)) >= 180)
+    assert bridge.events(Notice)[0].kind == "format_refused"
+
+
+@pytest.mark.parametrize(
+    ("answer", "detail"),
+    [
+        ({"type": "session.updated", "session": {"input_audio_format": "pcm16"}}, "openai-preview"),
+        (
+            {"type": "error", "error": {"code": "unknown_parameter", "message": f"No {KEY}"}},
+            "No [key]",
+        ),
+    ],
+)
+async def test_a_session_that_did_not_take_the_settings_is_never_used(harness, answer, detail):
+    bridge = await harness.bridge()
+    bridge.provider.may_get_ready.clear()
+    await bridge.carrier.ring()
+    (model,) = await until(lambda: bridge.provider.sessions)
+    await model.send(answer)
+    failure = await bridge.event(ModelFailed)
+    assert failure.fault is Fault.REJECTED and detail in failure.detail
+    bridge.provider.may_get_ready.set()
+    await until(lambda: model.closed)
+    assert not model.heard
+
+
+async def test_a_truncate_waits_for_response_done_and_no_cancel_is_sent(harness):
+    bridge = await harness.bridge()
+    phone, model = await bridge.call()
+    first = await model.begin_reply()
+    await model.send_tone(9000)
+    await model.end_item("One.")
+    second = await model.begin_reply()
+    await model.send_tone(1000)
+    await model.hear_speech()
+    heard_ms = (await bridge.event(BargedIn)).heard_ms
+    await settled(phone, model)
+    assert model.truncations == []
+    await model.end_response("cancelled")
+    await until(lambda: model.truncations == [(first, heard_ms), (second, 0)])
+    assert model.count("response.cancel") == 0
+
+
+async def test_the_bridge_does_what_the_server_was_told_not_to(harness):
+    detection = {"create_response": False, "interrupt_response": False}
+    _, model = await (await harness.bridge(model={"turn_detection": detection})).call()
+    await model.begin_reply()
+    await model.hear_speech()
+    await until(lambda: model.count("response.cancel") == 1)
+    await model.end_response("cancelled")
+    await model.end_turn("Wait.")
+    await until(lambda: model.responses_due == 1)
+
+
+async def test_a_response_is_asked_for_only_after_the_running_one(harness):
+    bridge = await harness.bridge()
+    phone, model = await bridge.call()
+    await model.begin_reply()
+    await settled(phone, model)
+    await phone.press("1#2#")
+    await until(lambda: len(model.texts) == 2)
+    assert (model.count("response.create"), model.count("response.cancel")) == (0, 1)
+    await model.end_response("cancelled")
+    await until(lambda: model.responses_due)
+    await settled(phone, model)
+    assert model.count("response.create") == 1
+
+
+async def test_a_request_that_crosses_the_servers_own_response_is_repeated(harness):
+    phone, model = await (await harness.bridge()).call()
+    model.response_id = "resp_own"
+    model.error = lambda *_: model.emit("response.created", response={"id": "resp_own"})
+    await phone.press("#")
+    await until(lambda: model.count("response.create"))
+    await type(model).error(model, "conversation_already_has_active_response")
+    await model.end_response()
+    await until(lambda: model.responses_due == 1)
+
+
+async def test_a_tool_result_during_the_callers_turn_leaves_the_response_to_the_server(harness):
+    phone, model = await (await harness.bridge()).call()
+    await model.hear_speech()
+    await model.call_tools(("a", "no_such_tool", {}))
+    await until(lambda: model.tool_results)
+    await model.end_turn("And?")
+    await settled(phone, model)
+    assert model.count("response.create") == 0
+
+
+async def test_an_interrupted_tool_call_is_not_run(harness):
+    bridge = await harness.bridge()
+    phone, model = await bridge.call()
+    await model.begin_response()
+    await model.send(
+        {"type": "response.function_call_arguments.done", "call_id": "a", "name": "end_call"}
+    )
+    await model.call_tools(("a", "end_call", {}), status="incomplete")
+    await settled(phone, model)
+    assert not bridge.events(ToolFinished)
+
+
+async def test_harmless_errors_do_not_end_the_session(harness, logs):
+    bridge = await harness.bridge()
+    phone, model = await bridge.call()
+    for code in ("response_cancel_not_active", "invalid_value", "input_audio_buffer_commit_empty"):
+        await model.error(code, "It quotes the caller: born 1 May.")
+    await model.speak(100)
+    await until(lambda: phone.played)
+    assert not bridge.events(ModelFailed) and "May" not in str(logs)
+
+
+async def test_spent_quota_in_a_failed_response_is_not_retried(harness):
+    bridge = await harness.bridge()
+    _, model = await bridge.call()
+    await model.begin_response()
+    await model.end_response("failed", status_details={"error": {"code": "insufficient_quota"}})
+    assert (await bridge.event(ModelFailed)).fault is Fault.NO_QUOTA
+    assert model.count("response.create") == 0 and len(bridge.provider.sessions) == 1
+
+
+async def test_usage_is_reported_by_kind(harness):
+    bridge = await harness.bridge()
+    _, model = await bridge.call()
+    await model.hear_speech()
+    await model.end_turn("Hi.")
+    await model.speak(100)
+    await bridge.event(Usage, 1)
+    assert sum(bridge.events(Usage), Usage()) == Usage(5, 20, 0, 0, 5, 30, 0, 1.5)
+
+
+async def test_an_oversized_message_costs_that_session_only(harness):
+    bridge = await harness.bridge()
+    (_, first), (phone, second) = await bridge.call(), await bridge.call()
+    first.request.transport.write(b"\x81\x7f" + (17 << 20).to_bytes(8))  # only the frame's head
+    assert "oversized" in (await bridge.event(ModelFailed)).detail
+    await second.speak(100)
+    await until(lambda: phone.played)
+    assert (await bridge.event(ModelReady, 2)).recovered
+
+
+async def test_a_server_that_never_gets_ready_is_given_up_on(harness):
+    bridge = await harness.bridge(model={"connect_timeout_s": 0.2})
+    bridge.provider.may_get_ready.clear()
+    await bridge.carrier.ring()
+    assert (await bridge.event(ModelFailed)).detail == "not ready within 0.2 s"
+    bridge.provider.may_get_ready.set()
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+async def test_the_servers_certificate_is_checked(monkeypatch, trusted):
+    authority, ours = trustme.CA(), ssl.create_default_context()
+    theirs = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(theirs)
+    if trusted:
+        authority.configure_trust(ours)
+        monkeypatch.setattr(websocket, "tls_context", lambda: ours)
+    async with FakeOpenAI().running(theirs) as fake:
+        table = fake.table() | {"url": f"wss://{fake.address}/v1/realtime"}
+        result = await try_session(OpenAISettings(**table), SessionSpec())
+    assert isinstance(result, Ready) if trusted else "certificate" in result.detail
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(max_size=8),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(
+                ["id", "type", "status", "audio", "error", "usage", "expires_at", "code"]
+            ),
+            inner,
+        )
+    ),
+    max_leaves=6,
+)
+FIELDS = ["item_id", "delta", "transcript", "item", "response", "session", "usage", "error"]
+
+
+async def test_any_event_is_used_or_skipped(harness):
+    bridge = await harness.bridge(agent={"recovery": {"reconnect": False}})
+    await bridge.call()
+    (call,) = bridge.service.switchboard.calls.values()
+    session = call.model
+    session.fail = lambda fault, detail: None  # so that one session lasts for all the examples
+    call.link.fail = lambda failure: None
+
+    @settings(max_examples=600, suppress_health_check=list(HealthCheck))
+    @given(
+        st.sampled_from(sorted(session.handlers)),
+        st.dictionaries(st.sampled_from(FIELDS), JSON, max_size=2),
+    )
+    def feed(kind, fields):
+        session.on_text(memoryview(json.dumps({"type": kind} | fields).encode()))
+
+    bridge.provider.sessions[0].on_json = lambda event: asyncio.sleep(0)
+    feed()
+    assert not call.ended and bridge.skipped("model") > 0

@@ -1,0 +1,77 @@
+"""The `callbridge` command as a process of its own."""
+
+import asyncio
+import contextlib
+import json
+import os
+import socket
+import sys
+
+from tests.support import ROOT, until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
+    return f"[{', '.join(map(as_toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def write_config(path, tables):
+    path.write_text("".join(f"{name} = {as_toml(table)}\n" for name, table in tables.items()))
+    return path
+
+
+@contextlib.asynccontextmanager
+async def running(*command, **options):
+    process = await asyncio.create_subprocess_exec(*map(str, command), **options)
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.wait()
+
+
+def callbridge(folder, *arguments, **options):
+    environment = {k: v for k, v in os.environ.items() if not k.endswith(("_API_KEY", "_TOKEN"))}
+    environment["PYTHONPATH"] = str(ROOT)
+    return running(
+        sys.executable, "-m", "bridge", *arguments, cwd=folder, env=environment, **options
+    )
+
+
+async def run(folder, *arguments):
+    """Returns the exit code and all that was printed."""
+    pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+    async with callbridge(folder, *arguments, **pipes) as process:
+        output = (await process.communicate())[0].decode()
+    assert "Traceback" not in output
+    return process.returncode, output
+
+
+class Node:
+    """A `callbridge serve`, once it listens."""
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def serving(cls, config_path):
+        node = cls()
+        node.log_path = config_path.with_suffix(".log")
+        with node.log_path.open("wb") as log:
+            arguments = ("serve", "--config", config_path)
+            async with callbridge(config_path.parent, *arguments, stderr=log) as node.process:
+                node.local_url = (await node.logged("listening"))["url"]
+                yield node
+
+    @property
+    def log(self):
+        return [json.loads(line) for line in self.log_path.read_text().split("\n")[:-1]]
+
+    async def logged(self, start):
+        found = await until(lambda: [x for x in self.log if x["event"].startswith(start)], 60)
+        return found[0]

@@ -1,0 +1,156 @@
+"""A mistake in the config names the file, the key and the fix."""
+
+import re
+
+import pytest
+
+from bridge.config import ConfigError, load_config
+from tests.support import ROOT
+
+GOOD = """\
+[server]
+public_url = "https://voice.example.com/"
+
+[carriers.twilio]
+auth_token = "${MADE_UP_TOKEN}"
+
+[agents.default]
+instructions = "Héllo. It costs $5, or $${PRICE}."
+
+[agents.default.model]
+provider = "openai"
+"""
+ENV = "MADE_UP_TOKEN=abc\nOPENAI_API_KEY=sk-made-up\n"
+TOOL = '[[agents.default.tools]]\nname = "find"\n'
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+    def load(text=GOOD, env=ENV):
+        for name, content in (("my.toml", text), (".env", env)):
+            (tmp_path / name).write_bytes(
+                content if isinstance(content, bytes) else content.encode()
+            )
+        return load_config(tmp_path / "my.toml")
+
+    return load
+
+
+def under(table, line):
+    return GOOD.replace(f"[{table}]\n", f"[{table}]\n{line}\n")
+
+
+def test_variables_defaults_and_paths(load, tmp_path, monkeypatch):
+    config = load(under("server", 'port = "${NO_SUCH_PORT:-9000}"'))
+    agent = config.agents["default"]
+    assert agent.instructions == "Héllo. It costs $5, or ${PRICE}."
+    assert (agent.model.key, config.server.port) == ("sk-made-up", 9000)
+    assert (config.server.public_url, config.server.data_dir) == (
+        "https://voice.example.com",
+        tmp_path / "data",
+    )
+    assert "sk-made-up" not in repr(config)
+    monkeypatch.setenv("OPENAI_API_KEY", 'from "the" environment')
+    assert load().agents["default"].model.key == 'from "the" environment'
+
+
+@pytest.mark.parametrize(
+    "saved", [lambda text: "\ufeff" + text, lambda text: text.replace("\n", "\r\n"), str.rstrip]
+)
+def test_files_as_editors_save_them(load, saved):
+    assert load(saved(GOOD), saved(ENV)) == load()
+
+
+@pytest.mark.parametrize(
+    "line", ['export MADE_UP_TOKEN = "abc"', "MADE_UP_TOKEN=abc  # note", "MADE_UP_TOKEN=' abc'"]
+)
+def test_env_lines_as_people_type_them(load, line):
+    assert load(env=f"{line}\nOPENAI_API_KEY=sk-made-up") == load()
+
+
+def test_a_key_for_openai_is_not_sent_to_a_compatible_server(load):
+    text = GOOD.replace('"openai"', '"openai-preview"\nurl = "wss://other.example.com"')
+    assert load(text).agents["default"].model.key == ""
+
+
+MODEL = "agents.default.model"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (under("server", "prot = 1"), 'server.prot: .* did you mean "port"'),
+        (under("server", 'port = "eighty"'), "server.port: must be a valid integer"),
+        (under("server", "max_calls = 0"), "server.max_calls: must be greater than or equal to 1"),
+        (under("server", 'admin_token = " "'), "server.admin_token: is empty"),
+        (
+            under("server", 'admin_token = "${NOT_SET}"'),
+            "server.admin_token: NOT_SET is not set.*.env",
+        ),
+        (under("server", "node = “a”"), "line 2.*straight quotes"),
+        (under("server", "node = a"), "line 2.*quotes"),
+        (under("server", 'data_dir = "C:\\Users"'), "line 2.*single quotes"),
+        (GOOD.encode("utf-16"), "save it again as UTF-8"),
+        (GOOD.replace("https://", ""), "server.public_url: .*https://"),
+        (GOOD.replace("https://", "http://"), "server.public_url: .*https://"),
+        (GOOD.replace(".com/", ".com/twilio/voice"), "server.public_url: .*remove /twilio/voice"),
+        (GOOD.replace("public_url =", 'host = "0.0.0.0" #'), "server.public_url: is missing"),
+        (GOOD.replace("twilio", "twillio"), 'carriers.twillio: .* did you mean "twilio"'),
+        (GOOD.replace("auth_token", "#"), "carriers.twilio.auth_token: is missing"),
+        (GOOD.replace("agents", "agent"), 'agent: .* did you mean "agents"'),
+        (GOOD.replace('"openai"', '"OpenAI"'), f'{MODEL}.provider: .* did you mean "openai"'),
+        (GOOD.replace('"openai"', '"azure"'), f"{MODEL}.url: is missing"),
+        (GOOD + 'url = "ws://models.example.com"', f"{MODEL}.url: is not encrypted"),
+        (GOOD + 'audio = "opus"', f'{MODEL}.audio: openai cannot do "opus"; use auto, pcm16'),
+        (GOOD + "transcriber = true", f"{MODEL}.transcriber: .*false"),
+        (
+            GOOD + "options.audio.input.format = 1",
+            f"{MODEL}.options.audio.input.format: .*set audio",
+        ),
+        (GOOD + 'options.audio = "@null"', f"{MODEL}.options.audio.*belongs to the bridge"),
+        (
+            GOOD + 'turn_detection.eagerness = "low"',
+            f"{MODEL}.turn_detection.eagerness: does not go",
+        ),
+        (GOOD + 'instructions = "Hi"', f"{MODEL}.instructions: is not a setting here"),
+        (under("agents.default", "numbers = [12025550101]"), r"default.numbers\[0\]: .*in quotes"),
+        (under("agents.default", 'numbers = "+12025550101"'), "default.numbers: must be a list"),
+        (
+            under("agents.default", 'greeting.file = "no.wav"'),
+            "greeting.file: cannot read .*no.wav",
+        ),
+        (under("agents.default", 'time_zone = "PST"'), "time_zone: .*Europe/London"),
+        (under("agents.default", 'opening_hours.mon = "9-5"'), "opening_hours: .*09:00-17:30"),
+        (under("agents.default", 'opening_hours.mon = "9:00-5:00"'), "opening_hours: .*ambiguous"),
+        (under("agents.default", 'opening_hours.mon = "09:00-17:00"'), "time_zone: is needed"),
+        (under("agents.default", 'keypad.actions.0 = "transfer:x"'), "actions.0: .*transfers.x"),
+        (under("agents.default", 'keypad.actions.0 = "person"'), "actions.0: .*transfer:NAME"),
+        (under("agents.default", 'transfers.x.to = "+12025550103"'), "transfers: .*account_sid"),
+        (GOOD.replace("Héllo", "{{calller}}"), r"instructions: .*\{\{caller\}\}"),
+        (GOOD + TOOL, r"tools\[0\]: needs either url or function"),
+        (GOOD + TOOL + 'function = "nowhere:f"', r"tools\[0\].function: .*No module named"),
+        (GOOD + TOOL + 'function = "os.path:join"', r"tools\[0\].function: does not fit"),
+        (GOOD + TOOL + 'parameters.type = "obj"', r"tools\[0\].parameters: .*JSON Schema at type"),
+        (GOOD + (TOOL + 'url = "https://a.example"\n') * 2, r"tools\[1\].name: .*twice"),
+    ],
+    ids=lambda value: value if len(value) < 70 else "",
+)
+def test_a_mistake_is_explained(load, text, message):
+    with pytest.raises(ConfigError, match=f"my.toml: .*{message}") as error:
+        load(text)
+    assert "\n" not in str(error.value)
+
+
+def test_a_missing_key_names_its_variable(load):
+    with pytest.raises(ConfigError, match=f"{MODEL}.api_key: .*OPENAI_API_KEY in .env"):
+        load(env="MADE_UP_TOKEN=abc\nOPENAI_API_KEY=")
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/**/*.toml")), ids=lambda path: path.stem)
+def test_every_example_loads(path, monkeypatch):
+    keys = ["OPENAI", "AZURE_OPENAI", "XAI", "GEMINI", "BACKBOARD"]
+    for name in re.findall(r"\$\{(\w+)\}", path.read_text()) + [f"{key}_API_KEY" for key in keys]:
+        monkeypatch.setenv(name, f"made-up-{name}")
+    assert load_config(path).agents

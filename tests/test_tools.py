@@ -1,0 +1,139 @@
+"""The contract of HTTP tools and Python tools."""
+
+import asyncio
+import json
+import sys
+
+import pytest
+from aiohttp import web
+from standardwebhooks import Webhook
+
+from bridge.call.facts import CallFacts
+from bridge.call.tools import ToolError, ToolRequest
+from bridge.tools.settings import ToolSettings
+from bridge.tools.toolbox import DeclaredTools
+from bridge.wire.webhooks import new_http_client
+from tests.support import http_server
+
+SECRET = "whsec_bWFkZS11cC1zaWduaW5nLWtleS0wMDAx"
+FACTS = CallFacts("twilio", "CA1", "+12025550101", "+12025550102", agent="clinic")
+SCHEMA = {
+    "properties": {"day": {"type": "string", "format": "date"}, "guests": {"type": "integer"}},
+    "required": ["day"],
+}
+FUNCTIONS = """
+import asyncio, datetime, threading
+from bridge.tools import ToolError
+
+def plain(day, call, guests=1, admin=False):
+    thread = threading.current_thread().name
+    return {"thread": thread, "call": call, "on": datetime.date(2027, 1, 4)}
+
+async def awaited(day, guests=1):
+    await asyncio.sleep(0)
+
+def refuses(day, guests=1):
+    raise ToolError("That day is full.")
+
+def exits(day, guests=1):
+    raise SystemExit("password=hunter2")
+"""
+
+
+async def run(table, folder=".", arguments=(("day", "2027-01-04"),)):
+    table = {"name": "book", "parameters": SCHEMA} | table
+    async with new_http_client() as http:
+        tools = DeclaredTools(
+            [ToolSettings.model_validate(table, context={"folder": folder})], http
+        )
+        tools.check("book", dict(arguments))
+        return await tools.run(ToolRequest("book", dict(arguments), "key-1", FACTS))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    (tmp_path / "my_tools.py").write_text(FUNCTIONS)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    yield tmp_path
+    sys.modules.pop("my_tools", None)
+
+
+async def test_a_request_is_signed_as_the_standard_webhooks_library_expects():
+    async def backend(request):
+        payload = Webhook(SECRET).verify(await request.read(), dict(request.headers))
+        headers = [request.headers[name] for name in ("Idempotency-Key", "X-Tenant")]
+        return web.json_response([payload, headers, request.path_qs])
+
+    async with http_server(backend) as address:
+        table = {
+            "url": f"http://{address}/book?v=1",
+            "secret": SECRET,
+            "headers": {"X-Tenant": "t"},
+        }
+        payload, headers, path = await run(table)
+    assert (headers, path) == (["key-1", "t"], "/book?v=1")
+    assert payload["arguments"] == {"day": "2027-01-04"} and payload["tool"] == "book"
+    assert (
+        payload["call"].items()
+        >= {"id": FACTS.id, "from": "+12025550101", "agent": "clinic"}.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("response", "told"),
+    [
+        ({"status": 409, "text": "That day is full."}, "HTTP 409. That day is full."),
+        ({"status": 500, "text": "Traceback: hunter2"}, "HTTP 500."),
+        ({"status": 307, "headers": {"Location": "/elsewhere"}}, "HTTP 307."),
+        ({"text": "a" * 70_000}, "limit of 64 KiB."),
+    ],
+)
+async def test_what_the_model_is_told_of_a_failure(response, told):
+    async with http_server(lambda _: asyncio.sleep(0, web.Response(**response))) as address:
+        with pytest.raises(ToolError) as error:
+            await run({"url": f"http://{address}"})
+    assert str(error.value).endswith(told)
+    with pytest.raises(ToolError, match="could not be reached") as error:
+        await run({"url": f"http://{address}"})
+    assert address not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("body", "output"), [(b"", "Done."), (b"Ol\xc3\xa9", "Olé"), (b"\xef\xbb\xbf[1]", [1])]
+)
+async def test_an_answer_need_not_be_json(body, output):
+    async with http_server(lambda _: asyncio.sleep(0, web.Response(body=body))) as address:
+        assert await run({"url": f"http://{address}"}) == output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        ({}, "'day' is a required property"),
+        ({"day": "tomorrow"}, "is not a 'date'"),
+        ({"day": "2027-01-04", "guests": "two"}, r"\$.guests: 'two' is not of type 'integer'"),
+        ({"day": "2027-01-04", "admin": True}, "Unknown arguments: admin"),
+        ({"day": "2027-01-04", "call": {}}, "Unknown arguments: call"),
+    ],
+)
+async def test_arguments_are_checked_against_the_schema(folder, arguments, told):
+    with pytest.raises(ToolError, match=told):
+        await run({"function": "my_tools:plain"}, folder, arguments)
+
+
+async def test_a_plain_function_runs_off_the_loop_and_gets_the_calls_facts(folder):
+    output = await run({"function": "my_tools:plain"}, folder)
+    assert output["thread"].startswith("tool") and json.dumps(output["on"]) == '"2027-01-04"'
+    assert output["call"] == FACTS.as_json() | {"idempotency_key": "key-1"}
+
+
+async def test_an_async_function(folder):
+    assert await run({"function": "my_tools.awaited"}, folder) == "Done."
+
+
+async def test_only_a_tool_error_is_passed_to_the_model(folder, logs):
+    with pytest.raises(ToolError, match="That day is full"):
+        await run({"function": "my_tools:refuses"}, folder)
+    with pytest.raises(ToolError, match=r"^The tool failed\.$"):
+        await run({"function": "my_tools:exits"}, folder)
+    assert logs.pop()["event"] == "tool crashed"
