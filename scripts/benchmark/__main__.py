@@ -1,0 +1,21 @@
+import argparse
+import json
+
+from . import compare, crowd, faults, soak
+
+parser = argparse.ArgumentParser("scripts/bench")
+commands = parser.add_subparsers(required=True)
+for module in (compare, faults, soak, crowd):
+    name = module.__name__.rpartition(".")[2]
+    command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+    module.add_arguments(command)
+    command.add_argument("--json", action="store_true")
+    command.set_defaults(run=module.run)
+options = parser.parse_args()
+results = options.run(options)
+if options.json:
+    print(json.dumps(results))
+else:
+    print(f"{'':28}", *(f"{name:>13}" for name in results))
+    for figure in next(iter(results.values())):
+        print(f"{figure:28}", *(f"{result[figure]!s:>13}" for result in results.values()))

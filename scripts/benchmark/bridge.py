@@ -1,0 +1,124 @@
+"""The bridge under test: alone on the first core, while the rig keeps the last. Linux only."""
+
+import asyncio
+import contextlib
+import json
+import os
+import shlex
+import socket
+import ssl
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import aiohttp
+import picows
+import psutil
+import trustme
+from aiohttp import web
+
+from .twilio import PUBLIC_URL, SECRET
+
+HERE = Path(__file__).resolve().parent
+OURS = f"{shlex.quote(sys.executable)} -m bridge serve --config {{CONFIG}}"
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
+    return f"[{', '.join(map(as_toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+def merged(table, changes):
+    both = {k: merged(table[k], v) for k, v in changes.items() if isinstance(table.get(k), dict)}
+    return table | changes | both
+
+
+class Bridge:
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def surroundings(cls, new_model):
+        """A model endpoint over TLS, and a carrier API that agrees to everything."""
+        bridge = cls()
+        authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("127.0.0.1").configure_cert(tls)
+        async with contextlib.AsyncExitStack() as bridge.stack:
+            bridge.folder = Path(bridge.stack.enter_context(tempfile.TemporaryDirectory()))
+            authority.cert_pem.write_to_path(bridge.folder / "ca.pem")
+            models = await picows.ws_create_server(new_model, "127.0.0.1", 0, ssl=tls, backlog=1024)
+            bridge.stack.callback(models.close)
+            bridge.model_origin = f"wss://127.0.0.1:{models.sockets[0].getsockname()[1]}"
+            rest = web.ServerRunner(web.Server(lambda _: asyncio.sleep(0, web.json_response({}))))
+            await rest.setup()
+            bridge.stack.push_async_callback(rest.cleanup)
+            await web.TCPSite(rest, "127.0.0.1", 0).start()
+            bridge.rest_url = f"http://127.0.0.1:{rest.addresses[0][1]}"
+            bridge.port, bridge.media_port = free_port(), free_port()
+            bridge.http = await bridge.stack.enter_async_context(aiohttp.ClientSession())
+            yield bridge
+
+    async def start(self, command, tables):
+        server = {"host": "127.0.0.1", "port": self.port, "public_url": PUBLIC_URL}
+        server |= {"data_dir": str(self.folder), "max_calls": 5000, "admin_token": SECRET}
+        config, self.log_path = self.folder / "bridge.toml", self.folder / "bridge.log"
+        tables = merged({"server": server}, tables)
+        config.write_text("".join(f"{name} = {as_toml(table)}\n" for name, table in tables.items()))
+        env = {"PORT": str(self.port), "CONFIG": str(config)}
+        env["MODEL_URL"] = tables["agents"]["default"]["model"]["url"]
+        env |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(self.folder / "ca.pem"))
+        cores = sorted(os.sched_getaffinity(0))
+        self.stack.callback(os.sched_setaffinity, 0, cores)
+        os.sched_setaffinity(0, cores[:1])
+        with self.log_path.open("wb") as log:
+            words = shlex.split(command.format(**env))
+            self.process = psutil.Popen(
+                words, env=os.environ | env, stdout=log, stderr=subprocess.STDOUT
+            )
+        self.stack.callback(self._kill)
+        os.sched_setaffinity(0, cores[-1:])
+        for _ in range(1200):
+            self.check_alive()
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return
+            await asyncio.sleep(0.05)
+        self.give_up("the bridge did not start")
+
+    def check_alive(self):
+        if self.process.poll() is not None:
+            self.give_up("the bridge died")
+
+    def give_up(self, why):
+        raise SystemExit(f"{why}:\n{self.log_path.read_text()[-2000:]}")
+
+    async def post(self, path, **options):
+        async with self.http.post(f"http://127.0.0.1:{self.port}{path}", **options) as response:
+            response.raise_for_status()
+            return await response.text()
+
+    async def get(self, path):
+        headers = {"Authorization": f"Bearer {SECRET}"}
+        async with self.http.get(
+            f"http://127.0.0.1:{self.port}{path}", headers=headers
+        ) as response:
+            return await response.text()
+
+    def cpu_s(self):
+        return sum(sum(member.cpu_times()[:2]) for member in self._family())
+
+    def memory_mb(self):
+        return sum(member.memory_info().rss for member in self._family()) / 1e6
+
+    def _family(self):
+        return [*self.process.children(recursive=True), self.process]
+
+    def _kill(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for member in self._family():
+                member.kill()
+        self.process.wait()

@@ -1,0 +1,3 @@
+from .twilio import Twilio
+
+LINES = {"twilio": Twilio}
