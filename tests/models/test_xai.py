@@ -295,8 +295,9 @@ async def test_a_dropped_response_ends_once_and_its_unspoken_text_is_not_reporte
     response_id = p.server.response_id
     await p.server.emit("response.output_audio_transcript.delta", item_id=item_id, delta="Sure")
     await p.server.resume_speech()
+    await p.server.send_tone(100)
     await p.sent()
-    assert p.responses() == ["started", "cancelled"]
+    assert p.responses() == ["started", "cancelled"] and not p.audio
     await p.server.emit("response.done", response={"id": response_id, "status": "cancelled"})
     await p.sent()
     assert p.responses() == ["started", "cancelled"] and not p.of(said.Transcribed)
