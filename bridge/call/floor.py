@@ -28,6 +28,7 @@ class Floor:
         self._protects_response = False
         self._always_shielded = False
         self._reply_id: str | None = None  # the reply that is arriving
+        self._stalled_id: str | None = None
         self._dropping = False
         self._cut_ids: deque[str] = deque(maxlen=64)
         self._for_line: list[Callable[[Playout], None]] = []  # until there is a line
@@ -88,11 +89,19 @@ class Floor:
             playout.play(Utterance("hold"), self._call.settings.hold_sound or holding_sound())
         elif self.holding and not wanted:
             self.holding = False
-            if playout.utterances:
+            if playout.utterances and playout.utterances[0].kind == "hold":
                 playout.cut()
 
+    def fill_silence(self) -> None:
+        """Hold from now until an answer comes, even in the middle of a reply that has stalled."""
+        if self.playout and self._reply_id is not None and self.playout.unheard_s == 0:
+            self._stalled_id = self._reply_id
+            self.end_reply()
+        self.holding = True
+        self.hold(True)
+
     def on_response_started(self) -> None:
-        self._dropping = False
+        self._dropping, self._stalled_id = False, None
         self.end_reply()
 
     def on_response_ended(self) -> None:
@@ -138,6 +147,8 @@ class Floor:
         entry = call.transcript.entry("agent", reply_id, call.elapsed_s)
         protected = self._protects_response or call.settings.barge_in.mode == "off"
         utterance = Utterance("reply", reply_id, protected, entry)
+        if reply_id == self._stalled_id:
+            utterance.earlier_ms = entry.heard_ms
         if self._dropping:
             self._forget_unheard(utterance)
             return False

@@ -38,6 +38,7 @@ class Utterance:
     reply_id: str = ""
     protected: bool = False
     entry: Entry | None = None
+    earlier_ms: int = 0  # of the same reply, heard before the holding sound came between
     start: int = 0  # positions in the line's stream of bytes
     end: int = 0
     finished: bool = False  # no more of it will come
@@ -150,8 +151,10 @@ class Playout:
 
     def _measured(self, utterance: Utterance) -> Utterance:
         heard = max(0, min(self._heard, utterance.end) - utterance.start)
-        utterance.heard_ms = int(self._format.duration_ms(heard))
-        utterance.length_ms = int(self._format.duration_ms(utterance.end - utterance.start))
+        utterance.heard_ms = utterance.earlier_ms + int(self._format.duration_ms(heard))
+        utterance.length_ms = utterance.earlier_ms + int(
+            self._format.duration_ms(utterance.end - utterance.start)
+        )
         return utterance
 
     def _silence_line(self) -> None:

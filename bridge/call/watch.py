@@ -170,7 +170,7 @@ class ReplyWatch:
             return
         call.prompt(cues.PICK_UP if self.interrupted else cues.TRY_AGAIN)
         if failed:
-            call.floor.hold(True)
+            call.floor.fill_silence()
 
     def _stand_down(self) -> None:
         self._nudge.stop()
@@ -204,7 +204,8 @@ class ReplyWatch:
     def _on_deadline(self) -> None:
         call = self._call
         softly_speaking = self.turn_open and call.hearing and call.hearing.quiet_s < 2
-        if call.caller_speaking or softly_speaking:
+        pushing_to_talk = call.manual_turns and call.manual_turns.open
+        if talking := call.caller_speaking or softly_speaking or pushing_to_talk:
             self._due_at = max(self._due_at, self._now() + 1)
         playout = call.floor.playout
         if self.responding and call.floor.busy and playout and playout.unheard_s > _UNSENT_TAIL_S:
@@ -213,8 +214,8 @@ class ReplyWatch:
         if wait_s > self._mute_s / 2:
             self._deadline.start(wait_s - self._mute_s / 2)
         elif wait_s > 0:
-            self._deadline.start(wait_s)
-            if self.owed and not (self.turn_open or call.caller_speaking):
-                call.floor.hold(True)  # half the time is up: let the caller know that we are here
+            self._deadline.start(min(wait_s, 1))
+            if self.expecting and not talking:
+                call.floor.fill_silence()  # half the time is up: let the caller know we are here
         else:
             call.link.fail(Failed(Fault.MUTE, f"no answer within {self._mute_s:g} s"))

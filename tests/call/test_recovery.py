@@ -243,3 +243,22 @@ def test_a_transcript_that_comes_after_the_reply_stands_before_it(begin):
     question, answer = story.call.transcript
     assert (question.text, answer.text) == ("Question?", "Answer.")
     assert (question.starts_s, question.ends_s) == pytest.approx((1, 2), abs=0.15)
+
+
+def test_a_reply_that_stalls_brings_the_holding_sound_and_can_go_on(begin):
+    story = begin()
+    reply_id = story.model.speaks(1000, finish=False)
+    story.wait(4100)
+    assert story.line.sounding
+    story.model.audio(reply_id, b"\x01" * 8 * 3000)
+    story.wait(500)
+    story.model.hears_speech()
+    assert story.model.truncations == [(reply_id, pytest.approx(1500, abs=2))]
+
+
+def test_so_does_a_model_that_stalls_during_the_callers_turn(begin):
+    story = begin()
+    story.model.hears_speech()
+    story.caller_says(1000)
+    story.wait(4400)
+    assert story.line.sounding
