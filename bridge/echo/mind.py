@@ -1,13 +1,15 @@
 """What answers behind the Realtime server."""
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from bridge.audio.clips import Clip, shipped_clip
 from bridge.audio.formats import PCM_8K
 from bridge.audio.tones import keypad_tone
+
+_MAX_KEYS = 64
 
 
 @dataclass
@@ -17,12 +19,17 @@ class Turn:
     text: str = ""
     speech: Clip | None = None  # a user's, until it has been answered
     length_ms: float = 0  # of an assistant's speech
+    is_cut: bool = False  # an assistant's, if it was not finished or not heard to its end
+
+
+class MindError(Exception):
+    """The text says what is wrong. It quotes no speech, so it is logged and sent to the client."""
 
 
 class Mind(Protocol):
     async def transcribe(self, speech: Clip) -> str: ...
 
-    def respond(self, instructions: str, turns: Sequence[Turn]) -> AsyncIterator[tuple[str, Clip]]:
+    def respond(self, instructions: str, turns: Sequence[Turn]) -> AsyncGenerator[tuple[str, Clip]]:
         """The next reply, piece by piece: its words and their sound."""
 
 
@@ -34,19 +41,19 @@ class Echo:
 
     async def respond(
         self, instructions: str, turns: Sequence[Turn]
-    ) -> AsyncIterator[tuple[str, Clip]]:
+    ) -> AsyncGenerator[tuple[str, Clip]]:
         last = turns[-1] if turns else Turn("", "user")
         if last.speech:
-            yield await self.transcribe(last.speech), last.speech
+            yield last.text, last.speech
         elif keys := re.search(r"keys: ([0-9*#A-D]+)", last.text):
-            for key in keys[1]:
-                yield key, Clip(keypad_tone(key).audio + bytes(1600), PCM_8K)
+            tones = b"".join(keypad_tone(key).audio + bytes(1600) for key in keys[1][:_MAX_KEYS])
+            yield "(keypad tones)", Clip(tones, PCM_8K)  # the digits stay out of the transcript
+        elif not turns or "Greet the caller" in last.text:
+            yield GREETING, shipped_clip("echo-greeting")
         elif re.search(r"goodbye|has to end", last.text):
             yield "Goodbye.", shipped_clip("goodbye")
-        elif any(turn.role == "assistant" for turn in turns):
-            yield "Are you still there?", shipped_clip("still-there")
         else:
-            yield GREETING, shipped_clip("echo-greeting")
+            yield "Are you still there?", shipped_clip("still-there")
 
 
 GREETING = (

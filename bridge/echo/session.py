@@ -5,27 +5,23 @@ import base64
 import itertools
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import aclosing
 from typing import Any
 
-from bridge.audio.clips import Clip
-from bridge.audio.formats import ALAW, MULAW, PCM_24K, AudioFormat
-from bridge.audio.speech import SpeechDetector
-from bridge.echo.mind import Mind, Turn
+import msgspec
+import structlog
 
-_FORMATS = {"audio/pcmu": MULAW, "audio/pcma": ALAW, "audio/pcm": PCM_24K}
-_PRE_ROLL_MS = 300
-_HANGOVER_MS = 240  # silence that the detector has waited out already
-_MAX_TURN_MS = 30_000
+from bridge.echo.ear import FRAME_MS, Ear
+from bridge.echo.mind import Mind, MindError, Turn
+from bridge.echo.requests import Item, Request, RequestError, Settings, decode_request
+
 _MIN_COMMIT_MS = 100
 _MAX_TURNS = 40
 _DELTA_MS = 100
 _SPEED = 10  # times real time: like a real model, it runs well ahead of playback
+_TRANSCRIPTION = "conversation.item.input_audio_transcription"
 
-
-class RequestError(Exception):
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+log = structlog.get_logger()
 
 
 class Session:
@@ -36,125 +32,132 @@ class Session:
         heard = {"format": pcm, "turn_detection": {"type": "server_vad"}}
         audio = {"input": heard, "output": {"format": pcm}}
         self._session: dict[str, Any] = {"type": "realtime", "audio": audio}
-        self._input = self._output = PCM_24K
-        self._detector = SpeechDetector(self._input, lambda _: b"")
-        self._buffer = bytearray()
-        self._heard_ms = self._silent_ms = 0.0
-        self._open_turn_id: str | None = None
+        self._settings = msgspec.convert(self._session, Settings)
+        self._ear = Ear(self._settings.audio.input.audio_format)
+        self._heard_ms = 0.0
+        self._turn_id = self._new_id("item")  # of the speech in the buffer
         self._turns: deque[Turn] = deque(maxlen=_MAX_TURNS)
+        self._untranscribed: deque[Turn] = deque(maxlen=_MAX_TURNS)
+        self._transcription: asyncio.Task[None] | None = None
         self._response: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await self._emit("session.created", session=self._session)
 
-    async def handle(self, event: Any) -> None:
+    async def handle(self, message: str) -> None:
+        request = Request("")
         try:
-            await self._handle(event)
+            await self._handle(request := decode_request(message))
         except RequestError as error:
-            await self._refuse(error.code, str(error))
-        except (KeyError, TypeError, ValueError, AttributeError):
-            await self._refuse("invalid_event", "The event is malformed.")
+            await self._refuse(request, error.code, str(error))
+        except (msgspec.DecodeError, RecursionError) as error:
+            await self._refuse(request, "invalid_event", f"The event is malformed: {error}")
 
-    async def cancel_response(self) -> bool:
-        if self._response is None or not self._response.cancel():
-            return False
-        await asyncio.wait([self._response])
-        return True
+    async def close(self) -> None:
+        await asyncio.gather(_cancel(self._response), _cancel(self._transcription))
 
-    async def _handle(self, event: dict[str, Any]) -> None:
-        match event["type"]:
+    async def _handle(self, request: Request) -> None:
+        match request.type:
             case "input_audio_buffer.append":
-                await self._hear(base64.b64decode(event["audio"]))
+                await self._hear(request.audio)
             case "session.update":
-                await self._update(event["session"])
+                await self._update(request.session)
             case "input_audio_buffer.commit":
-                if self._input.duration_ms(len(self._buffer)) < _MIN_COMMIT_MS:
+                if self._ear.buffered_ms < _MIN_COMMIT_MS:
                     raise RequestError("input_audio_buffer_commit_empty", "buffer too small")
-                await self._commit(self._new_id("item"))
+                await self._commit()
             case "input_audio_buffer.clear":
-                self._buffer.clear()
+                self._ear.take()
                 await self._emit("input_audio_buffer.cleared")
             case "conversation.item.create":
-                await self._add(event["item"])
+                await self._add(request.item)
             case "conversation.item.truncate":
-                await self._truncate(event["item_id"], event["audio_end_ms"])
+                await self._truncate(request.item_id, request.audio_end_ms)
             case "response.create":
                 await self._begin_response()
             case "response.cancel":
-                if not await self.cancel_response():
+                if not await _cancel(self._response):
                     raise RequestError("response_cancel_not_active", "no active response found")
             case _:
                 raise RequestError("invalid_event", "This server does not know that event.")
 
     async def _update(self, update: dict[str, Any]) -> None:
-        audio = {
-            side: current | update.get("audio", {}).get(side, {})
-            for side, current in self._session["audio"].items()
-        }
-        heard, self._output = (_FORMATS[audio[side]["format"]["type"]] for side in audio)
-        if heard != self._input:
-            self._input, self._detector = heard, SpeechDetector(heard, lambda _: b"")
-            self._buffer.clear()
-        self._session |= update | {"audio": audio}
+        sides = msgspec.convert(update.get("audio", {}), dict[str, dict[str, Any]])
+        audio = {side: now | sides.get(side, {}) for side, now in self._session["audio"].items()}
+        session = self._session | update | {"audio": audio}
+        self._settings = settings = msgspec.convert(session, Settings)
+        self._session = {"type": "realtime", "instructions": settings.instructions, "audio": audio}
+        if settings.audio.input.audio_format != self._ear.format:
+            self._ear = Ear(settings.audio.input.audio_format)
         await self._emit("session.updated", session=self._session)
 
     async def _hear(self, audio: bytes) -> None:
-        detection = self._session["audio"]["input"]["turn_detection"]
-        frame_bytes = self._input.byte_count(20)
-        for at in range(0, len(audio), frame_bytes):
-            frame = audio[at : at + frame_bytes]
-            self._buffer += frame
-            self._heard_ms += self._input.duration_ms(len(frame))
-            if detection:
-                await self._detect(frame, detection)
-            idle = detection and self._open_turn_id is None
-            kept_bytes = self._input.byte_count(_PRE_ROLL_MS if idle else _MAX_TURN_MS)
-            del self._buffer[: max(0, len(self._buffer) - kept_bytes)]
-
-    async def _detect(self, frame: bytes, detection: dict[str, Any]) -> None:
-        self._detector.hear(frame)
-        if self._detector.speaking:
-            self._silent_ms = _HANGOVER_MS
-            if self._open_turn_id is None:
-                self._open_turn_id = self._new_id("item")
-                where = {"item_id": self._open_turn_id, "audio_start_ms": int(self._heard_ms)}
+        heard, detection = self._ear.format, self._settings.audio.input.turn_detection
+        if len(audio) % heard.sample_bytes:
+            raise RequestError("invalid_value", "The audio ends in half a sample.")
+        size = heard.byte_count(FRAME_MS)
+        for at in range(0, len(audio), size):
+            self._heard_ms += heard.duration_ms(len(frame := audio[at : at + size]))
+            change = self._ear.hear(frame, detection)
+            if change == "full":  # a long turn becomes several items, and loses nothing
+                await self._commit()
+            elif detection and change == "started":
+                start_ms = int(self._heard_ms - self._ear.buffered_ms)
+                where = {"item_id": self._turn_id, "audio_start_ms": start_ms}
                 await self._emit("input_audio_buffer.speech_started", **where)
-                if detection.get("interrupt_response", True):
-                    await self.cancel_response()
-        elif turn_id := self._open_turn_id:
-            self._silent_ms += self._input.duration_ms(len(frame))
-            if self._silent_ms >= detection.get("silence_duration_ms", 500):
-                where = {"item_id": turn_id, "audio_end_ms": int(self._heard_ms)}
+                if detection.interrupt_response:
+                    await _cancel(self._response)
+            elif detection and change == "stopped":
+                where = {"item_id": self._turn_id, "audio_end_ms": int(self._heard_ms)}
                 await self._emit("input_audio_buffer.speech_stopped", **where)
-                del self._buffer[
-                    len(self._buffer) - self._input.byte_count(self._silent_ms - 100) :
-                ]
-                await self._commit(turn_id)
-                if detection.get("create_response", True):
-                    await self.cancel_response()
+                await self._commit()
+                if detection.create_response:
+                    await _cancel(self._response)
                     await self._begin_response()
 
-    async def _commit(self, turn_id: str) -> None:
-        self._turns.append(Turn(turn_id, "user", speech=Clip(bytes(self._buffer), self._input)))
-        self._buffer.clear()
-        self._open_turn_id = None
-        await self._emit("input_audio_buffer.committed", item_id=turn_id)
-
-    async def _add(self, item: dict[str, Any]) -> None:
-        text = " ".join(part.get("text", "") for part in item.get("content", ()))
-        role = item.get("role")
-        turn = Turn(self._new_id("item"), "assistant" if role == "assistant" else "user", text)
+    async def _commit(self) -> None:
+        turn = Turn(self._turn_id, "user", speech=self._ear.take())
+        self._turn_id = self._new_id("item")
         self._turns.append(turn)
-        await self._emit("conversation.item.added", item=item | {"id": turn.id})
+        await self._emit("input_audio_buffer.committed", item_id=turn.id)
+        self._untranscribed.append(turn)
+        if self._transcription is None or self._transcription.done():
+            self._transcription = asyncio.create_task(self._transcribe())
+
+    async def _transcribe(self) -> None:
+        while self._untranscribed:
+            turn = self._untranscribed.popleft()
+            assert turn.speech
+            where = {"item_id": turn.id, "content_index": 0}
+            usage = {"type": "duration", "seconds": turn.speech.duration_ms / 1000}
+            try:
+                turn.text = await self._mind.transcribe(turn.speech)
+            except Exception as error:
+                await self._emit(f"{_TRANSCRIPTION}.failed", error=_reported(error), **where)
+            else:
+                result = {"transcript": turn.text, "usage": usage}
+                await self._emit(f"{_TRANSCRIPTION}.completed", **result, **where)
+
+    async def _add(self, given: dict[str, Any]) -> None:
+        item = msgspec.convert(given, Item)
+        turn = Turn(
+            item.id or self._new_id("item"),
+            "assistant" if item.role == "assistant" else "user",
+            " ".join(part.text for part in item.content),
+        )
+        self._turns.append(turn)
+        await self._emit("conversation.item.added", item=given | {"id": turn.id})
 
     async def _truncate(self, item_id: str, end_ms: int) -> None:
         turn = next((turn for turn in self._turns if turn.id == item_id), None)
-        if turn is None:
-            raise RequestError("item_truncate_invalid_item_id", "There is no such item.")
+        if turn is None or turn.role != "assistant":
+            raise RequestError("item_truncate_invalid_item_id", "There is no such reply.")
         if not 0 <= end_ms <= turn.length_ms:
             raise RequestError("invalid_value", f"The audio is already shorter than {end_ms} ms.")
-        turn.text = turn.text[: int(len(turn.text) * end_ms / max(1, turn.length_ms))]
-        turn.length_ms = end_ms
+        if end_ms < int(turn.length_ms):
+            heard_chars = int(len(turn.text) * end_ms / turn.length_ms)
+            turn.text = turn.text[: heard_chars + 1].rpartition(" ")[0]
+            turn.length_ms, turn.is_cut = end_ms, True
         where = {"item_id": item_id, "content_index": 0, "audio_end_ms": end_ms}
         await self._emit("conversation.item.truncated", **where)
 
@@ -164,59 +167,73 @@ class Session:
             raise RequestError("conversation_already_has_active_response", message)
         response_id = self._new_id("resp")
         await self._emit("response.created", response={"id": response_id, "status": "in_progress"})
-        self._response = asyncio.create_task(self._respond(response_id, self._output))
+        self._response = asyncio.create_task(self._respond(response_id))
         await asyncio.sleep(0)  # once it has begun, a cancel is sure to end in response.done
 
-    async def _respond(self, response_id: str, output: AudioFormat) -> None:
-        reply, status = Turn(self._new_id("item"), "assistant"), "failed"
+    async def _respond(self, response_id: str) -> None:
+        asked, reply = list(self._turns), Turn(self._new_id("item"), "assistant")
+        self._turns.append(reply)  # now, so that what is added meanwhile comes after it
+        outcome: dict[str, Any] = {"status": "cancelled"}
         try:
-            await self._transcribe()
-            await self._speak(reply, response_id, output)
-            status = "completed"
-        except asyncio.CancelledError:
-            status = "cancelled"
-            raise
+            if self._transcription:
+                await asyncio.wait([self._transcription])  # a cancel leaves it running
+            await self._speak(reply, asked, response_id)
+            outcome = {"status": "completed"}
+        except Exception as error:
+            details = {"type": "failed", "error": _reported(error)}
+            outcome = {"status": "failed", "status_details": details}
         finally:
+            reply.is_cut |= outcome["status"] != "completed"
             if reply.length_ms:
-                for turn in self._turns:
+                for turn in asked:
                     turn.speech = None
-                self._turns.append(reply)
-            await self._emit("response.done", response={"id": response_id, "status": status})
+            elif reply in self._turns:
+                self._turns.remove(reply)
+            await self._emit("response.done", response={"id": response_id} | outcome)
 
-    async def _transcribe(self) -> None:
-        for turn in list(self._turns):
-            if turn.speech and not turn.text:
-                turn.text = await self._mind.transcribe(turn.speech)
-                await self._emit(
-                    "conversation.item.input_audio_transcription.completed",
-                    item_id=turn.id,
-                    content_index=0,
-                    transcript=turn.text,
-                    usage={"type": "duration", "seconds": turn.speech.duration_ms / 1000},
-                )
-
-    async def _speak(self, reply: Turn, response_id: str, output: AudioFormat) -> None:
-        where = {"response_id": response_id, "item_id": reply.id}
-        ids: dict[str, Any] = where | {"output_index": 0, "content_index": 0}
-        instructions, size = self._session.get("instructions", ""), output.byte_count(_DELTA_MS)
-        async for words, sound in self._mind.respond(instructions, list(self._turns)):
-            reply.text += words
-            await self._emit("response.output_audio_transcript.delta", delta=words, **ids)
-            audio = sound.in_format(output)
-            for at in range(0, len(audio), size):
-                reply.length_ms += output.duration_ms(len(delta := audio[at : at + size]))
-                encoded = base64.b64encode(delta).decode()
-                await self._emit("response.output_audio.delta", delta=encoded, **ids)
-                await asyncio.sleep(_DELTA_MS / 1000 / _SPEED)
+    async def _speak(self, reply: Turn, asked: list[Turn], response_id: str) -> None:
+        where = {"response_id": response_id, "output_index": 0}
+        item = {"id": reply.id, "type": "message", "role": "assistant", "content": []}
+        await self._emit("response.output_item.added", item=item, **where)
+        ids = where | {"item_id": reply.id, "content_index": 0}
+        output = self._settings.audio.output.audio_format
+        size = output.byte_count(_DELTA_MS)
+        async with aclosing(self._mind.respond(self._settings.instructions, asked)) as pieces:
+            async for words, sound in pieces:
+                reply.text += words
+                await self._emit("response.output_audio_transcript.delta", delta=words, **ids)
+                audio = sound.in_format(output)
+                for at in range(0, len(audio), size):
+                    reply.length_ms += output.duration_ms(len(delta := audio[at : at + size]))
+                    encoded = base64.b64encode(delta).decode()
+                    await self._emit("response.output_audio.delta", delta=encoded, **ids)
+                    await asyncio.sleep(_DELTA_MS / 1000 / _SPEED)
         await self._emit("response.output_audio.done", **ids)
         await self._emit("response.output_audio_transcript.done", transcript=reply.text, **ids)
+        content = [{"type": "output_audio", "transcript": reply.text}]
+        await self._emit("response.output_item.done", item=item | {"content": content}, **where)
 
-    async def _refuse(self, code: str, message: str) -> None:
+    async def _refuse(self, request: Request, code: str, message: str) -> None:
         error = {"type": "invalid_request_error", "code": code, "message": message}
-        await self._emit("error", error=error)
+        await self._emit("error", error=error | {"event_id": request.event_id})
 
     async def _emit(self, kind: str, **fields: Any) -> None:
         await self._send({"type": kind, "event_id": self._new_id("event"), **fields})
 
     def _new_id(self, prefix: str) -> str:
         return f"{prefix}_{next(self._numbers)}"
+
+
+async def _cancel(task: asyncio.Task[None] | None) -> bool:
+    if task is None or not task.cancel():
+        return False
+    await asyncio.wait([task])
+    return True
+
+
+def _reported(error: Exception) -> dict[str, str]:
+    if not isinstance(error, MindError):
+        log.error("model crashed", exc_info=error)
+        return {"type": "server_error"}
+    log.error("model failed", detail=str(error))
+    return {"type": "server_error", "code": str(error)}
