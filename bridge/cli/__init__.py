@@ -29,6 +29,9 @@ def _parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "run one whole call, with no key and no network", config=False)
     demo.add_argument("--out", type=Path, default=Path("demo.wav"), help="default: demo.wav")
+    demo.add_argument(
+        "--local", action="store_true", help="ask the local voice agent; downloads 0.9 GB once"
+    )
 
     init = command("init", "write a config to start from")
     init.add_argument("--provider", default="echo", help="default: echo, which needs no key")

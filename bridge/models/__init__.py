@@ -15,6 +15,7 @@ PROVIDERS = {
     "omnia": "bridge.models.omnia:OmniaSettings",
     "gemini": "bridge.models.gemini:GeminiSettings",
     "echo": "bridge.models.openai:EchoSettings",
+    "local": "bridge.models.local:LocalSettings",
 }
 
 

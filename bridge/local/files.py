@@ -1,0 +1,34 @@
+"""Model files, from a folder or by name from the Hugging Face hub."""
+
+import sys
+from pathlib import Path
+
+import huggingface_hub
+import onnxruntime
+
+from bridge.echo.mind import MindError
+
+
+def model_file(source: str, name: str) -> Path:
+    """What is in the hub's cache is used as it is, so a later start needs no network."""
+    if Path(source).is_dir():
+        if not (path := Path(source, name)).is_file():
+            raise MindError(f"{source} has no {name}")
+        return path
+    try:
+        if not isinstance(found := huggingface_hub.try_to_load_from_cache(source, name), str):
+            print(f"Downloading {name} of {source} ...", file=sys.stderr)
+            found = huggingface_hub.hf_hub_download(source, name)
+    except (OSError, ValueError) as error:
+        raise MindError(
+            f"cannot download {name} of {source} ({type(error).__name__}); "
+            "check the name and the network, or give a folder"
+        ) from None
+    return Path(found)
+
+
+def onnx_model(path: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.enable_cpu_mem_arena = False  # it would keep the peak of the longest turn for ever
+    return onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

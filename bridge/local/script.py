@@ -1,0 +1,92 @@
+"""Decides from the conversation what comes next: a fixed line, or a question for the chat model.
+
+A small model takes the bridge's bracketed cues for the caller's words, so it never sees one.
+"""
+
+import json
+import re
+from collections.abc import AsyncGenerator, Sequence
+from typing import Protocol, TypedDict
+
+from bridge.call import cues
+from bridge.echo.mind import Turn
+
+_MANNER = "You are speaking on the phone. Answer in one or two short sentences, without lists."
+_NOT_CAUGHT = "Sorry, I didn't catch that. Could you say it again?"
+_BACK_AGAIN = "Sorry, I lost you for a moment. Please go on."
+_NO_TRANSFER = "Sorry, I could not put you through. Can I help you with anything else?"
+_NO_KEYS = "Sorry, I can't use the keypad. Please tell me what you need."
+_LINES = {
+    cues.GREET: "Hello, how can I help you?",
+    cues.STILL_THERE: "Are you still there?",
+    cues.GOODBYE: "Thank you for calling. Goodbye.",
+    cues.GOODBYE_SILENT: "I can't hear you, so I will hang up now. Goodbye.",
+    cues.GOODBYE_FORCED: "Sorry, I have to end the call now. Please ring again. Goodbye.",
+    cues.ANNOUNCE_TRANSFER: "One moment, I am transferring you.",
+}
+
+
+def _pattern(cue: str) -> re.Pattern[str]:
+    """Matches that cue with anything in the place of each @."""
+    return re.compile(re.escape(cue).replace("@", "(.*)"), re.DOTALL)
+
+
+_GREET_WITH = _pattern(cues.greet_with("@"))
+_KEYED = _pattern(cues.keyed("@"))
+_TRANSFER_FAILED = _pattern(cues.transfer_failed("@", "@"))
+
+
+class Message(TypedDict):
+    role: str
+    content: str
+
+
+class Chat(Protocol):
+    history_chars: int
+    understands_keys: bool
+
+    def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]: ...
+
+
+def next_step(instructions: str, turns: Sequence[Turn], chat: Chat) -> str | list[Message]:
+    """The words to say, or the messages to put to the chat model."""
+    left = list(turns)
+    # After a cough, or a cue to try again, the last thing that was not fully answered is due.
+    while left and (left[-1].is_cut or not (_fixed_line(left[-1]) or _words(left[-1]))):
+        left.pop()
+    if left and left[-1].role == "user":
+        if _KEYED.fullmatch(left[-1].text) and not chat.understands_keys:
+            return _NO_KEYS
+        system = Message(role="system", content=f"{instructions}\n\n{_MANNER}".strip())
+        return _fixed_line(left[-1]) or [system, *_history(left, chat.history_chars)]
+    if not turns:
+        return _LINES[cues.GREET]
+    return _BACK_AGAIN if turns[-1].text == cues.RECONNECTED else _NOT_CAUGHT
+
+
+def _fixed_line(turn: Turn) -> str | None:
+    if greeting := _GREET_WITH.fullmatch(turn.text):
+        return str(json.loads(f'"{greeting[1]}"'))
+    return _NO_TRANSFER if _TRANSFER_FAILED.fullmatch(turn.text) else _LINES.get(turn.text)
+
+
+def _words(turn: Turn) -> str:
+    if keys := _KEYED.fullmatch(turn.text):
+        names = ({"*": "star", "#": "hash"}.get(key, key) for key in keys[1])
+        return f"I pressed {' '.join(names)} on my phone."
+    return "" if turn.text.startswith("[") else turn.text.strip()
+
+
+def _history(turns: Sequence[Turn], room_chars: int) -> list[Message]:
+    """The latest turns that fit. They alternate from the caller's on, as chat templates demand."""
+    messages: list[Message] = []
+    for turn in reversed(turns):
+        words = _words(turn)
+        if messages and len(words) > room_chars:
+            break
+        words, room_chars = words[-room_chars:], room_chars - len(words)
+        if words and messages and messages[0]["role"] == turn.role:
+            messages[0]["content"] = f"{words} {messages[0]['content']}"
+        elif words:
+            messages.insert(0, Message(role=turn.role, content=words))
+    return messages[1:] if messages[0]["role"] == "assistant" else messages

@@ -1,0 +1,85 @@
+"""The voice agent that needs no key. It runs in bridge/local, and speaks OpenAI's protocol."""
+
+import os
+from dataclasses import fields, replace
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, ValidationInfo, model_validator
+
+from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.local.options import Models, install_hint
+from bridge.models.openai import EchoSettings
+from bridge.settings import BaseUrl, Secret, WrongKey, config_folder, is_loopback
+
+_OF_THE_PROCESS = [*(field.name for field in fields(Models)), "chat_key"]
+_TURN_KEYS = {"type", "silence_duration_ms", "create_response", "interrupt_response"}
+
+
+class LocalSettings(EchoSettings):
+    name: str = Field(Models.name, min_length=1)
+    transcriber: str = Field(Models.transcriber, min_length=1)
+    voice: str = Field(Models.voice, min_length=1)
+    chat_url: BaseUrl | None = None
+    chat_key: Secret | None = None
+    threads: int = Field(Models.threads, ge=1, le=64)
+    max_sessions: int | None = Field(3, ge=1)  # calls take turns at the models
+
+    @property
+    def traits(self) -> ModelTraits:
+        return replace(super().traits, takes_tools=False)
+
+    @property
+    def label(self) -> str:
+        return self.provider  # `name` may be a path, and /health is open
+
+    @property
+    def models(self) -> Models:
+        return Models(self.name, self.transcriber, self.voice, self.chat_url or "", self.threads)
+
+    def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
+        return super().open(replace(spec, tools=()), listener)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _paths_beside_config(cls, table: Any, info: ValidationInfo) -> Any:
+        if not isinstance(table, dict):
+            return table
+        table = dict(table)
+        for key in ("transcriber", "voice", *(() if "chat_url" in table else ("name",))):
+            if isinstance(source := table.get(key), str) and source:
+                path = config_folder(info) / os.path.expanduser(source)  # noqa: PTH111
+                if path.exists():
+                    table[key] = str(path.absolute())
+                elif source.startswith((".", "/", "~")) or source.endswith(".onnx"):
+                    raise WrongKey(key, f"there is nothing at {path}")
+        return table
+
+    @model_validator(mode="after")
+    def _can_be_honoured(self) -> Self:
+        turns = self.turn_detection
+        unread = [f"turn_detection.{key}" for key in turns.model_fields_set - _TURN_KEYS]
+        unread += ["turn_detection.type"] * (turns.type != "server_vad")
+        for key in sorted([*unread, *filter(self.is_set, ("options", "hosted_tools"))]):
+            raise WrongKey(key, "means nothing to the local model; remove it")
+        if self.is_set("url"):
+            for key in filter(self.is_set, _OF_THE_PROCESS):
+                raise WrongKey(key, "is chosen where the model at url is started; remove it")
+            return self
+        if self.api_key:
+            raise WrongKey("api_key", "goes with url; a chat server's key is chat_key")
+        self._check_chat_server()
+        if hint := install_hint():
+            raise WrongKey("provider", f'"local" {hint}')
+        return self
+
+    def _check_chat_server(self) -> None:
+        if self.chat_url is None:
+            if self.chat_key:
+                raise WrongKey("chat_key", "goes with chat_url; set that too")
+        elif not self.is_set("name"):
+            raise WrongKey("name", "is missing; give the model's name on the chat server")
+        elif (parts := urlsplit(self.chat_url)).username is not None:
+            raise WrongKey("chat_url", "holds a login, which others could read; use chat_key")
+        elif parts.scheme == "http" and not (is_loopback(parts.hostname) or self.allow_plaintext):
+            raise WrongKey("chat_url", "is not encrypted; use https://, or set allow_plaintext")
