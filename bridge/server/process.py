@@ -32,9 +32,11 @@ async def run(config: Config, reread: Callable[[], Config]) -> None:
         while await signals.get() is signal.SIGHUP:
             await _reload(service, reread)
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    loop = asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGHUP, on_signal, signal.SIGHUP)
     async with Service(config) as service:
+        for number in (signal.SIGTERM, signal.SIGINT):  # only now: they must end a slow start
+            loop.add_signal_handler(number, on_signal, number)
         gc.collect()
         gc.freeze()  # a full collection would stall every call to walk what start-up made
         log.info("listening", url=service.local_url, node=config.server.node)
