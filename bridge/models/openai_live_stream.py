@@ -97,13 +97,15 @@ class LiveResponses:
     def on_audio(self, audio: bytes) -> None:
         audio = self._whole_samples(audio)
         quiet = audioop.max(self._format.decode(audio), 2) <= _IDLE_PEAK
+        if self.stopped and self.speaking and self._moved_on():
+            self._end_reply()
         if not self.speaking:
             if quiet:
                 return
             self._begin_reply()
         if self._backlog.admits(audio, quiet=quiet):
             self._responses.on_audio(audio)
-        if self._backlog.pause_ms >= _REPLY_ENDS_AFTER_MS or (self.stopped and self._moved_on()):
+        if self._backlog.pause_ms >= _REPLY_ENDS_AFTER_MS:
             self._end_reply()
 
     def on_asked(self) -> None:
