@@ -41,7 +41,7 @@ class BackboardSession(SocketSession):
         self._settings, self._spec = settings, spec
         self._input = self._output = PCM_24K
         self._responses = Responses(
-            self.emit, listener.on_reply_audio, self._send_request, self._send_truncate
+            self.emit, listener.on_reply_audio, self._request, self._send_truncate
         )
         self._requests, self._transcripts = self._responses.requests, self._responses.transcripts
         self._meter = Meter()
@@ -68,7 +68,8 @@ class BackboardSession(SocketSession):
     # From the call.
 
     def send_audio(self, audio: bytes) -> None:
-        self.socket.send_binary(audio)
+        if not self.is_over:  # the socket stays open after `stop`, and takes nothing more
+            self.socket.send_binary(audio)
 
     def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
         pass
@@ -89,7 +90,7 @@ class BackboardSession(SocketSession):
     def stop_response(self) -> None:
         if self._responses.cut():
             self._cancel_excuses_until = self._loop.time() + _CANCEL_ERROR_S
-            self.send({"type": "cancel"})
+            self._request({"type": "cancel"})
 
     def truncate(self, reply_id: str, heard_ms: int) -> None:
         if self._settings.upstream == native.OPENAI:
@@ -106,7 +107,7 @@ class BackboardSession(SocketSession):
             self._working.cancel()
         self._responses.close()
 
-    def _send_request(self, message: Mapping[str, Any]) -> None:
+    def _request(self, message: Mapping[str, Any]) -> None:
         if self.is_over:
             return
         if message["type"] == "text":
@@ -114,7 +115,7 @@ class BackboardSession(SocketSession):
         self.send(message)
 
     def _send_native(self, event: Mapping[str, Any]) -> None:
-        self.send({"type": "provider.event", "event": event})
+        self._request({"type": "provider.event", "event": event})
 
     def _send_truncate(self, item_id: str, heard_ms: int) -> None:
         where = {"item_id": item_id, "content_index": 0, "audio_end_ms": heard_ms}
