@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from bridge.call.model import Usage
-from bridge.models.realtime_wire import TokenUsage
+from bridge.models import gemini_wire, realtime_wire
 
 
 class Format(Struct):
@@ -65,15 +65,14 @@ class Meter:
         if not event.usage or is_total or event.response_id in self._counted:
             return Usage()
         try:
-            usage = msgspec.convert(event.usage, TokenUsage)
-            if event.role == "user":
-                return usage.of_transcription()
-            if usage == TokenUsage():
-                usage = msgspec.convert(event.usage, _GoogleUsage).as_tokens()
+            as_openai = msgspec.convert(event.usage, realtime_wire.TokenUsage)
+            as_google = msgspec.convert(event.usage, gemini_wire.TokenUsage)
         except msgspec.ValidationError:
             return Usage()
+        if event.role == "user":
+            return as_openai.of_transcription()
         self._counted.append(event.response_id or "")
-        return usage.of_response()
+        return as_google.of_turn() if as_google.of_turn() != Usage() else as_openai.of_response()
 
     def _newly_charged_usd(self, billing: Any) -> float:
         """A billing summary is a running total."""
@@ -82,11 +81,3 @@ class Meter:
             if isfinite(total := float(billing["charged_usd"])):
                 self._charged_usd = max(before, total)
         return self._charged_usd - before
-
-
-class _GoogleUsage(Struct, rename="camel"):
-    prompt_token_count: int = 0
-    response_token_count: int = 0
-
-    def as_tokens(self) -> TokenUsage:
-        return TokenUsage(self.prompt_token_count, self.response_token_count)

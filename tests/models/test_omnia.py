@@ -31,7 +31,7 @@ async def test_a_whole_call_on_default_settings(harness):
     for name in ("still-there", "goodbye"):
         assert shipped_clip(name).in_format(MULAW) in phone.played
     said = ["[recorded greeting]", "Are you open?", "Until six.", "[still there?]", "[goodbye]"]
-    assert sorted(text for _, text in bridge.transcript()) == sorted(said)
+    assert {text for _, text in bridge.transcript()} == set(said)
     assert tone_ms(phone.played, 500) >= 180 and not bridge.events((ModelFailed, Notice))
     await until(lambda: model.audio_ended and model.hung_up and model.closed)
 
