@@ -147,7 +147,6 @@ class Call:
         self.schedule.close()
         self._clean_up_task = self.schedule.loop.create_task(self._clean_up(reason, line))
         try:
-            self.uplink.shut()
             self.floor.detach()
         finally:
             self.link.close()
@@ -268,7 +267,6 @@ class Call:
 
     def detach_model(self) -> None:
         had_model, self.model = self.model is not None, None
-        self.uplink.shut()
         if had_model and not self.watch.unanswered_speech:
             self.uplink.forget(keep_ms=300)
         self.floor.on_session_lost()

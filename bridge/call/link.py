@@ -42,7 +42,7 @@ class _Session:
     def __init__(self, call: Call) -> None:
         self._call = call
         self.model: Model | None = None
-        self.current = True
+        self.current = self.transcribes = True
         self.opened_at = call.schedule.now()
 
     def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
@@ -64,7 +64,7 @@ class _Session:
             if self.current:
                 call.link.on_event(event)
             elif isinstance(event, Usage | Notice) or (
-                call.ended and isinstance(event, Transcribed)
+                self.transcribes and isinstance(event, Transcribed)
             ):
                 call.on_model_event(event)
         except Exception as error:
@@ -216,7 +216,9 @@ class ModelLink:
         if session is None or session.model is None:
             return 0
         session.current = False
-        session.model.close()
+        self._call.uplink.shut()
+        session.model.close()  # it reports its half-finished transcripts
+        session.transcribes = self._call.ended  # else its ids would be taken for the next session's
         closed = self._call.schedule.loop.create_task(session.model.wait_closed())
         self._closing.add(closed)
         closed.add_done_callback(self._closing.discard)

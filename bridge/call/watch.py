@@ -79,8 +79,10 @@ class ReplyWatch:
         if self._nudges < _MAX_NUDGES and (
             self._call.link.traits.takes_text or speech_s >= _SURELY_SPEECH_S
         ):
-            self._nudge.start(_NUDGE_AFTER_S)
-            self._wait_from_end_of_speech()
+            traits = self._call.link.traits
+            patience_s = 0 if traits.reports_turns else traits.turn_patience_s
+            self._nudge.start(_NUDGE_AFTER_S + patience_s)
+            self._wait_from_end_of_speech(patience_s)
 
     def on_false_alarm(self) -> None:
         self.unanswered_speech = False

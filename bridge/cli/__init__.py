@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -78,7 +79,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     try:
         uvloop.run(importlib.import_module(f"bridge.cli.{options.command}").run(options))
+        sys.stdout.flush()
     except (CommandError, ConfigError, ClipError) as error:
         sys.exit(str(error))
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
     except KeyboardInterrupt:
         sys.exit(130)

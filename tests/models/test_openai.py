@@ -297,3 +297,13 @@ async def test_any_event_is_used_or_skipped(harness):
     bridge.provider.sessions[0].on_json = lambda event: asyncio.sleep(0)
     feed()
     assert not call.ended and bridge.skipped("model") > 0
+
+
+async def test_a_session_that_goes_mute_in_a_reply_leaves_its_words_in_the_history(harness):
+    bridge = await harness.bridge(agent={"recovery": {"mute_s": 0.4}})
+    _, model = await bridge.call()
+    item_id = await model.begin_reply()
+    await model.send({"type": "response.audio_transcript.delta", "item_id": item_id, "delta": "So"})
+    await model.send_tone(100)
+    second = await bridge.provider.session(1)
+    assert (await until(lambda: second.texts))[0] == ("assistant", "So")
