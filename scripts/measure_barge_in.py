@@ -4,6 +4,7 @@ Prints the tables in docs/barge-in-detection.md, which gives the method and the 
 """
 
 import argparse
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -78,16 +79,16 @@ def recordings(voice: Path) -> list[Path]:
     return [path for path in paths if not any(word in str(path) for word in NOT_SPEECH)]
 
 
-def read_speech(path: Path) -> Samples:
-    """A recording at a speech level of 1."""
-    samples = np.frombuffer(read_clip(path).in_format(PCM_8K), "<i2").astype(np.float64)
-    samples -= samples.mean()
-    return samples / speech_level(samples)
+def read_samples(path: Path) -> Samples:
+    samples = np.frombuffer(read_clip(path).in_format(PCM_8K), "<i2")
+    return samples - samples.mean()
 
 
 def utterance(rng: Generator, voice: Path) -> Samples:
+    """One of its recordings, at a speech level of 1."""
     paths = recordings(voice)
-    return read_speech(paths[rng.integers(len(paths))])
+    samples = read_samples(paths[rng.integers(len(paths))])
+    return samples / speech_level(samples)
 
 
 def monologue(rng: Generator, voice: Path, size: int) -> Samples:
@@ -221,7 +222,7 @@ def false_pauses(rng: Generator, condition: Condition, voices: list[Path], calls
         noise, agent = disturbed_line(rng, condition, level, voices[call % len(voices)], CALL_S)
         if rng.random() < 0.5 and condition.make is not echo:
             noise[: rng.integers(RATE_HZ, 3 * RATE_HZ)] = 0
-        inbound = noise + hiss(rng, agent) * LINE_HISS_LEVEL
+        inbound = noise + hiss(rng, agent) * LINE_HISS_LEVEL * 10 ** rng.uniform(0, 1)
         speaking = [detector.speaking for _, detector in listen(rng, inbound, agent)]
         count += np.count_nonzero(np.diff(np.array([False, *speaking], int)) == 1)
     return count
@@ -238,7 +239,7 @@ def onset_delay_ms(rng: Generator, condition: Condition, level: float, voices: l
     onset_ms = start / 8 + 10 * np.argmax(levels(speech) > 10**-0.5)
     noise, agent = disturbed_line(rng, condition, level, agent_voice, 5)
     inbound = noise + hiss(rng, agent) * LINE_HISS_LEVEL
-    inbound[start : start + len(speech)] += speech * level * 10**0.5
+    inbound[start : start + len(speech)] += speech * np.hypot(level, LINE_HISS_LEVEL) * 10**0.5
     was_speaking = False
     for now_ms, detector in listen(rng, inbound, agent):
         if detector.speaking and not was_speaking and now_ms > start / 8:
@@ -247,11 +248,48 @@ def onset_delay_ms(rng: Generator, condition: Condition, level: float, voices: l
     return np.inf
 
 
+def cut_in_delays_ms(rng: Generator, voice: Path) -> Iterator[float]:
+    """For each recording, cut in at its first loud sample over a tone: first frame to rise."""
+    tone = 8000 * np.sin(2 * np.pi * 440 * np.arange(3 * RATE_HZ) / RATE_HZ)
+    for path in recordings(voice):
+        speech = read_samples(path)
+        if len(loud := np.flatnonzero(np.abs(speech) > 4000)):
+            inbound = np.concatenate([rng.normal(0, 30, RATE_HZ), speech[loud[0] :][:RATE_HZ]])
+            rises = (now_ms for now_ms, heard in listen(rng, inbound, tone) if heard.speaking)
+            yield next(rises, np.inf) - 1020
+
+
+def cost_us(inbound: Samples, agent: Samples) -> float:
+    """CPU time for each 20 ms frame, at the best of five runs."""
+    audio, agent_pcm, times_s = MULAW.encode(to_pcm(inbound)), bytes(32000) + to_pcm(agent), []
+    frames = [(32320 + 2 * at, audio[at : at + 160]) for at in range(0, len(audio), 160)]
+    end = 0
+    for _ in range(5):
+        hear = SpeechDetector(MULAW, lambda ms: agent_pcm[end - 16 * ms : end]).hear  # noqa: B023
+        started = time.process_time()
+        for end, frame in frames:  # noqa: B007
+            hear(frame)
+        times_s.append(time.process_time() - started)
+    return min(times_s) / len(frames) * 1e6
+
+
+def print_costs(rng: Generator, voices: list[Path]) -> None:
+    agent, caller = (monologue(rng, voice, 60 * RATE_HZ) * AGENT_LEVEL for voice in voices[:2])
+    noise, silence = hiss(rng, agent) * 30, np.zeros(len(agent))
+    print("\n| The line carries | CPU per frame |\n|---|---|")
+    for name, inbound, played in (
+        ("Noise", noise, agent),
+        ("The caller", noise + caller, silence),
+        ("The agent's echo", noise + echo(rng, agent) * AGENT_LEVEL / 10, agent),
+    ):
+        print(f"| {name} | {cost_us(inbound, played):.1f} µs |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--voices", choices=VOICES, default="held-out")
-    parser.add_argument("--minutes", type=int, default=60, help="of agent speech per condition")
-    parser.add_argument("--onsets", type=int, default=500, help="per condition and loudness")
+    parser.add_argument("--minutes", type=int, default=120, help="of agent speech per condition")
+    parser.add_argument("--onsets", type=int, default=1000, help="per condition and loudness")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     voices = VOICES[args.voices]
@@ -267,6 +305,13 @@ def main() -> None:
             caught = np.mean(np.array(delays) <= DEADLINE_MS)
             cells.append(f"{caught:.1%}, {np.median(delays):.0f} ms")
         print(f"| {' | '.join(cells)} |", flush=True)
+
+    print("\n| Voice | Recordings | Median | Within 100 ms | Within 150 ms |\n|---|---|---|---|---|")
+    for voice in voices:
+        delays = np.array(list(cut_in_delays_ms(rng, voice)))
+        shares = f"{np.mean(delays <= 100):.1%} | {np.mean(delays <= 150):.1%}"
+        print(f"| {voice.name} | {len(delays)} | {np.median(delays):.0f} ms | {shares} |")
+    print_costs(rng, voices)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Notices when a caller starts and stops speaking.
 
 Every frame costs one level measurement. Only sound that stays above the line's noise goes on to
-`voice.judge`, and once that finds a voice it is asked again only now and then.
+`voice.is_voice`, and once that finds a voice it is asked again only now and then.
 """
 
 import audioop
@@ -9,8 +9,10 @@ import random
 from collections import deque
 from collections.abc import Callable
 
+from bridge.audio.echo_path import FORECAST_FRAMES, EchoPath
 from bridge.audio.formats import PCM_8K, AudioFormat, Encoding
-from bridge.audio.voice import FORECAST_FRAMES, FRAME_MS, JUDGED_FRAMES, Echo, judge
+from bridge.audio.spectra import FRAME_MS
+from bridge.audio.voice import JUDGED_FRAMES, is_voice
 
 _HANGOVER_FRAMES = 12
 _TRUSTED_FRAMES = 30  # after a voice is found, this much sound is taken for more of it
@@ -25,7 +27,7 @@ _EXPANDERS = {Encoding.MULAW: audioop.ulaw2lin, Encoding.ALAW: audioop.alaw2lin}
 def prepare() -> None:
     """Load and run the costly code once, so that no call waits for it."""
     noise = random.Random(0).randbytes(PCM_8K.byte_count(_BLOCK_FRAMES * FRAME_MS))
-    judge(noise, PCM_8K.rate_hz, noise, b"", 0)
+    is_voice(noise, PCM_8K.rate_hz, noise, b"", EchoPath())
 
 
 class SpeechDetector:
@@ -53,8 +55,8 @@ class SpeechDetector:
         self._raised_blocks = _NEW_NOISE_BLOCKS - 1  # noise from the start is learnt at once
 
         self._loud_frames = self._soft_frames = self._frames_since_voice = 0
-        self._echo_gain = self._echo_level = 0.0
-        self._echo_frames = 0  # for how long `_echo_level` holds
+        self._echo = EchoPath()
+        self._echo_frames = 0  # for how long its forecast holds
 
     def hear(self, audio: bytes) -> None:
         if len(audio) != self._frame_bytes or self._pending:
@@ -98,42 +100,40 @@ class SpeechDetector:
         if self._frames_since_voice > _TRUSTED_FRAMES + _DOUBTED_FRAMES:
             self.speaking = False
         self._echo_frames -= 1
-        is_foreseen_echo = self._echo_frames >= 0 and level < self._echo_level
+        is_foreseen_echo = self._echo_frames >= 0 and level < self._echo.coming_level
         if is_foreseen_echo or self._loud_frames < JUDGED_FRAMES:
             return
         line = self._format
         backlog_ms = min(int(line.duration_ms(self._backlog_bytes)), _MAX_ECHO_DELAY_MS)
         played = self._played(_MAX_ECHO_DELAY_MS + _BLOCK_FRAMES * FRAME_MS + backlog_ms)
         heard = line.decode(b"".join(self._frames))
-        verdict = judge(heard, line.rate_hz, line.decode(self._noise), played, self._echo_gain)
-        if isinstance(verdict, Echo):
-            self._echo_gain += (verdict.gain - self._echo_gain) * (0.2 if self._echo_gain else 1)
-            self._echo_level, self._echo_frames = verdict.coming_level, FORECAST_FRAMES
-            self._raised_blocks = 0
-        elif verdict:
+        self._echo.coming_level, self._echo_frames = 0, FORECAST_FRAMES
+        if is_voice(heard, line.rate_hz, line.decode(self._noise), played, self._echo):
             self.speaking = True
             self._soft_frames = self._frames_since_voice = self._raised_blocks = 0
+        elif self._echo.coming_level:
+            self._raised_blocks = 0
 
     def _review_noise(self, levels: list[int]) -> None:
         levels.sort()
         low, median, high = levels[1], levels[_BLOCK_FRAMES // 2], levels[-1]
         last_median, self._last_median = self._last_median, median
+        is_steady = high < 1.4 * low and high < 1.4 * last_median < 2 * low
         if self.speaking:
-            if high < 1.4 * low and high < 1.4 * last_median < 2 * low:  # too steady to trust
+            if is_steady:  # ask again now whether this is a voice
                 self._frames_since_voice = max(self._frames_since_voice, _TRUSTED_FRAMES)
             return
-        if median <= self._gate and high <= 1.2 * self._gate:
+        if median <= self._gate and high <= 1.4 * self._gate:
             weight = 1 if high < self._noise_level / 2 else 0.2
         else:
-            is_raised = low > self._noise_level and median > 0.9 * self._gate
-            self._raised_blocks = self._raised_blocks + 1 if is_raised else 0
-            if self._raised_blocks < _NEW_NOISE_BLOCKS or high > 2.5 * low:
+            self._raised_blocks = self._raised_blocks + 1 if low > self._noise_level else 0
+            has_lasted = self._raised_blocks >= _NEW_NOISE_BLOCKS and high <= 2.5 * low
+            if not (is_steady or has_lasted):
                 return
             weight = 1
         self._raised_blocks = 0
         self._noise = b"".join(self._frames)
         self._noise_level += (median - self._noise_level) * weight
         self._noise_spread += (min(high - median, median - levels[0]) - self._noise_spread) * weight
-        self._gate = (
-            int(self._noise_level + max(self._noise_level / 4, 3.5 * self._noise_spread)) + 4
-        )
+        margin = max(self._noise_level / 4, 3.5 * self._noise_spread)
+        self._gate = int(self._noise_level + margin) + 2
