@@ -306,7 +306,9 @@ def main() -> None:
             cells.append(f"{caught:.1%}, {np.median(delays):.0f} ms")
         print(f"| {' | '.join(cells)} |", flush=True)
 
-    print("\n| Voice | Recordings | Median | Within 100 ms | Within 150 ms |\n|---|---|---|---|---|")
+    print(
+        "\n| Voice | Recordings | Median | Within 100 ms | Within 150 ms |\n|---|---|---|---|---|"
+    )
     for voice in voices:
         delays = np.array(list(cut_in_delays_ms(rng, voice)))
         shares = f"{np.mean(delays <= 100):.1%} | {np.mean(delays <= 150):.1%}"

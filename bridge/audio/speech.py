@@ -19,6 +19,9 @@ _TRUSTED_FRAMES = 30  # after a voice is found, this much sound is taken for mor
 _DOUBTED_FRAMES = 20  # and this much more may pass without one, as consonants do
 _MIN_SPEECH_LEVEL = 32  # levels are RMS on the 16-bit scale: this is -60 dBFS
 _MAX_ECHO_DELAY_MS = 500
+_MAX_BACKLOG_MS = 300
+_LONG_QUIET_MS = 2 * _MAX_ECHO_DELAY_MS  # enough to show how little the line echoes
+_FRESH_FRAMES = 10  # for how much of the next sound that counts
 _BLOCK_FRAMES = 8  # the noise is reviewed once a block
 _NEW_NOISE_BLOCKS = 3
 _EXPANDERS = {Encoding.MULAW: audioop.ulaw2lin, Encoding.ALAW: audioop.alaw2lin}
@@ -40,7 +43,7 @@ class SpeechDetector:
         self.quiet_ms = 0.0  # since anything rose above the line's noise, speech or not
         self.speaking = False
         self._format, self._played = audio_format, played
-        self._expand = _EXPANDERS.get(audio_format.encoding)  # `decode` would double the cost
+        self._expand = _EXPANDERS.get(audio_format.encoding)  # saves a call per frame
         self._frame_bytes = audio_format.byte_count(FRAME_MS)
         self._pending = b""
         self._backlog_bytes = 0  # what has arrived after the frame being heard
@@ -57,6 +60,7 @@ class SpeechDetector:
         self._loud_frames = self._soft_frames = self._frames_since_voice = 0
         self._echo = EchoPath()
         self._echo_frames = 0  # for how long its forecast holds
+        self._fresh_frames = 0
 
     def hear(self, audio: bytes) -> None:
         if len(audio) != self._frame_bytes or self._pending:
@@ -66,6 +70,8 @@ class SpeechDetector:
         level = audioop.rms(expand(audio, 2) if expand else audio, 2)
         self._frames.append(audio)
         if level > self._gate:
+            if self.quiet_ms >= _LONG_QUIET_MS:
+                self._fresh_frames = _FRESH_FRAMES
             self.quiet_ms = 0.0
         else:
             self.quiet_ms += FRAME_MS
@@ -97,15 +103,16 @@ class SpeechDetector:
         self._pending, self._backlog_bytes = audio[whole:], 0
 
     def _examine(self, level: int) -> None:
+        """Start or renew `speaking` if this loud frame ends a stretch of voice."""
         if self._frames_since_voice > _TRUSTED_FRAMES + _DOUBTED_FRAMES:
             self.speaking = False
         self._echo_frames -= 1
+        self._fresh_frames -= 1
         is_foreseen_echo = self._echo_frames >= 0 and level < self._echo.coming_level
         if is_foreseen_echo or self._loud_frames < JUDGED_FRAMES:
             return
         line = self._format
-        backlog_ms = min(int(line.duration_ms(self._backlog_bytes)), _MAX_ECHO_DELAY_MS)
-        played = self._played(_MAX_ECHO_DELAY_MS + _BLOCK_FRAMES * FRAME_MS + backlog_ms)
+        played = self._echo_source(level)
         heard = line.decode(b"".join(self._frames))
         self._echo.coming_level, self._echo_frames = 0, FORECAST_FRAMES
         if is_voice(heard, line.rate_hz, line.decode(self._noise), played, self._echo):
@@ -114,7 +121,23 @@ class SpeechDetector:
         elif self._echo.coming_level:
             self._raised_blocks = 0
 
+    def _echo_source(self, level: int) -> bytes:
+        """The agent's audio that the latest frames could be an echo of."""
+        backlog_ms = min(int(self._format.duration_ms(self._backlog_bytes)), _MAX_BACKLOG_MS)
+        duration_ms = _MAX_ECHO_DELAY_MS + _BLOCK_FRAMES * FRAME_MS + backlog_ms
+        self._echo.is_unlikely = False
+        if self._fresh_frames < 0:
+            return self._played(duration_ms)
+        played = self._played(duration_ms + _MAX_ECHO_DELAY_MS)
+        split = PCM_8K.byte_count(_MAX_ECHO_DELAY_MS)
+        unechoed, source = played[:split], played[split:]
+        # What played earlier came back below the gate, which bounds the echo of the rest.
+        bound = self._gate * audioop.max(source, 2) / (audioop.max(unechoed, 2) + 1)
+        self._echo.is_unlikely = level > 1.5 * bound
+        return source
+
     def _review_noise(self, levels: list[int]) -> None:
+        """Follow the noise: gently if this block was quiet, at once if a new noise has settled."""
         levels.sort()
         low, median, high = levels[1], levels[_BLOCK_FRAMES // 2], levels[-1]
         last_median, self._last_median = self._last_median, median
@@ -124,7 +147,8 @@ class SpeechDetector:
                 self._frames_since_voice = max(self._frames_since_voice, _TRUSTED_FRAMES)
             return
         if median <= self._gate and high <= 1.4 * self._gate:
-            weight = 1 if high < self._noise_level / 2 else 0.2
+            is_new = not self._noise_level or high < self._noise_level / 2
+            weight = 1 if is_new else 0.2
         else:
             self._raised_blocks = self._raised_blocks + 1 if low > self._noise_level else 0
             has_lasted = self._raised_blocks >= _NEW_NOISE_BLOCKS and high <= 2.5 * low

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from bridge.audio.echo_path import MAX_ECHO_GAIN, EchoPath
-from bridge.audio.formats import PCM_8K, pcm16
+from bridge.audio.formats import PCM_8K
 from bridge.audio.spectra import FRAME_MS, Floats, outline_of, power_of, spectra_of
 from bridge.audio.tones import has_keypad_tone
 
@@ -45,7 +45,7 @@ def is_voice(pcm: bytes, rate_hz: int, noise_pcm: bytes, played_pcm: bytes, path
         heard, clear = remains
     return (
         _has_harmonics(heard)
-        and not any(_is_tones(spectrum, noise_power) for spectrum in clear)
+        and (not any(_is_tones(each, noise_power) for each in clear) or _is_murmur(clear, judged))
         and not _is_hum(judged, rate_hz)
         # A short key press is too smeared for `_is_tones`.
         and not has_keypad_tone(audioop.mul(judged, 2, 10000 / peak), rate_hz)
@@ -83,6 +83,17 @@ def _has_harmonics(spectra: Floats) -> bool:
     correlation = np.fft.irfft(ripple, 512)[:, _PITCH_LAGS]
     first, second = correlation * (256 / (spectra.sum(axis=1, keepdims=True) + 1e-3))
     return bool((first + second + 2 * np.minimum(first, second)).max() > 4 * _MIN_HARMONICITY)
+
+
+def _is_murmur(spectra: Floats, pcm: bytes) -> bool:
+    """Whether this is a low sound that changes: all that noise leaves of a voice's "m" or "oo"."""
+    first, second = spectra
+    first_5_ms = pcm[: len(pcm) // 24 * 2]
+    return bool(
+        max(first.argmax(), second.argmax()) < _LOWEST_TONE_BIN
+        and power_of(first - second) > 0.03 * power_of(first)
+        and audioop.rms(first_5_ms, 2) > audioop.rms(pcm, 2) / 2  # else a tone's start would count
+    )
 
 
 def _is_tones(spectrum: Floats, noise_power: float) -> bool:
