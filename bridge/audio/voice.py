@@ -63,7 +63,7 @@ def _noise_spectrum(pcm: bytes, rate_hz: int) -> tuple[Floats, Floats, float]:
     noise = np.sqrt(power_of(spectra.T) / len(spectra))
     outline = outline_of(noise)
     filled = np.maximum(noise, outline)
-    return filled - outline / 2, filled * 2, float(power_of(noise))
+    return np.subtract(filled, outline / 2), filled * 2, float(power_of(noise))
 
 
 def _dies_away(pcm: bytes) -> bool:
