@@ -116,10 +116,8 @@ class Call:
 
     def answered(self) -> None:
         """The phone leg is up: open the model while the carrier opens its stream."""
+        self.hang_up_on_machine()
         if self.is_answered or self.ended:
-            return
-        if self.facts.answered_by in ("machine", "fax") and self.settings.on_machine == "hang_up":
-            self.end(EndReason.MACHINE, self.facts.answered_by)
             return
         self.is_answered = True
         limit_s = self.settings.max_call_s
@@ -129,6 +127,11 @@ class Call:
         self.await_line()
         self.opening.on_answered()
         self.link.open()
+
+    def hang_up_on_machine(self) -> None:
+        """A carrier's verdict may come before the answer, with it or after it."""
+        if self.facts.answered_by in ("machine", "fax") and self.settings.on_machine == "hang_up":
+            self.end(EndReason.MACHINE, self.facts.answered_by)
 
     def end_politely(self, reason: EndReason) -> None:
         """Have the agent say that the call must end, then end it."""

@@ -20,6 +20,7 @@ STILL_THERE = "[The caller has been silent for a while. Ask briefly whether they
 GOODBYE = "[The call is about to end. Say a short goodbye.]"
 GOODBYE_SILENT = "[The caller is still silent, so the call will now end. Say a short goodbye.]"
 GOODBYE_FORCED = "[The call has to end now. Apologise, invite the caller to ring again, and stop.]"
+DIGITS_FAILED = "[The keys could not be pressed after all.]"
 ANNOUNCE_TRANSFER = "[Tell the caller in one sentence that you are transferring them.]"
 
 

@@ -158,6 +158,13 @@ class WebSocket(picows.WSListener):
     def send_binary(self, message: bytes) -> None:
         self._send(_BINARY, message)
 
+    def send_binary_pieces(self, data: bytes, size: int) -> None:
+        """Many messages of 126 to 65,535 bytes in one write. Only a server's go unmasked."""
+        if self._receiver and self._transport and not self._transport.is_close_frame_sent:
+            header = b"\x82\x7e" + size.to_bytes(2)  # RFC 6455, section 5.2
+            pieces = [data[at : at + size] for at in range(0, len(data), size)]
+            self._transport.underlying_transport.write(header + header.join(pieces))
+
     def close(self) -> None:
         self._finish(Closure(Why.CLOSED))
 
