@@ -7,6 +7,13 @@ from bridge.carriers.carrier import CarrierSettings
 # By name, so that only the carriers in use are imported.
 CARRIERS = {
     "twilio": "bridge.carriers.twilio:TwilioSettings",
+    "signalwire": "bridge.carriers.signalwire:SignalWireSettings",
+    "telnyx": "bridge.carriers.telnyx:TelnyxSettings",
+    "plivo": "bridge.carriers.plivo:PlivoSettings",
+    "vonage": "bridge.carriers.vonage:VonageSettings",
+    "exotel": "bridge.carriers.exotel:ExotelSettings",
+    "asterisk": "bridge.carriers.asterisk:AsteriskSettings",
+    "audiosocket": "bridge.carriers.audiosocket:AudioSocketSettings",
 }
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import aiohttp
 from aiohttp import web
+from pydantic import StringConstraints
 
 from bridge.call.call import Call
 from bridge.call.line import ControlError, Exchange, Transfer, TransferOutcome
 from bridge.call.pacer import Pacer
 from bridge.settings import Table
+
+AccountId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_-]+$")]
 
 
 @dataclass
@@ -58,6 +61,11 @@ class CarrierSettings(Table):
     def cannot(self, action: str) -> str | None:
         """Why these settings cannot "transfer" or "dial", if they cannot."""
         return None
+
+    def needs(self, *keys: str) -> str | None:
+        """For `cannot`: names those of these keys that have no value."""
+        missing = [key for key in keys if getattr(self, key) is None]
+        return f"it needs {' and '.join(missing)}" if missing else None
 
 
 SettingsT = TypeVar("SettingsT", bound=CarrierSettings)

@@ -5,6 +5,8 @@ from xml.etree.ElementTree import Element, tostring
 
 from aiohttp import web
 
+from bridge.carriers.transfers import is_sip
+
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -17,6 +19,11 @@ def verb(tag: str, *content: Element | str, **attributes: str) -> Element:
 
 def document(*verbs: Element) -> str:
     return _NOT_IN_XML.sub("", tostring(verb("Response", *verbs), encoding="unicode"))
+
+
+def party(address: str, sip_tag: str = "Sip", **attributes: str) -> Element:
+    """Whom a Dial rings."""
+    return verb(sip_tag if is_sip(address) else "Number", address, **attributes)
 
 
 def answer(*verbs: Element) -> web.Response:

@@ -1,13 +1,15 @@
 """Requests to a carrier's REST API."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
-import msgspec
 
 from bridge.call.line import ControlError
+from bridge.carriers.socket_line import BAD_JSON, decode_object
 from bridge.wire.webhooks import WebhookError, read_bounded
 
 _TRY_TIMEOUT_S = 5
@@ -24,10 +26,48 @@ class RestAnswer:
     def ok(self) -> bool:
         return 200 <= self.status < 300
 
-    def error(self, code: object = None) -> ControlError:
+    @property
+    def code(self) -> str:
+        """The carrier's own name for the error."""
+        match self.json:
+            case {"code": code} | {"errors": [{"code": code}, *_]} if code:
+                return str(code)[:20]
+        return ""
+
+    def error(self) -> ControlError:
         """Carriers' messages quote phone numbers, so only the codes are passed on."""
-        detail = f", code {str(code)[:20]}" if code else ""
+        detail = f", code {self.code}" if self.code else ""
         return ControlError(f"the carrier answered HTTP {self.status}{detail}")
+
+
+@dataclass(frozen=True)
+class RestApi:
+    """One account's API, ready for a request."""
+
+    http: aiohttp.ClientSession
+    base_url: str
+    authorization: str = field(repr=False)
+    gone_codes: tuple[str, ...] = ()  # what it says, besides 404, of a call that is over
+
+    async def create(self, path: Sequence[str], **body: Any) -> dict[str, Any]:
+        answer = await self._request("POST", path, repeatable=False, **body)
+        if not answer.ok:
+            raise answer.error()
+        return answer.json
+
+    async def change(
+        self, method: str, path: Sequence[str], *, repeatable: bool, **body: Any
+    ) -> bool:
+        """Act on a call. Returns whether it was still there."""
+        answer = await self._request(method, path, repeatable=repeatable, **body)
+        if not answer.ok and answer.status != 404 and answer.code not in self.gone_codes:
+            raise answer.error()
+        return answer.ok
+
+    async def _request(self, method: str, path: Sequence[str], **options: Any) -> RestAnswer:
+        url = "/".join([self.base_url, *(quote(part, safe=":") for part in path)])
+        headers = {"Authorization": self.authorization}
+        return await request(self.http, method, url, headers=headers, **options)
 
 
 async def request(
@@ -41,7 +81,7 @@ async def request(
                 asyncio.timeout(_TRY_TIMEOUT_S),
                 http.request(method, url, allow_redirects=False, **options) as response,
             ):
-                answer = RestAnswer(response.status, _as_object(await read_bounded(response)))
+                answer = RestAnswer(response.status, as_object(await read_bounded(response)))
                 retry_after = response.headers.get("Retry-After", "")
             if wait_s is None or not (
                 answer.status == 429 or (repeatable and answer.status >= 500)
@@ -55,8 +95,8 @@ async def request(
     raise AssertionError("the last try returns or raises")
 
 
-def _as_object(body: bytes) -> dict[str, Any]:
+def as_object(body: bytes) -> dict[str, Any]:
     try:
-        return msgspec.json.decode(body, type=dict[str, Any])
-    except (msgspec.DecodeError, UnicodeDecodeError):
+        return decode_object(body)
+    except BAD_JSON:
         return {}

@@ -3,8 +3,10 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
+import structlog
 from aiohttp import web
 
 from bridge.call.call import Call
@@ -19,6 +21,8 @@ _MAX_EARLY_BYTES = 96_000
 # What a message that is not the expected JSON makes msgspec raise.
 BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+decode_object = msgspec.json.Decoder(dict[str, Any]).decode
+
 _END_REASONS = {
     Why.CLOSED: EndReason.CALLER_HUNG_UP,
     Why.LOST: EndReason.LINE_LOST,
@@ -29,22 +33,31 @@ _END_REASONS = {
     Why.CRASHED: EndReason.INTERNAL_ERROR,
 }
 
+log = structlog.get_logger()
+
 
 class SocketLine(ABC):
     """A subclass reads messages, calls `start` once and `hear` for audio, and writes messages."""
 
     traits: LineTraits
+    call: Call
 
-    def __init__(self, call: Call) -> None:
-        self.call = call
+    def __init__(self, call: Call | None) -> None:
+        """Without a call, the subclass reads from the stream whose it is, and then `bind`s it."""
         self.socket = WebSocket(self, LIMITS)
         self.started = False
         self.hear: Callable[[bytes], None] = self._hear_early
-        self._early = bytearray()
-        self._closed = False
+        self._early: list[bytes] = []
+        self._early_bytes = 0
+        self.closed = self._bound = False
         self._start_deadline = asyncio.get_running_loop().call_later(
             START_DEADLINE_S, self.end, EndReason.NO_STREAM, "the socket opened but never started"
         )
+        if call:
+            self.bind(call)
+
+    def bind(self, call: Call) -> None:
+        self.call, self._bound = call, True
         call.claim_line(self)
 
     async def accept(self, request: web.Request, subprotocol: str = "") -> web.Response:
@@ -72,23 +85,34 @@ class SocketLine(ABC):
     def send_digits(self, digits: str) -> None:  # noqa: B027
         """Only used where the traits say `sends_digits`."""
 
+    def stop_start_deadline(self) -> None:
+        self._start_deadline.cancel()
+
     def start(self, traits: LineTraits) -> None:
         self.traits, self.started = traits, True
         self._start_deadline.cancel()
         self.call.attach_line(self)
         one_byte = traits.inbound.sample_bytes == 1
-        self.hear = self.call.on_caller_audio if one_byte else self._hear_whole_samples
-        early, self._early = bytes(self._early), bytearray()
-        if early:
-            self.hear(early)
+        self.hear = self.call.on_caller_audio if one_byte else self.hear_samples
+        early, self._early = self._early, []
+        for audio in early:
+            self.hear(audio)
 
     def skip(self, why: str) -> None:
-        self.call.note_skipped("line", why)
+        if self._bound:
+            self.call.note_skipped("line", why)
+
+    def refuse_format(self, stated: str) -> None:
+        self.end(EndReason.LINE_MALFORMED, f"the audio format is not supported: {stated[:60]}")
 
     def end(self, reason: EndReason, detail: str = "") -> None:
-        if not self._closed:
-            self.close()
+        if self.closed:
+            return
+        self.close()
+        if self._bound:
             self.call.on_line_closed(reason, detail)
+        else:
+            log.warning("stream ended before its call began", reason=reason, detail=detail)
 
     def on_closed(self, closure: Closure) -> None:
         abnormal = closure.why is Why.CLOSED and closure.code not in (0, 1000, 1001, 1005)
@@ -98,20 +122,33 @@ class SocketLine(ABC):
             self.end(_END_REASONS[closure.why], f"socket {closure.why}")
 
     def close(self) -> None:
-        self._closed = True
+        self.closed = True
         self._start_deadline.cancel()
         self.socket.close()
 
     async def wait_closed(self) -> None:
         await self.socket.wait_closed()
 
-    def _hear_early(self, audio: bytes) -> None:
-        if len(self._early) + len(audio) <= _MAX_EARLY_BYTES:
-            self._early += audio
+    def on_digit(self, digit: str) -> None:
+        if self.started:
+            self.call.on_digit(digit)
         else:
             self.skip("out_of_order")
 
-    def _hear_whole_samples(self, audio: bytes) -> None:
+    def on_mark(self, name: str) -> None:
+        if self.started:
+            self.call.on_mark(name)
+        else:
+            self.skip("out_of_order")
+
+    def _hear_early(self, audio: bytes) -> None:
+        if self._early_bytes + len(audio) <= _MAX_EARLY_BYTES and audio:
+            self._early.append(audio)
+            self._early_bytes += len(audio)
+        else:
+            self.skip("out_of_order")
+
+    def hear_samples(self, audio: bytes) -> None:
         if len(audio) % 2:
             self.skip("malformed")
         else:

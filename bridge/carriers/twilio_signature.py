@@ -17,12 +17,15 @@ def sign(key: str, url: str, form: Iterable[tuple[str, str]], digest: str = "sha
 
 def verify(key: str, webhook: Webhook, signature: str, digest: str = "sha1") -> bool:
     body_hash = dict(webhook.query).get("bodySHA256")
-    if body_hash is not None and body_hash != hashlib.sha256(webhook.body).hexdigest():
+    hash_needed = body_hash is not None or webhook.json  # else only the URL would be signed
+    if hash_needed and body_hash != hashlib.sha256(webhook.body).hexdigest():
         return False
     given = signature.encode(errors="replace")
+    urls = _with_and_without_port(webhook.url)
+    if webhook.url.startswith("ws"):  # an upgrade may be signed with a slash at its end
+        urls += [f"{url}/" for url in urls]
     return any(
-        hmac.compare_digest(sign(key, url, webhook.form, digest).encode(), given)
-        for url in _with_and_without_port(webhook.url)
+        hmac.compare_digest(sign(key, url, webhook.form, digest).encode(), given) for url in urls
     )
 
 

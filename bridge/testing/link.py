@@ -8,9 +8,17 @@ from typing import Any, Protocol
 import aiohttp
 
 from bridge.audio.formats import MULAW, AudioFormat
+from bridge.carriers.codecs import CODECS
 
 LINKS = {
     "twilio": "bridge.testing.twilio:TwilioLink",
+    "signalwire": "bridge.testing.signalwire:SignalWireLink",
+    "telnyx": "bridge.testing.telnyx:TelnyxLink",
+    "plivo": "bridge.testing.plivo:PlivoLink",
+    "vonage": "bridge.testing.vonage:VonageLink",
+    "exotel": "bridge.testing.exotel:ExotelLink",
+    "asterisk": "bridge.testing.asterisk:AsteriskLink",
+    "audiosocket": "bridge.testing.audiosocket:AudioSocketLink",
 }
 
 
@@ -47,6 +55,7 @@ class Link(ABC):
 
     def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
         self.target, self.http, self.earpiece = target, http, earpiece
+        self.format = CODECS.get(getattr(target.settings, "codec", ""), self.format)
 
     @abstractmethod
     async def connect(self) -> None:

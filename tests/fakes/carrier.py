@@ -1,21 +1,53 @@
 """What the conformance stories need of a fake carrier. Fakes import nothing of the bridge."""
 
 import asyncio
+import base64
 import contextlib
 from collections import deque
 
 import aiohttp
+from aiohttp import web
 
 from tests.support import MULAW, bytes_per_ms, encode, http_server
 
 CALLER, DIALLED = "+12025550101", "+12025550102"
+PCM_8K, PCM_16K, PCM_24K = ("pcm", 8000), ("pcm", 16000), ("pcm", 24000)
+
+
+def basic(username, password):
+    return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
 
 
 class FakeCarrier:
     """Rings the bridge and serves the REST API. What the real one refuses is a complaint."""
 
+    name = ""
+    # What the stories may expect of it.
+    has_rest = has_flush = has_marks = flushes_promptly = names_the_caller = True
+    sends_digits = False
+    call_is_gone = (404, None)  # the REST error for that
+    # Its other audio: changes to its table, options for `ring`, and the format in and out.
+    variants = ()
+
     def __init__(self):
         self.phones, self.complaints, self.tasks = [], [], []
+        self.rest_requests = []
+        self.rest_errors = []  # (HTTP status, the carrier's code), used up one a request
+        self.forges = False  # set it to ring with the wrong credentials
+
+    def secret(self, real):
+        return real[::-1] if self.forges else real
+
+    def note_rest(self, request, body):
+        """Records a request, and returns the error that it is to get, if any."""
+        self.rest_requests.append((request.path, body))
+        if not self.rest_errors:
+            return None
+        status, code = self.rest_errors.pop(0)
+        return web.json_response(self.error_body(code), status=status)
+
+    def error_body(self, code):
+        return {"code": code, "message": f"About {CALLER}"}
 
     def tables(self):
         """The config tables that turn this carrier on."""
@@ -61,6 +93,7 @@ class FakePhone:
     """One phone leg. It sends a frame every 20 ms, and plays in real time what it is sent."""
 
     inbound = outbound = MULAW
+    frame_ms = 20
 
     def __init__(self, carrier):
         self.carrier = carrier
@@ -68,7 +101,10 @@ class FakePhone:
         self.played = bytearray()  # the same, less what a flush discarded
         self.flushes = 0
         self.streaming = self.hung_up_by_bridge = False
-        self.sends_frames = True
+        self.sends_frames = self.returns_marks = True
+        self.digits = ""  # that the bridge pressed
+        self.summaries = []  # spoken to whoever picked up a transfer
+        self.socket = None
         self._to_say = bytearray()
         self._marks = deque()
         self._plays_until = 0
@@ -94,7 +130,8 @@ class FakePhone:
         self._plays_until = max(self._plays_until, self._now()) + duration_s
 
     def mark(self, name):
-        self._marks.append((self._plays_until, name))
+        if self.returns_marks:
+            self._marks.append((self._plays_until, name))
 
     def flush(self):
         """Returns the marks that were waiting."""
@@ -104,17 +141,70 @@ class FakePhone:
         return names
 
     async def tick(self):
-        silence = encode(bytes(self.inbound[1] // 25), self.inbound)
-        due_at = self._now()
-        while self.streaming:
+        silence = encode(bytes(self.inbound[1] * self.frame_ms // 500), self.inbound)
+        due_at, socket = self._now(), self.socket
+        while self.streaming and self.socket is socket:
             if self.sends_frames:
                 frame = bytes(self._to_say[: len(silence)])
                 del self._to_say[: len(silence)]
                 await self.send_audio(frame + silence[len(frame) :])
             while self._marks and self._marks[0][0] <= self._now():
                 await self.send_mark(self._marks.popleft()[1])
-            due_at += 0.02
+            due_at += self.frame_ms / 1000
             await asyncio.sleep(due_at - self._now())
+
+    def begin_stream(self, listen=True):
+        self.streaming = True
+        self.carrier.spawn(self.tick())
+        if listen:
+            self.carrier.spawn(self._listen(self.socket))
+
+    async def _listen(self, socket):
+        async for message in socket:
+            with contextlib.suppress(ConnectionError):
+                if message.type is aiohttp.WSMsgType.BINARY:
+                    self.on_binary(message.data)
+                else:
+                    await self.on_text(message.data)
+        if self.socket is socket:
+            self.streaming = False
+            await self.on_stream_closed()
+
+    def on_binary(self, data):
+        raise AssertionError("a binary frame")
+
+    async def on_text(self, text):
+        raise NotImplementedError
+
+    async def on_stream_closed(self):
+        pass
+
+    async def send_junk(self):
+        """Messages that mean nothing. Returns how many."""
+        junk = ["", "{", "[]", "null", '{"event":7}', '{"event":"new"}', '{"event":"media"}']
+        junk += ['{"event":"media","media":{"payload":"*"}}', '{"a":' * 5000]
+        for text in junk:
+            await self.socket.send_str(text)
+        return len(junk)
+
+    async def transfer_target(self):
+        """Waits for a transfer to ring, and returns whom."""
+        raise NotImplementedError
+
+    async def pick_up_transfer(self):
+        raise NotImplementedError
+
+    async def refuse_transfer(self):
+        """The destination is busy."""
+        raise NotImplementedError
+
+    async def pick_up(self, verdict=None):
+        """Answer a call that the bridge placed, as a "human" or "machine" if it asked."""
+        raise NotImplementedError
+
+    async def report(self, status):
+        """The end of a call that the bridge placed: "busy" or "no-answer"."""
+        raise NotImplementedError
 
     async def send_audio(self, frame):
         raise NotImplementedError

@@ -4,14 +4,15 @@ import asyncio
 import base64
 import itertools
 import json
+import re
 import uuid
 from xml.etree import ElementTree
 
-from aiohttp import WSMsgType, web
+from aiohttp import web
 from twilio.request_validator import RequestValidator
 
-from tests.fakes.carrier import CALLER, DIALLED, FakeCarrier, FakePhone
-from tests.support import ALAW, MULAW
+from tests.fakes.carrier import CALLER, DIALLED, FakeCarrier, FakePhone, basic
+from tests.support import ALAW, MULAW, until
 
 ACCOUNT, TOKEN = "AC" + "1" * 32, "made-up-twilio-auth-token"
 
@@ -20,17 +21,16 @@ class TwilioPhone(FakePhone):
     def __init__(self, carrier, caller=CALLER, to=DIALLED, audio_format=MULAW):
         super().__init__(carrier)
         self.inbound = self.outbound = audio_format
-        self.sid = f"CA{uuid.uuid4().hex}"
-        self.fields = {"AccountSid": ACCOUNT, "CallSid": self.sid, "From": caller, "To": to}
-        self.twiml = self.socket = self.dial = None
-        self.summaries = []
+        self.sid = carrier.new_sid()
+        self.fields = {"AccountSid": carrier.account, "CallSid": self.sid, "From": caller, "To": to}
+        self.twiml = self.dial = None
         self._sequence = itertools.count(1)
         carrier.phones.append(self)
 
     async def post(self, url, **fields):
         """A signed webhook. Returns the TwiML, or else the HTTP status."""
         form = self.fields | {"CallStatus": "in-progress"} | fields
-        headers = {"X-Twilio-Signature": RequestValidator(TOKEN).compute_signature(url, form)}
+        headers = self.carrier.signature(url, form)
         async with self.carrier.http.post(self.carrier.local(url), data=form, headers=headers) as r:
             if r.status != 200:
                 return r.status
@@ -38,31 +38,36 @@ class TwilioPhone(FakePhone):
             return ElementTree.fromstring(await r.text())
 
     async def webhook(self, query=""):
-        url = f"{self.carrier.public_url}/twilio/voice{query}"
+        url = f"{self.carrier.public_url}/{self.carrier.name}/voice{query}"
         self.twiml = await self.post(url, CallStatus="ringing")
         return self.twiml
 
     async def open(self):
         url = self.twiml.find("Connect/Stream").get("url")
         assert url.startswith("wss://") and "?" not in url
-        self.socket = await self.carrier.http.ws_connect(self.carrier.local(url))
+        headers = self.carrier.signature(url, {})
+        self.socket = await self.carrier.http.ws_connect(self.carrier.local(url), headers=headers)
         self.stream_sid = f"MZ{uuid.uuid4().hex}"
         await self.socket.send_json({"event": "connected", "protocol": "Call", "version": "1.0.0"})
 
+    def start_body(self):
+        encoding = {"mulaw": "audio/x-mulaw", "alaw": "audio/x-alaw", "pcm": "audio/x-L16"}
+        audio = {"encoding": encoding[self.inbound[0]], "sampleRate": self.inbound[1]}
+        ids = {
+            "accountSid": self.carrier.account,
+            "streamSid": self.stream_sid,
+            "callSid": self.sid,
+        }
+        return ids | {"mediaFormat": audio | {"channels": 1}, "tracks": ["inbound"]}
+
     async def start(self, listen=True, **changes):
-        encoding = {MULAW: "audio/x-mulaw", ALAW: "audio/x-alaw"}[self.inbound]
-        start = {"accountSid": ACCOUNT, "streamSid": self.stream_sid, "callSid": self.sid}
-        start["mediaFormat"] = {"encoding": encoding, "sampleRate": 8000, "channels": 1}
-        await self.send("start", start | {"tracks": ["inbound"], "customParameters": {}} | changes)
-        self.streaming = True
-        self.carrier.spawn(self.tick())
-        if listen:
-            self.carrier.spawn(self._listen(self.socket))
+        await self.send("start", self.start_body() | changes)
+        self.begin_stream(listen)
 
     async def follow(self, twiml):
         """Do as a TwiML document says. Returns whether that opened a stream."""
         self.twiml = twiml
-        if twiml.find("Connect/Stream") is None:
+        if isinstance(twiml, int) or twiml.find("Connect/Stream") is None:
             return False
         await self.open()
         await self.start()
@@ -88,28 +93,40 @@ class TwilioPhone(FakePhone):
         await self.send("stop", {"accountSid": ACCOUNT, "callSid": self.sid})
         await self.socket.close()
 
-    async def _listen(self, socket):
-        async for message in socket:
-            assert message.type is WSMsgType.TEXT
-            event = json.loads(message.data)
-            kind = event.pop("event")
-            assert event.pop("streamSid") == self.stream_sid
-            if kind == "clear":
-                assert not event
-                for name in self.flush():
-                    await self.send_mark(name)
-            elif kind == "mark":
-                assert event == {"mark": {"name": str(event["mark"]["name"])}}
-                self.mark(event["mark"]["name"])
-            else:
-                assert event == {kind: {"payload": event["media"]["payload"]}}
-                self.play(base64.b64decode(event["media"]["payload"], validate=True))
-        self.streaming = False
+    async def on_text(self, text):
+        event = json.loads(text)
+        assert event.pop("streamSid") == self.stream_sid
+        await self.on_command(event.pop("event"), event)
+
+    async def on_command(self, kind, event):
+        if kind == "clear":
+            assert not event
+            for name in self.flush():
+                await self.send_mark(name)
+        elif kind == "mark":
+            assert event == {"mark": {"name": str(event["mark"]["name"])}}
+            self.mark(event["mark"]["name"])
+        else:
+            assert event == {kind: {"payload": event["media"]["payload"]}}
+            self.play(base64.b64decode(event["media"]["payload"], validate=True))
 
     async def redirect(self, twiml):
         self.dial = twiml.find("Dial")
         await asyncio.sleep(0)
         await self.hang_up()  # the stream only: the leg goes on to the new TwiML
+
+    async def transfer_target(self):
+        await until(lambda: self.dial is not None and self.socket.closed)
+        assert 5 <= int(self.dial.get("timeout")) <= 120
+        return self.dial[0].text
+
+    async def refuse_transfer(self):
+        await self.end_transfer("busy")
+
+    async def pick_up(self, verdict=None):
+        assert self.order.get("MachineDetection") == (verdict and "Enable")
+        answered_by = {"human": "human", "machine": "machine_start"}
+        await self.answer(**{"AnsweredBy": answered_by[verdict]} if verdict else {})
 
     async def pick_up_transfer(self):
         whisper = await self.post(self.dial[0].get("url"), CallSid=f"CA{uuid.uuid4().hex}")
@@ -129,43 +146,54 @@ class TwilioPhone(FakePhone):
 
 
 class FakeTwilio(FakeCarrier):
-    def __init__(self):
-        super().__init__()
-        self.rest_requests = []
-        self.rest_errors = []  # (HTTP status, Twilio's code), used up one a request
+    name, account, phone_class = "twilio", ACCOUNT, TwilioPhone
+    call_is_gone = (400, 21220)
+    variants = (({"signed_streams": True}, {"audio_format": ALAW}, ALAW, ALAW),)
 
     def tables(self):
         table = {"account_sid": ACCOUNT, "auth_token": TOKEN, "api_url": f"http://{self.address}"}
         return {"carriers": {"twilio": table}}
 
+    def new_sid(self):
+        return f"CA{uuid.uuid4().hex}"
+
+    def signature(self, url, form):
+        signer = RequestValidator(self.secret(TOKEN))
+        return {"X-Twilio-Signature": signer.compute_signature(url, form)}
+
     async def ring(self, to=DIALLED, caller=CALLER, query="", **options):
-        phone = TwilioPhone(self, caller, to, **options)
+        phone = self.phone_class(self, caller, to, **options)
         return phone if await phone.follow(await phone.webhook(query)) else None
 
-    async def on_rest(self, request):
-        login = base64.b64encode(f"{ACCOUNT}:{TOKEN}".encode()).decode()
-        assert (request.method, request.headers["Authorization"]) == ("POST", f"Basic {login}")
+    async def read_rest(self, request):
+        """Checks a request, and returns the id of the call that it names, if any, and its body."""
+        assert request.headers["Authorization"] == basic(ACCOUNT, TOKEN)
         assert request.content_type == "application/x-www-form-urlencoded"
-        path, form = (
-            request.path.removeprefix(f"/2010-04-01/Accounts/{ACCOUNT}/"),
-            await request.post(),
-        )
-        self.rest_requests.append((request.path, dict(form)))
-        if self.rest_errors:
-            status, code = self.rest_errors.pop(0)
-            return web.json_response({"code": code, "message": f"About {CALLER}"}, status=status)
-        if path == "Calls.json":
-            assert {"To", "From", "Url"} <= form.keys() and int(form["Timeout"]) <= 600
-            phone = TwilioPhone(self, form["From"], form["To"])
-            phone.order = dict(form)
-            return web.json_response({"sid": phone.sid}, status=201)
-        phone = next((each for each in self.phones if path == f"Calls/{each.sid}.json"), None)
+        path = re.fullmatch(rf"/2010-04-01/Accounts/{ACCOUNT}/Calls(?:/(\w+))?\.json", request.path)
+        return path[1], dict(await request.post())
+
+    async def on_rest(self, request):
+        assert request.method == "POST"
+        sid, body = await self.read_rest(request)
+        if (error := self.note_rest(request, body)) is not None:
+            return error
+        if sid is None:
+            assert {"To", "From", "Url"} <= body.keys() and int(body["Timeout"]) <= 600
+            phone = self.phone_class(self, body["From"], body["To"])
+            phone.order = body
+            return self.created(phone)
+        phone = next((each for each in self.phones if each.sid == sid), None)
         if phone is None:
-            return web.json_response({"code": 20404}, status=404)
-        if "Twiml" in form:
-            assert form.keys() == {"Twiml"} and len(form["Twiml"]) <= 4000
-            self.spawn(phone.redirect(ElementTree.fromstring(form["Twiml"])))
-        else:
-            assert dict(form) == {"Status": "completed"}
+            return web.json_response(self.error_body(20404), status=404)
+        if body == {"Status": "completed"}:
             phone.hung_up_by_bridge = True
+        else:
+            self.spawn(phone.redirect(await self.new_document(phone, body)))
         return web.json_response({"sid": phone.sid})
+
+    def created(self, phone):
+        return web.json_response({"sid": phone.sid}, status=201)
+
+    async def new_document(self, phone, body):
+        assert body.keys() == {"Twiml"} and len(body["Twiml"]) <= 4000
+        return ElementTree.fromstring(body["Twiml"])

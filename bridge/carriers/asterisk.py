@@ -1,0 +1,145 @@
+"""Asterisk's chan_websocket: raw audio in binary messages, with JSON or plain-text control."""
+
+import asyncio
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from bridge.audio.formats import MULAW, AudioFormat
+from bridge.call.call import Call
+from bridge.call.facts import EndReason
+from bridge.call.line import LineTraits, Refused
+from bridge.call.model import Notice
+from bridge.carriers.carrier import Carrier, PublicUrls, Surroundings
+from bridge.carriers.codecs import stated_format
+from bridge.carriers.dialplan import DialplanCarrier, DialplanSettings
+from bridge.carriers.socket_line import BAD_JSON, SocketLine, decode_object
+from bridge.settings import Secret
+
+_MAX_MESSAGE_BYTES = 8000  # a LOW_MEMORY build hangs up past 8192
+_MAX_HELD_S = 20
+_SLIN_RATES_HZ = {"slin": 8000, "slin44": 44100} | {
+    f"slin{khz}": khz * 1000 for khz in (12, 16, 24, 32, 48)
+}
+
+
+class AsteriskSettings(DialplanSettings):
+    password: Secret
+
+    def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]:
+        return Asterisk(name, self, surroundings)
+
+    def how_to_connect(self, name: str, urls: PublicUrls) -> str:
+        return f"set uri = {urls.socket(f'/{name}/stream')} in websocket_client.conf"
+
+
+class Asterisk(DialplanCarrier[AsteriskSettings]):
+    def routes(self) -> Sequence[web.RouteDef]:
+        stream = web.get(f"/{self.name}/stream", self._on_stream, allow_head=False)
+        return [stream, self.transfer_route()]
+
+    async def _on_stream(self, request: web.Request) -> web.Response:
+        self.check_upgrade(request, self.settings.username, self.settings.password)
+        params = dict(request.query)
+        # A plus that the dialplan did not encode arrives as a space.
+        caller, dialled = (params.pop(key, "").replace(" ", "+", 1) for key in ("from", "to"))
+        peer_id = params.pop("call", "")
+        try:
+            call = await self.call_for(peer_id, self.facts(peer_id, caller, dialled, params), MULAW)
+        except Refused:  # before the upgrade, so that Dial fails and the caller is not answered
+            raise web.HTTPServiceUnavailable(text="The call cannot be taken.") from None
+        offered = request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
+        return await AsteriskLine(call).accept(request, "media" if "media" in offered else "")
+
+
+class _Start(Struct):
+    format: str
+    optimal_frame_size: int
+
+
+class AsteriskLine(SocketLine):
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        self._speaks_json = False
+        self._held: deque[bytes | str] | None = None  # audio and marks, while its queue is full
+        self._held_bytes = 0
+
+    def on_binary(self, message: memoryview) -> None:
+        self.hear(bytes(message))
+
+    def on_text(self, message: memoryview) -> None:
+        is_json = bytes(message[:1]) == b"{"
+        try:
+            self._on_event(decode_object(message) if is_json else _plain_event(message), is_json)
+        except BAD_JSON:
+            self.skip("malformed")
+
+    def play(self, audio: bytes) -> None:
+        if self._held is None:
+            self.socket.send_binary(audio)
+            return
+        self._held.append(audio)
+        self._held_bytes += len(audio)
+        if self._held_bytes > _MAX_HELD_S * self.traits.outbound.bytes_per_s:
+            stalled = (EndReason.LINE_STALLED, "Asterisk's queue stayed full")
+            asyncio.get_running_loop().call_soon(self.end, *stalled)
+
+    def mark(self, name: str) -> None:
+        if self._held is None:
+            command = b'{"command":"MARK_MEDIA","correlation_id":"%b"}'
+            self.socket.send_text(command % name.encode())
+        else:
+            self._held.append(name)
+
+    def flush(self) -> None:
+        self._held, self._held_bytes = None, 0  # an empty queue has room
+        self.socket.send_text(b'{"command":"FLUSH_MEDIA"}' if self._speaks_json else b"FLUSH_MEDIA")
+
+    def _on_event(self, event: dict[str, Any], is_json: bool) -> None:
+        match event:
+            case {"event": "MEDIA_MARK_PROCESSED", "correlation_id": str(name)}:
+                self.on_mark(name)
+            case {"event": "DTMF_END", "digit": str(digit)}:
+                self.on_digit(digit)
+            case {"event": "MEDIA_START"} if not self.started:
+                self._speaks_json = is_json
+                self._on_start(msgspec.convert(event, _Start, strict=False))
+            case {"event": "MEDIA_XOFF"}:
+                self._held = self._held or deque()
+            case {"event": "MEDIA_XON"}:
+                self._release()
+            case {"event": "ERROR"}:
+                self.call.emit(Notice("stream_error", "Asterisk refused a command"))
+            case _:
+                self.skip("unknown")
+
+    def _on_start(self, start: _Start) -> None:
+        audio, frame_bytes = _format(start.format), start.optimal_frame_size
+        if audio and 0 < frame_bytes <= _MAX_MESSAGE_BYTES and not frame_bytes % audio.sample_bytes:
+            # Marks came with JSON, so plain text may mean a version that has none.
+            marks = self._speaks_json
+            self.start(LineTraits(audio, audio, frame_bytes, _MAX_MESSAGE_BYTES, has_marks=marks))
+        else:
+            self.refuse_format(f"{start.format[:20]} in frames of {frame_bytes} bytes")
+
+    def _release(self) -> None:
+        held, self._held, self._held_bytes = self._held or (), None, 0
+        for each in held:
+            if isinstance(each, str):
+                self.mark(each)
+            else:
+                self.play(each)
+
+
+def _plain_event(message: memoryview) -> dict[str, Any]:
+    name, *pairs = str(message, "utf-8").split(" ")
+    return dict(pair.partition(":")[::2] for pair in pairs) | {"event": name}
+
+
+def _format(name: str) -> AudioFormat | None:
+    rate_hz = _SLIN_RATES_HZ.get(name)
+    return stated_format("slin", rate_hz) if rate_hz else stated_format(name, 8000)

@@ -1,0 +1,117 @@
+"""Exotel: the Voicebot applet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from msgspec import Struct
+
+from bridge.audio.formats import AudioFormat
+from bridge.call.facts import CallFacts, EndReason
+from bridge.call.line import LineTraits, Refused
+from bridge.carriers.carrier import Carrier, CarrierSettings, PublicUrls, Surroundings
+from bridge.carriers.direct import DirectCarrier, Username
+from bridge.carriers.json_line import JsonLine
+from bridge.settings import Secret
+
+# The smallest that Exotel takes. A flush spares the chunk that is playing, so no larger either.
+_CHUNK_BYTES = 3200
+
+
+class ExotelSettings(CarrierSettings):
+    username: Username
+    password: Secret
+
+    def how_to_connect(self, name: str, urls: PublicUrls) -> str:
+        url = urls.socket(f"/{name}/stream").replace("//", f"//{self.username}:PASSWORD@", 1)
+        return f"give the flow's Voicebot applet the URL {url}"
+
+    def cannot(self, action: str) -> str | None:
+        return "only inbound calls are supported" if action == "dial" else None
+
+    def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]:
+        return Exotel(name, self, surroundings)
+
+
+class Exotel(DirectCarrier[ExotelSettings]):
+    ids_are_unique = True
+
+    def routes(self) -> Sequence[web.RouteDef]:
+        return [
+            web.get(f"/{self.name}/stream", self._on_stream, allow_head=False),
+            web.get(f"/{self.name}/transfer", self._on_transfer),
+        ]
+
+    async def _on_stream(self, request: web.Request) -> web.Response:
+        self.check_upgrade(request, self.settings.username, self.settings.password)
+        return await ExotelLine(self).accept(request)
+
+    async def _on_transfer(self, request: web.Request) -> web.Response:
+        """A Passthru applet branches on the status, and a Connect applet reads the body."""
+        self.check_login(request, self.settings.username, self.settings.password)
+        if (destination := self.destination(request.query.get("CallSid", ""))) is None:
+            return web.Response(status=302)
+        to, ring_s = destination
+        return web.json_response({"destination": {"numbers": [to]}, "max_ringing_duration": ring_s})
+
+
+class _MediaFormat(Struct):
+    encoding: str = "raw"
+    sample_rate: int = 8000
+
+
+class _Start(Struct):
+    stream_sid: str
+    call_sid: str
+    caller: str = msgspec.field(default="", name="from")
+    to: str = ""
+    custom_parameters: dict[str, Any] | list[Any] | None = None
+    media_format: _MediaFormat = msgspec.field(default_factory=_MediaFormat)
+
+
+class ExotelLine(JsonLine):
+    """Only its `start` says who is calling, so the call is admitted while audio already flows."""
+
+    def __init__(self, carrier: Exotel) -> None:
+        super().__init__(None)
+        self._carrier, self._admitting = carrier, False
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"event": "dtmf", "digit": str(digit)}:
+                self.on_digit(digit)
+            case {"event": "start", "stream_sid": stream_sid, "start": dict(start)}:
+                super().on_event(event | {"start": {"stream_sid": stream_sid} | start})
+            case _:
+                super().on_event(event)
+
+    def on_start(self, start: dict[str, Any]) -> None:
+        stream = msgspec.convert(start, _Start, strict=False)
+        if self._admitting or not stream.call_sid:
+            self.skip("malformed")
+        elif audio := self.usable_format(*msgspec.structs.astuple(stream.media_format)):
+            self._admitting = True
+            self.stop_start_deadline()
+            self.set_address(b"stream_sid", stream.stream_sid)
+            self._carrier.exchange.spawn(self._admit(stream, audio))
+
+    async def _admit(self, stream: _Start, audio: AudioFormat) -> None:
+        params = stream.custom_parameters if isinstance(stream.custom_parameters, dict) else {}
+        params.pop("sample-rate", None)
+        facts = CallFacts(self._carrier.name, stream.call_sid, stream.caller, stream.to)
+        facts.params = params
+        try:
+            call = await self._carrier.call_for(stream.call_sid, facts, audio)
+            if self.closed:
+                call.end(EndReason.CALLER_HUNG_UP)
+                return
+            self.bind(call)
+            self.start(LineTraits(audio, audio, _CHUNK_BYTES, _CHUNK_BYTES, flushes_promptly=False))
+        except Refused:
+            pass  # the flow goes on to its next applet
+        finally:
+            if not self.started:
+                self.close()

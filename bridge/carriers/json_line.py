@@ -1,0 +1,93 @@
+"""Streams of JSON events with base64 audio. Twilio's is the pattern, which others vary."""
+
+from abc import abstractmethod
+from binascii import b2a_base64
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from bridge.audio.formats import AudioFormat
+from bridge.call.facts import EndReason
+from bridge.carriers.codecs import stated_format
+from bridge.carriers.socket_line import BAD_JSON, SocketLine, decode_object
+
+
+class Media(Struct, gc=False):
+    payload: bytes
+    track: str = "inbound"
+
+
+class _Message(Struct, gc=False):
+    event: str
+    media: Media | None = None
+
+
+_decode = msgspec.json.Decoder(_Message).decode
+
+
+class JsonLine(SocketLine):
+    address = b""  # the member, if any, with which our messages name their stream
+
+    @abstractmethod
+    def on_start(self, start: dict[str, Any]) -> None:
+        """Start the line, or end it. A `msgspec.ValidationError` costs only this message."""
+
+    def on_text(self, message: memoryview) -> None:
+        try:
+            parsed = _decode(message)
+        except BAD_JSON:
+            self.skip("malformed")
+            return
+        if parsed.event == "media" and (media := parsed.media):
+            if media.track == "inbound":
+                self.hear(media.payload)
+        else:
+            self.on_other(message)
+
+    def on_other(self, message: memoryview) -> None:
+        try:
+            self.on_event(decode_object(message))
+        except BAD_JSON:
+            self.skip("malformed")
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"event": "mark", "mark": {"name": str(name)}}:
+                self.on_mark(name)
+            case {"event": "dtmf", "dtmf": {"digit": str(digit)}}:
+                self.on_digit(digit)
+            case {"event": "start", "start": dict(start)}:
+                if self.started:
+                    self.skip("out_of_order")
+                else:
+                    self.on_start(start)
+            case {"event": "stop"}:
+                self.end(EndReason.CALLER_HUNG_UP)
+            case {"event": "connected"}:
+                pass
+            case {"event": "media" | "mark" | "dtmf" | "start"}:
+                self.skip("malformed")
+            case _:
+                self.skip("unknown")
+
+    def usable_format(self, encoding: str, rate_hz: int, channels: int = 1) -> AudioFormat | None:
+        """Ends the line if it is not."""
+        if channels == 1 and (audio_format := stated_format(encoding, rate_hz)):
+            return audio_format
+        self.refuse_format(f"{encoding[:30]}, {rate_hz} Hz, {channels} channels")
+        return None
+
+    def set_address(self, member: bytes, stream_id: str) -> None:
+        self.address = b',"%b":%b' % (member, msgspec.json.encode(stream_id))
+
+    def play(self, audio: bytes) -> None:
+        fields = (self.address, b2a_base64(audio, newline=False))
+        self.socket.send_text(b'{"event":"media"%b,"media":{"payload":"%b"}}' % fields)
+
+    def mark(self, name: str) -> None:
+        fields = (self.address, name.encode())
+        self.socket.send_text(b'{"event":"mark"%b,"mark":{"name":"%b"}}' % fields)
+
+    def flush(self) -> None:
+        self.socket.send_text(b'{"event":"clear"%b}' % self.address)

@@ -1,0 +1,95 @@
+"""SignalWire: cXML streams and the Compatibility API."""
+
+import hmac
+from typing import Any, Literal
+
+from aiohttp import encode_basic_auth
+
+from bridge.audio.formats import AudioFormat
+from bridge.call.call import Call
+from bridge.call.line import Transfer
+from bridge.carriers import twilio_signature
+from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, Surroundings
+from bridge.carriers.codecs import CODECS
+from bridge.carriers.rest import RestApi
+from bridge.carriers.socket_line import SocketLine
+from bridge.carriers.twilio import CALL_IS_GONE
+from bridge.carriers.twiml import TwimlCarrier, TwimlLine
+from bridge.carriers.webhook import Webhook
+from bridge.settings import BaseUrl, Secret
+
+
+class SignalWireSettings(CarrierSettings):
+    signing_key: Secret
+    project_id: AccountId | None = None
+    api_token: Secret | None = None
+    api_url: BaseUrl | None = None  # each space has its own
+    codec: Literal["pcmu", "l16/16000", "l16/24000"] = "pcmu"
+
+    def cannot(self, action: str) -> str | None:
+        return self.needs("project_id", "api_token", "api_url")
+
+    def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]:
+        return SignalWire(name, self, surroundings)
+
+
+class SignalWire(TwimlCarrier[SignalWireSettings]):
+    @property
+    def expected_format(self) -> AudioFormat:
+        return CODECS[self.settings.codec]
+
+    def stream_attributes(self) -> dict[str, str]:
+        audio = self.expected_format
+        return {"codec": f"{'PCMU' if audio.is_g711 else 'L16'}@{audio.rate_hz}h"}
+
+    def is_authentic(self, webhook: Webhook) -> bool:
+        return is_authentic(self.settings, webhook)
+
+    def new_line(self, call: Call) -> SocketLine:
+        return SignalWireLine(call)
+
+    async def redirect(self, call: Call, transfer: Transfer) -> bool:
+        return await self._update(call, Url=self.urls.event(call, "forward"), Method="POST")
+
+    async def hang_up(self, call: Call) -> None:
+        if call.facts.carrier_call_id and not self.settings.cannot("hang up"):
+            await self._update(call, Status="completed")
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        order = self.order(call, ring_s, detect_machine)
+        self.placed(call, await self._api().create([], data=order))
+
+    async def _update(self, call: Call, **form: str) -> bool:
+        path = [call.facts.carrier_call_id]
+        return await self._api().change("POST", path, repeatable="Status" in form, data=form)
+
+    def _api(self) -> RestApi:
+        self.require("control calls")
+        project, token = self.settings.project_id, self.settings.api_token
+        assert project and token
+        url = f"{self.settings.api_url}/api/laml/2010-04-01/Accounts/{project}/Calls"
+        login = encode_basic_auth(project, token.get_secret_value())
+        return RestApi(self.http, url, login, CALL_IS_GONE)
+
+
+class SignalWireLine(TwimlLine):
+    sends_digits = True
+
+    def send_digits(self, digits: str) -> None:
+        for digit in digits:
+            fields = (self.address, digit.encode())
+            self.socket.send_text(b'{"event":"dtmf"%b,"dtmf":{"digit":"%b"}}' % fields)
+
+
+def is_authentic(settings: SignalWireSettings, webhook: Webhook) -> bool:
+    key, headers = settings.signing_key.get_secret_value(), webhook.headers
+    signature = headers.get("X-SignalWire-Signature") or headers.get("X-Twilio-Signature", "")
+    if not webhook.json:
+        return twilio_signature.verify(key, webhook, signature)
+    sha256 = headers.get("X-SignalWire-Sha256-Signature")
+    signed = webhook.url.encode(errors="replace") + webhook.body
+    expected = hmac.digest(key.encode(), signed, "sha256" if sha256 else "sha1").hex()
+    given = (sha256 or signature).encode(errors="replace")
+    return hmac.compare_digest(expected.encode(), given) or twilio_signature.verify(
+        key, webhook, signature
+    )

@@ -1,0 +1,111 @@
+"""Telnyx: TeXML applications. Call Control applications are not supported."""
+
+from typing import Annotated, Any, Literal
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from pydantic import Field, PlainValidator
+
+from bridge.audio.formats import AudioFormat
+from bridge.call.call import Call
+from bridge.call.facts import CallFacts
+from bridge.call.line import Transfer
+from bridge.carriers import markup, telnyx_signature
+from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, PublicUrls, Surroundings
+from bridge.carriers.codecs import CODECS
+from bridge.carriers.rest import RestApi
+from bridge.carriers.socket_line import SocketLine
+from bridge.carriers.telnyx_stream import TelnyxLine
+from bridge.carriers.twiml import TwimlCarrier
+from bridge.carriers.webhook import Webhook
+from bridge.settings import BaseUrl, Secret
+
+_CALL_IS_GONE = ("90018",)
+
+
+class TelnyxSettings(CarrierSettings):
+    public_key: Annotated[Ed25519PublicKey, PlainValidator(telnyx_signature.read_public_key)]
+    api_key: Secret | None = None
+    account_sid: AccountId | None = None
+    application_sid: AccountId | None = None
+    test_call_secret: Annotated[Secret, Field(min_length=16)] | None = None
+    codec: Literal["pcmu", "pcma", "l16/16000"] = "pcmu"
+    l16_byte_order: Literal["big", "little"] = "big"  # RTP's; Telnyx does not say
+    api_url: BaseUrl = "https://api.telnyx.com"
+
+    def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]:
+        return Telnyx(name, self, surroundings)
+
+    def how_to_connect(self, name: str, urls: PublicUrls) -> str:
+        return f"point a TeXML application's voice webhook (POST, not GET) at {urls.voice(name)}"
+
+    def cannot(self, action: str) -> str | None:
+        return self.needs("api_key", *("account_sid", "application_sid") * (action == "dial"))
+
+
+class Telnyx(TwimlCarrier[TelnyxSettings]):
+    signature_hint = "check public_key and the clock, and set the application's method to POST"
+    _webhooks_account = ""  # the public key is one account's, so all its webhooks name the same
+
+    @property
+    def expected_format(self) -> AudioFormat:
+        return CODECS[self.settings.codec]
+
+    def is_authentic(self, webhook: Webhook) -> bool:
+        keys = [self.settings.public_key]
+        if secret := self.settings.test_call_secret:
+            keys.append(telnyx_signature.test_call_key(secret).public_key())
+        return telnyx_signature.verify(keys, webhook)
+
+    def facts(self, webhook: Webhook) -> CallFacts:
+        self._webhooks_account = webhook.fields.get("AccountSid") or self._webhooks_account
+        return super().facts(webhook)
+
+    def stream_attributes(self) -> dict[str, str]:
+        codec = self.settings.codec.partition("/")[0].upper()
+        return {
+            "bidirectionalMode": "rtp",
+            "codec": codec,
+            "bidirectionalCodec": codec,
+            "bidirectionalSamplingRate": str(self.expected_format.rate_hz),
+            "enableReconnect": "false",  # or closing the socket would not end the stream
+        }
+
+    def new_line(self, call: Call) -> SocketLine:
+        api = self._api() if self.settings.api_key else None
+        return TelnyxLine(call, self.expected_format, self.settings.l16_byte_order == "big", api)
+
+    async def hang_up(self, call: Call) -> None:
+        if call.facts.carrier_call_id and self.settings.api_key and self._account:
+            await self._update(call, {"Status": "completed"}, repeatable=True)
+
+    async def redirect(self, call: Call, transfer: Transfer) -> bool:
+        texml = markup.document(self.dial_verb(call, transfer))
+        return await self._update(call, {"Texml": texml}, repeatable=False)
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        order = self.order(call, ring_s, detect_machine) | {
+            "ApplicationSid": self.settings.application_sid,
+            "UrlMethod": "POST",
+            "StatusCallbackMethod": "POST",
+            # The call's id and the machine verdict come with these.
+            "StatusCallbackEvent": "initiated answered completed",
+        }
+        self.placed(call, await self._api().create(self._calls, json=order))
+
+    @property
+    def _account(self) -> str:
+        return self.settings.account_sid or self._webhooks_account
+
+    @property
+    def _calls(self) -> list[str]:
+        return ["texml", "Accounts", self._account, "Calls"]
+
+    async def _update(self, call: Call, change: dict[str, str], *, repeatable: bool) -> bool:
+        path = [*self._calls, call.facts.carrier_call_id]
+        return await self._api().change("POST", path, repeatable=repeatable, json=change)
+
+    def _api(self) -> RestApi:
+        self.require("control calls")
+        assert self.settings.api_key
+        login = f"Bearer {self.settings.api_key.get_secret_value()}"
+        return RestApi(self.http, f"{self.settings.api_url}/v2", login, _CALL_IS_GONE)

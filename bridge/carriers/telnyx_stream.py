@@ -1,0 +1,113 @@
+"""Telnyx's media stream. Its two directions can differ in codec, and its frames in order."""
+
+import audioop
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from bridge.audio.formats import AudioFormat
+from bridge.call.call import Call
+from bridge.call.line import LineTraits
+from bridge.call.model import Notice
+from bridge.carriers.json_line import JsonLine, Media
+from bridge.carriers.rest import RestApi
+from bridge.carriers.socket_line import BAD_JSON
+from bridge.carriers.webhook_carrier import send_digits_by_rest
+
+_MIN_MESSAGE_MS = 20
+_MAX_HELD_FRAMES = 3  # while one is missing
+
+
+class _Media(Media, gc=False):
+    chunk: int = 0
+
+
+class _Message(Struct, gc=False):
+    event: str
+    media: _Media | None = None
+
+
+class _MediaFormat(Struct):
+    encoding: str
+    sample_rate: int = 8000
+    channels: int = 1
+
+
+class _Start(Struct):
+    media_format: _MediaFormat
+    call_control_id: str = ""
+
+
+_decode = msgspec.json.Decoder(_Message, strict=False).decode  # its numbers are strings
+
+
+class TelnyxLine(JsonLine):
+    def __init__(
+        self, call: Call, outbound: AudioFormat, big_endian: bool, api: RestApi | None
+    ) -> None:
+        super().__init__(call)
+        self._outbound, self._big_endian, self._api = outbound, big_endian, api
+        self._control_id = ""
+        self._next_chunk: int | None = None
+        self._held: dict[int, bytes] = {}
+
+    def on_text(self, message: memoryview) -> None:
+        try:
+            media = (parsed := _decode(message)).media
+        except BAD_JSON:
+            self.skip("malformed")
+            return
+        if media is None or parsed.event != "media":
+            self.on_other(message)
+        elif media.track != "inbound":
+            pass
+        elif media.chunk == self._next_chunk and not self._held:
+            self._next_chunk = media.chunk + 1
+            self.hear(media.payload)
+        else:
+            self._put_in_order(media.chunk, media.payload)
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        match event:
+            case {"event": "error", "payload": {"code": int(code)}}:
+                self.call.emit(Notice("stream_error", str(code)[:20]))
+            case _:
+                super().on_event(event)
+
+    def on_start(self, start: dict[str, Any]) -> None:
+        stream = msgspec.convert(start, _Start, strict=False)
+        if inbound := self.usable_format(*msgspec.structs.astuple(stream.media_format)):
+            self._control_id = stream.call_control_id
+            frame_bytes = self._outbound.byte_count(_MIN_MESSAGE_MS)
+            sends_digits = bool(self._api and self._control_id)
+            self.start(LineTraits(inbound, self._outbound, frame_bytes, sends_digits=sends_digits))
+
+    def hear_samples(self, audio: bytes) -> None:
+        super().hear_samples(_swapped(audio) if self._big_endian and len(audio) % 2 == 0 else audio)
+
+    def play(self, audio: bytes) -> None:
+        super().play(_swapped(audio) if self._big_endian and not self._outbound.is_g711 else audio)
+
+    def send_digits(self, digits: str) -> None:
+        assert self._api
+        path = ["calls", self._control_id, "actions", "send_dtmf"]
+        send_digits_by_rest(self.call, self._api, "POST", path, digits)
+
+    def _put_in_order(self, chunk: int, audio: bytes) -> None:
+        expected, held = chunk if self._next_chunk is None else self._next_chunk, self._held
+        if chunk < expected or chunk in held:  # too late for its place
+            self.hear(audio)
+            return
+        held[chunk] = audio
+        if len(held) > _MAX_HELD_FRAMES:
+            expected = min(held)
+        while expected in held:
+            self.hear(held.pop(expected))
+            expected += 1
+        self._next_chunk = expected
+
+
+def _swapped(pcm: bytes) -> bytes:
+    swapped: bytes = audioop.byteswap(pcm, 2)
+    return swapped

@@ -1,0 +1,198 @@
+"""Vonage: the Voice API's webhooks, NCCOs and REST calls."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from pydantic import PlainValidator
+
+from bridge.audio.formats import AudioFormat
+from bridge.call.call import Call
+from bridge.call.facts import CallFacts, EndReason
+from bridge.call.line import Refused, Transfer
+from bridge.carriers import vonage_tokens
+from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, PublicUrls, Surroundings
+from bridge.carriers.codecs import CODECS
+from bridge.carriers.rest import RestApi
+from bridge.carriers.socket_line import SocketLine
+from bridge.carriers.transfers import is_sip
+from bridge.carriers.vonage_stream import VonageLine
+from bridge.carriers.webhook import Webhook, with_plus
+from bridge.carriers.webhook_carrier import (
+    DETECTION_S,
+    ENDINGS,
+    TRANSFER_OUTCOMES,
+    News,
+    WebhookCarrier,
+)
+from bridge.settings import BaseUrl, Secret
+
+PrivateKey = Annotated[RSAPrivateKey, PlainValidator(vonage_tokens.read_private_key)]
+Action = dict[str, Any]
+
+
+class VonageSettings(CarrierSettings):
+    signature_secret: Secret
+    application_id: AccountId | None = None
+    private_key: PrivateKey | None = None
+    codec: Literal["l16/8000", "l16/16000", "l16/24000"] = "l16/8000"
+    signed_streams: bool = False
+    api_url: BaseUrl = "https://api.nexmo.com"
+
+    def how_to_connect(self, name: str, urls: PublicUrls) -> str:
+        return (
+            f"turn on the application's signed webhooks, and set its answer URL to "
+            f"{urls.voice(name)} and its event URL to {urls.base}/{name}/event"
+        )
+
+    def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]:
+        return Vonage(name, self, surroundings)
+
+    def cannot(self, action: str) -> str | None:
+        return self.needs("application_id", "private_key")
+
+
+class Vonage(WebhookCarrier[VonageSettings]):
+    signature_hint = "check signature_secret and the clock, and turn on signed webhooks"
+
+    def is_authentic(self, webhook: Webhook) -> bool:
+        return vonage_tokens.verify(self.settings.signature_secret.get_secret_value(), webhook)
+
+    @property
+    def expected_format(self) -> AudioFormat:
+        return CODECS[self.settings.codec]
+
+    def routes(self) -> Sequence[web.RouteDef]:
+        return [*super().routes(), web.route("*", f"/{self.name}/event", self._on_any_event)]
+
+    @property
+    def signs_streams(self) -> bool:
+        return self.settings.signed_streams
+
+    def facts(self, webhook: Webhook) -> CallFacts:
+        fields = webhook.fields
+        numbers = with_plus(fields.get("from", "")), with_plus(fields.get("to", ""))
+        return CallFacts(self.name, fields.get("uuid", ""), *numbers, params=webhook.params)
+
+    def news(self, call: Call, kind: str, fields: Mapping[str, str]) -> News:
+        """The caller, the socket and a transfer are each a leg, and each reports every status."""
+        status, uuid = fields.get("status", ""), fields.get("uuid", "")
+        callers_leg = call.facts.carrier_call_id in ("", uuid)
+        match kind, status:
+            case "transfer", "answered":
+                return News(picked_up=True)
+            case "transfer", "cancelled":
+                return News(ending=EndReason.CALLER_HUNG_UP)
+            case "transfer", _ if status != "completed":  # which follows a failure too
+                return News(transfer=TRANSFER_OUTCOMES.get(status))
+            case "stream", "failed" | "unanswered" | "rejected" | "timeout":
+                return News(stream_error=status)
+            case "status", "human" | "machine" if callers_leg:
+                return News(answered_by="human" if status == "human" else "machine")
+            case "status" | "answer" | "detect", _ if callers_leg:
+                return News(uuid, ENDINGS.get(status))
+        return News()
+
+    def on_event(self, call: Call, kind: str, news: News) -> web.Response:
+        """Any NCCO in an answer replaces the running one, so give one only when it is due."""
+        if kind == "detect" and not call.facts.answered_by:
+            super().on_event(call, "status", news)
+            ask = {
+                "action": "notify",
+                "payload": {},
+                "eventUrl": [self.urls.event(call, "decided")],
+            }
+            return _ncco({"action": "wait", "timeout": DETECTION_S}, ask)
+        if kind == "transfer":
+            super().on_event(call, "status", news)
+            return self.connect(call) if news.transfer and call.awaits_line else self.acknowledge()
+        verdict = news.answered_by and not call.is_answered  # it cuts the wait short
+        return super().on_event(call, "decided" if verdict else kind, news)
+
+    def on_late_event(self, kind: str) -> web.Response:
+        return self.acknowledge() if kind == "transfer" else super().on_late_event(kind)
+
+    def new_line(self, call: Call) -> SocketLine:
+        return VonageLine(call, None if self.settings.cannot("send digits") else self._api)
+
+    def connect(self, call: Call) -> web.Response:
+        content_type = f"audio/l16;rate={self.expected_format.rate_hz}"
+        socket: Action = {"type": "websocket", "uri": self.stream_url(call)}
+        socket["content-type"] = content_type
+        if self.signs_streams:
+            socket["authorization"] = {"type": "vonage"}
+        return _ncco(_connect(call.facts, socket, self.urls.event(call, "stream")))
+
+    def refuse(self, facts: CallFacts, refusal: Refused) -> web.Response:
+        to = refusal.overflow_to
+        return _ncco(_connect(facts, _endpoint(to))) if to else self.finish()
+
+    def forward(self, call: Call, transfer: Transfer) -> web.Response:
+        return _ncco(self._ring(call, transfer))
+
+    def say(self, text: str) -> web.Response:
+        return _ncco(*[{"action": "talk", "text": text.replace("<", " ")}] if text else [])  # SSML
+
+    def finish(self) -> web.Response:
+        return _ncco()
+
+    async def hang_up(self, call: Call) -> None:
+        if call.facts.carrier_call_id and not self.settings.cannot("hang up"):
+            await self._act(call, {"action": "hangup"})
+
+    async def redirect(self, call: Call, transfer: Transfer) -> bool:
+        destination = {"type": "ncco", "ncco": [self._ring(call, transfer)]}
+        return await self._act(call, {"action": "transfer", "destination": destination})
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        order = {
+            "to": [_endpoint(call.facts.to_number)],
+            "from": _endpoint(call.facts.from_number),
+            "answer_url": [self.urls.event(call, "detect" if detect_machine else "answer")],
+            "event_url": [self.urls.event(call, "status")],
+            "ringing_timer": round(ring_s),
+            **({"machine_detection": "continue"} if detect_machine else {}),
+        }
+        if isinstance(uuid := (await self._api().create([], json=order)).get("uuid"), str):
+            call.facts.carrier_call_id = uuid
+
+    def _ring(self, call: Call, transfer: Transfer) -> Action:
+        callee = _endpoint(transfer.to)
+        if transfer.summary and not is_sip(transfer.to):
+            callee["onAnswer"] = {"url": self.urls.event(call, "summary")}
+        action = _connect(call.facts, callee, self.urls.event(call, "transfer"))
+        return action | {"timeout": round(transfer.ring_s)}
+
+    async def _act(self, call: Call, action: Action) -> bool:
+        path, repeatable = [call.facts.carrier_call_id], action["action"] == "hangup"
+        return await self._api().change("PUT", path, repeatable=repeatable, json=action)
+
+    def _api(self) -> RestApi:
+        self.require("control calls")
+        application, key = self.settings.application_id, self.settings.private_key
+        assert application and key
+        login = f"Bearer {vonage_tokens.for_request(application, key)}"
+        return RestApi(self.http, f"{self.settings.api_url}/v1/calls", login)
+
+    async def _on_any_event(self, request: web.Request) -> web.Response:
+        """An application must have an event URL, though each call brings its own."""
+        await self.verified(request)
+        return self.acknowledge()
+
+
+def _ncco(*actions: Action) -> web.Response:
+    return web.json_response(actions)
+
+
+def _endpoint(address: str) -> Action:
+    if is_sip(address):
+        return {"type": "sip", "uri": address}
+    return {"type": "phone", "number": address.removeprefix("+")}
+
+
+def _connect(facts: CallFacts, endpoint: Action, event_url: str = "") -> Action:
+    ours = (facts.from_number if facts.outbound else facts.to_number).removeprefix("+")
+    action: Action = {"action": "connect", "endpoint": [endpoint]}
+    action |= {"from": ours} if ours.isdecimal() else {"randomFromNumber": True}
+    return action | ({"eventType": "synchronous", "eventUrl": [event_url]} if event_url else {})
