@@ -38,7 +38,7 @@ _FAULTS_BY_REASON = {
 
 class GeminiSession(SocketSession):
     # A pong can take 30 s, and a manual turn goes out all at once.
-    limits = replace(LIMITS, ping_every_s=60, unsent_bytes=2 * _MAX_TURN_BYTES)
+    limits = replace(LIMITS, ping_every_s=60, slow_pongs=True, unsent_bytes=2 * _MAX_TURN_BYTES)
 
     def __init__(
         self,

@@ -33,6 +33,7 @@ class Limits:
     messages_per_s: int
     unsent_bytes: int = 4 << 20
     ping_every_s: float = 10.0  # a peer has until the next ping to answer
+    slow_pongs: bool = False  # then any message will do for an answer
 
 
 class Why(StrEnum):
@@ -85,6 +86,7 @@ class WebSocket(picows.WSListener):
         self._send: Callable[[WSMsgType, bytes], None] = lambda kind, message: None
         self._timer: asyncio.TimerHandle | None = None
         self._awaiting_pong = False
+        self._traffic_at_ping = (0, 0.0)
         self._fragments: tuple[WSMsgType, bytearray] | None = None
         self._refill_allowance()
 
@@ -255,7 +257,9 @@ class WebSocket(picows.WSListener):
 
     def _ping(self) -> None:
         """Kernel buffers hide for minutes that a peer has stopped reading; a ping does not."""
-        if self._awaiting_pong:
+        traffic = (self._allowance, self._refilled_at)
+        is_talking, self._traffic_at_ping = traffic != self._traffic_at_ping, traffic
+        if self._awaiting_pong and not (is_talking and self._limits.slow_pongs):
             self._finish(Closure(Why.STALLED), WSCloseCode.POLICY_VIOLATION)
             return
         self._awaiting_pong = True

@@ -2,6 +2,7 @@
 
 import asyncio
 import audioop
+import math
 from time import perf_counter as now
 
 from .phone import Phone
@@ -28,7 +29,7 @@ class Call(Phone):
         self.truncated_at = None
         self.turn_ms = 0.0  # how much of the caller's turn the model has
         self.reply_ms = self.reply_left_ms = 0
-        self.starved = False
+        self.starved, self.loud_until = False, math.inf
 
     @property
     def is_up(self):
@@ -54,6 +55,8 @@ class Call(Phone):
         elif at > self.play_until + 0.02 and self.interrupted_at is None:
             self.starved = True
         super().play(audio)
+        if self.model and self.model.full_duplex and is_loud(audio, self.line.format):
+            self.loud_until = self.play_until  # what follows is its silence, not its talk
 
     def model_heard(self, audio):
         duration_ms = self.model.duration_ms(audio)
@@ -113,7 +116,7 @@ class Call(Phone):
         delays, counts = self.score.delays, self.score.counts
         if self.interrupted_at is not None:
             counts["barge_ins"] += 1
-            talk_over = (self.play_until - self.interrupted_at) * 1e3
+            talk_over = (min(self.play_until, self.loud_until) - self.interrupted_at) * 1e3
             if talk_over >= 0:
                 delays["talk_over"].append(talk_over)
             else:  # it fell silent before the caller spoke

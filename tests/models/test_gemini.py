@@ -1,6 +1,7 @@
 """Gemini Live's own habits."""
 
 import asyncio
+import dataclasses
 import ssl
 
 import pytest
@@ -108,8 +109,19 @@ async def test_what_it_cannot_honour_is_refused_by_name(harness, table, named):
         await harness.bridge(FakeGemini, model=table)
 
 
-def test_a_pong_may_take_thirty_seconds():
+async def test_a_session_that_talks_is_alive_however_slow_its_pongs(harness, monkeypatch):
     assert GeminiSession.limits.ping_every_s > 30
+    limits = dataclasses.replace(GeminiSession.limits, ping_every_s=0.3)
+    monkeypatch.setattr(GeminiSession, "limits", limits)
+    bridge = await harness.bridge(FakeGemini)
+    _, model = await bridge.call()
+    model.request.transport.pause_reading()
+    for _ in range(50):
+        await model.send({"usageMetadata": {}})
+        await asyncio.sleep(0.02)
+    assert not bridge.events(ModelFailed)
+    assert (await bridge.event(ModelFailed)).detail == "socket stalled"
+    model.drop()
 
 
 async def test_one_message_may_hold_everything_and_each_part_its_own_rate(harness):
