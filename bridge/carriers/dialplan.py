@@ -48,4 +48,4 @@ class DialplanCarrier(DirectCarrier[SettingsT]):
             self.report(peer_id, _DIAL_STATUSES.get(status, TransferOutcome.FAILED))
             return web.Response(text="")
         destination = self.destination(peer_id)
-        return web.Response(text=f"{destination[0]},{destination[1]}" if destination else "")
+        return web.Response(text=f"{destination[0]}|{destination[1]}" if destination else "")

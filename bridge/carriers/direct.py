@@ -92,15 +92,16 @@ class DirectCarrier(Carrier[SettingsT]):
             self._transfers.settle(call, outcome)
 
     def check_login(self, request: web.Request, username: str, password: SecretStr | None) -> None:
-        """With no password set, the route is absent."""
+        """With no password set, the route is absent. A dialplan would dial an error's text."""
         if password is None:
-            raise web.HTTPNotFound
+            raise web.HTTPNotFound(text="")
         expected = encode_basic_auth(username, password.get_secret_value()).partition(" ")[2]
         scheme, _, given = request.headers.get("Authorization", "").partition(" ")
         matches = hmac.compare_digest(expected.encode(), given.encode(errors="replace"))
         if not matches or scheme.lower() != "basic":
             log.warning("login refused", carrier=self.name, hint="check username and password")
-            raise web.HTTPUnauthorized(headers={"WWW-Authenticate": 'Basic realm="callbridge"'})
+            challenge = {"WWW-Authenticate": 'Basic realm="callbridge"'}
+            raise web.HTTPUnauthorized(headers=challenge, text="")
 
     def check_upgrade(self, request: web.Request, username: str, password: SecretStr) -> None:
         self.check_login(request, username, password)
