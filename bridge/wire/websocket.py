@@ -282,4 +282,10 @@ class WebSocket(picows.WSListener):
 
 
 def is_upgrade(request: web.BaseRequest) -> bool:
-    return web.WebSocketResponse(compress=False).can_prepare(request).ok
+    # aiohttp logs a warning unless it knows one of the subprotocols.
+    probe = web.WebSocketResponse(compress=False, protocols=offered_subprotocols(request))
+    return probe.can_prepare(request).ok
+
+
+def offered_subprotocols(request: web.BaseRequest) -> list[str]:
+    return request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
