@@ -17,8 +17,9 @@ from bridge.call.model import Notice
 from bridge.carriers.carrier import Carrier, PublicUrls, Surroundings
 from bridge.carriers.codecs import stated_format
 from bridge.carriers.dialplan import DialplanCarrier, DialplanSettings
-from bridge.carriers.socket_line import BAD_JSON, SocketLine, decode_object
+from bridge.carriers.socket_line import SocketLine
 from bridge.settings import Secret
+from bridge.wire.websocket import offered_subprotocols
 
 _MAX_MESSAGE_BYTES = 8000  # a LOW_MEMORY build hangs up past 8192
 _MAX_HELD_S = 20
@@ -52,8 +53,8 @@ class Asterisk(DialplanCarrier[AsteriskSettings]):
             call = await self.call_for(peer_id, self.facts(peer_id, caller, dialled, params), MULAW)
         except Refused:  # before the upgrade, so that Dial fails and the caller is not answered
             raise web.HTTPServiceUnavailable(text="The call cannot be taken.") from None
-        offered = request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
-        return await AsteriskLine(call).accept(request, "media" if "media" in offered else "")
+        subprotocol = "media" if "media" in offered_subprotocols(request) else ""
+        return await AsteriskLine(call).accept(request, subprotocol)
 
 
 class _Start(Struct):
@@ -71,12 +72,11 @@ class AsteriskLine(SocketLine):
     def on_binary(self, message: memoryview) -> None:
         self.hear(bytes(message))
 
-    def on_text(self, message: memoryview) -> None:
-        is_json = bytes(message[:1]) == b"{"
-        try:
-            self._on_event(decode_object(message) if is_json else _plain_event(message), is_json)
-        except BAD_JSON:
-            self.skip("malformed")
+    def decode(self, message: memoryview) -> dict[str, Any]:
+        if bytes(message[:1]) == b"{":
+            return super().decode(message)
+        name, *pairs = str(message, "utf-8").split(" ")
+        return dict(pair.partition(":")[::2] for pair in pairs) | {"event": name, "plain": True}
 
     def play(self, audio: bytes) -> None:
         if self._held is None:
@@ -99,14 +99,14 @@ class AsteriskLine(SocketLine):
         self._held, self._held_bytes = None, 0  # an empty queue has room
         self.socket.send_text(b'{"command":"FLUSH_MEDIA"}' if self._speaks_json else b"FLUSH_MEDIA")
 
-    def _on_event(self, event: dict[str, Any], is_json: bool) -> None:
+    def on_event(self, event: dict[str, Any]) -> None:
         match event:
             case {"event": "MEDIA_MARK_PROCESSED", "correlation_id": str(name)}:
                 self.on_mark(name)
             case {"event": "DTMF_END", "digit": str(digit)}:
                 self.on_digit(digit)
             case {"event": "MEDIA_START"} if not self.started:
-                self._speaks_json = is_json
+                self._speaks_json = "plain" not in event
                 self._on_start(msgspec.convert(event, _Start, strict=False))
             case {"event": "MEDIA_XOFF"}:
                 self._held = self._held or deque()
@@ -133,11 +133,6 @@ class AsteriskLine(SocketLine):
                 self.mark(each)
             else:
                 self.play(each)
-
-
-def _plain_event(message: memoryview) -> dict[str, Any]:
-    name, *pairs = str(message, "utf-8").split(" ")
-    return dict(pair.partition(":")[::2] for pair in pairs) | {"event": name}
 
 
 def _format(name: str) -> AudioFormat | None:

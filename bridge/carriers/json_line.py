@@ -10,7 +10,7 @@ from msgspec import Struct
 from bridge.audio.formats import AudioFormat
 from bridge.call.facts import EndReason
 from bridge.carriers.codecs import stated_format
-from bridge.carriers.socket_line import BAD_JSON, SocketLine, decode_object
+from bridge.carriers.socket_line import BAD_JSON, SocketLine
 
 
 class Media(Struct, gc=False):
@@ -31,7 +31,7 @@ class JsonLine(SocketLine):
 
     @abstractmethod
     def on_start(self, start: dict[str, Any]) -> None:
-        """Start the line, or end it. A `msgspec.ValidationError` costs only this message."""
+        """Start the line, or end it."""
 
     def on_text(self, message: memoryview) -> None:
         try:
@@ -43,13 +43,7 @@ class JsonLine(SocketLine):
             if media.track == "inbound":
                 self.hear(media.payload)
         else:
-            self.on_other(message)
-
-    def on_other(self, message: memoryview) -> None:
-        try:
-            self.on_event(decode_object(message))
-        except BAD_JSON:
-            self.skip("malformed")
+            super().on_text(message)
 
     def on_event(self, event: dict[str, Any]) -> None:
         match event:

@@ -65,7 +65,17 @@ class SocketLine(ABC):
         return web.Response()
 
     @abstractmethod
-    def on_text(self, message: memoryview) -> None: ...
+    def on_event(self, event: dict[str, Any]) -> None:
+        """A `msgspec.ValidationError` costs only this message."""
+
+    def on_text(self, message: memoryview) -> None:
+        try:
+            self.on_event(self.decode(message))
+        except BAD_JSON:
+            self.skip("malformed")
+
+    def decode(self, message: memoryview) -> dict[str, Any]:
+        return decode_object(message)
 
     def on_binary(self, message: memoryview) -> None:
         self.skip("unknown")

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from pydantic import Field, PlainValidator
+from pydantic import PlainValidator, SecretStr, field_validator
 
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
@@ -27,10 +27,17 @@ class TelnyxSettings(CarrierSettings):
     api_key: Secret | None = None
     account_sid: AccountId | None = None
     application_sid: AccountId | None = None
-    test_call_secret: Annotated[Secret, Field(min_length=16)] | None = None
+    test_call_secret: Secret | None = None
     codec: Literal["pcmu", "pcma", "l16/16000"] = "pcmu"
     l16_byte_order: Literal["big", "little"] = "big"  # RTP's; Telnyx does not say
     api_url: BaseUrl = "https://api.telnyx.com"
+
+    @field_validator("test_call_secret")
+    @classmethod
+    def _hard_to_guess(cls, secret: SecretStr) -> SecretStr:
+        if len(secret) < 16:
+            raise ValueError("lets its holder ring the bridge; use 16 or more random characters")
+        return secret
 
     def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]:
         return Telnyx(name, self, surroundings)

@@ -59,7 +59,7 @@ class TelnyxLine(JsonLine):
             self.skip("malformed")
             return
         if media is None or parsed.event != "media":
-            self.on_other(message)
+            super().on_text(message)
         elif media.track != "inbound":
             pass
         elif media.chunk == self._next_chunk and not self._held:

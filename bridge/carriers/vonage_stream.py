@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 from bridge.call.call import Call
 from bridge.call.line import LineTraits
 from bridge.carriers.codecs import stated_format
 from bridge.carriers.rest import RestApi
-from bridge.carriers.socket_line import BAD_JSON, SocketLine, decode_object
+from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.webhook_carrier import send_digits_by_rest
 
 _FRAME_MS = 20
@@ -21,19 +22,13 @@ class VonageLine(SocketLine):
     def on_binary(self, message: memoryview) -> None:
         self.hear(bytes(message))
 
-    def on_text(self, message: memoryview) -> None:
-        try:
-            event = decode_object(message)
-        except BAD_JSON:
-            self.skip("malformed")
-            return
+    def on_event(self, event: dict[str, Any]) -> None:
         match event:
             case {"event": "websocket:notify", "payload": {"name": str(name)}}:
                 self.on_mark(name)
-            case {"event": "websocket:dtmf", "digit": str(digit)} | {
-                "event": "websocket:dtmf",
-                "dtmf": {"digit": str(digit)},
-            }:
+            case {"event": "websocket:dtmf", "digit": str(digit)}:
+                self.on_digit(digit)
+            case {"event": "websocket:dtmf", "dtmf": {"digit": str(digit)}}:
                 self.on_digit(digit)
             case {"event": "websocket:connected", "content-type": str(kind)} if not self.started:
                 self._on_connected(kind)

@@ -35,9 +35,6 @@ class AsteriskPhone(DirectPhone):
         plain = " ".join([event, *(f"{name}:{value}" for name, value in fields.items())])
         await self.socket.send_str(plain if self.plain else json.dumps({"event": event} | fields))
 
-    async def send_audio(self, frame):
-        await self.socket.send_bytes(frame)
-
     async def send_mark(self, name):
         await self.send("MEDIA_MARK_PROCESSED", correlation_id=name)
 

@@ -207,7 +207,7 @@ class FakePhone:
         raise NotImplementedError
 
     async def send_audio(self, frame):
-        raise NotImplementedError
+        await self.socket.send_bytes(frame)
 
     async def send_mark(self, name):
         raise NotImplementedError

@@ -83,9 +83,6 @@ class VonagePhone(FakePhone):
     async def send(self, event, **fields):
         await self.socket.send_json({"event": f"websocket:{event}"} | fields)
 
-    async def send_audio(self, frame):
-        await self.socket.send_bytes(frame)
-
     async def send_mark(self, name):
         await self.send("notify", payload=name)
 
