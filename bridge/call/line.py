@@ -97,6 +97,10 @@ class Refused(Exception):
 class Exchange(Protocol):
     """What the switchboard offers to carriers."""
 
+    @property
+    def obstacle(self) -> str | None:
+        """Why a new call would be refused right now."""
+
     async def admit(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         """Route an authenticated call and warm its model, or raise `Refused`.
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
@@ -79,6 +80,8 @@ class Carrier(ABC, Generic[SettingsT]):
         self.settings = settings  # replaced on reload, so read it afresh each time
         self.exchange, self.urls = surroundings.exchange, surroundings.urls
         self.http, self.pacer = surroundings.http, surroundings.pacer
+        self.skipped: Counter[str] = Counter()  # messages that reached no call, by reason
+        self.checks: dict[str, Callable[[], str]] = {}  # for /health: "ok", or what is wrong
 
     @abstractmethod
     def routes(self) -> Sequence[web.RouteDef]: ...

@@ -22,6 +22,7 @@ class Metrics(Collector):
         self._switchboard = switchboard
         self.registry = CollectorRegistry()
         self._skipped_by_ended_calls: Tally[tuple[str, str]] = Tally()
+        self.skipped_by_carrier: dict[str, Tally[str]] = {}
         self._calls = self._counter("calls", "Calls that ended", "carrier", "agent", "reason")
         self._barge_ins = self._counter("barge_ins", "Replies that were cut off", "cause")
         self._false_pauses = self._counter("false_pauses", "Pauses that were a false alarm")
@@ -75,6 +76,8 @@ class Metrics(Collector):
         tally = self._skipped_by_ended_calls.copy()
         for call in self._switchboard.calls.values():
             tally.update(call.skipped)
+        for carrier, skipped in self.skipped_by_carrier.items():
+            tally.update({(carrier, why): count for why, count in skipped.items()})
         return tally
 
     def collect(self) -> Iterator[Metric]:

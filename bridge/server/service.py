@@ -88,6 +88,8 @@ class Service:
         self.status = StatusRoutes(board, self.metrics)
         try:
             for name, carrier in self.carriers.items():
+                self.metrics.skipped_by_carrier[name] = carrier.skipped
+                self.status.checks |= carrier.checks
                 try:
                     await carrier.start()
                 except OSError as error:
