@@ -64,7 +64,7 @@ class Call:
         self.end_reason: EndReason | None = None
         self.has_had_model = self.may_batch = False
         self._observers = observers
-        self.is_answered = False
+        self.is_answered = self._held = False
         self._stream: Line | None = None  # the line, or the socket that is about to become it
         self._closed = asyncio.Event()
 
@@ -218,6 +218,11 @@ class Call:
                 self.keypad.on_key(key)
             self.review()
 
+    def on_line_held(self, held: bool) -> None:
+        """A caller who has put the agent on hold has not fallen silent."""
+        self._held = held
+        self.review()
+
     def on_line_closed(self, reason: EndReason, detail: str = "") -> None:
         if self.closing.transferring:  # the carrier has taken the caller, and may bring them back
             self.drop_line()
@@ -361,7 +366,7 @@ class Call:
             or self.closing.under_way
             or (self.manual_turns is not None and self.manual_turns.open)
         )
-        self._silence.review(quiet)
+        self._silence.review(quiet and not self._held)
         link.review(quiet)
 
     def emit(self, event: CallEvent) -> None:
