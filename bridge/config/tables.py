@@ -33,6 +33,7 @@ from bridge.settings import (
     shaped,
     suggestion,
 )
+from bridge.sip.settings import SipSettings
 from bridge.wire.webhooks import Endpoint
 
 DEFAULT_AGENT = "default"
@@ -122,6 +123,7 @@ def digits_of(number: str) -> str:
 class Config(Table):
     server: Server = Field({}, validate_default=True)
     carriers: Annotated[dict[str, CarrierSettings], PlainValidator(_carriers)] = {}
+    sip: SipSettings | None = None
     agents: dict[Name, Agent] = Field(min_length=1)
     outbound: Outbound = Outbound()
     hooks: Hooks = Hooks()
@@ -129,7 +131,7 @@ class Config(Table):
     @property
     def lines(self) -> dict[str, CarrierSettings]:
         """Everything that brings calls, by name."""
-        return self.carriers
+        return self.carriers | ({"sip": self.sip} if self.sip else {})
 
     def agent_for(self, dialled: str) -> str | None:
         digits = digits_of(dialled)

@@ -79,6 +79,8 @@ class Link(ABC):
 
 
 def link_class(carrier: str) -> type[Link]:
+    if carrier == "sip":
+        raise CallFailed("the simulated phone does not speak SIP; use a softphone (docs/sip.md)")
     if carrier not in LINKS:
         raise CallFailed(f"the simulated phone can ring as {', '.join(LINKS)}, not as {carrier}")
     found: type[Link] = resolve_name(LINKS[carrier])

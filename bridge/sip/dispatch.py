@@ -1,0 +1,142 @@
+"""Takes each message to the transaction or call that it belongs to, or lets it start one."""
+
+from collections.abc import Callable
+
+from bridge.carriers.carrier import Carrier
+from bridge.sip import message as wire
+from bridge.sip.gate import Gate
+from bridge.sip.leg import Leg
+from bridge.sip.message import ABILITIES, METHODS, SDP, Headers, Message, Rejected
+from bridge.sip.network import Network
+from bridge.sip.settings import SipSettings
+from bridge.sip.transactions import Incoming, Transactions, new_tag
+
+_REGISTERED_S = 3600
+
+
+class Dispatcher:
+    def __init__(
+        self, carrier: Carrier[SipSettings], on_invite: Callable[[Incoming], None]
+    ) -> None:
+        self._carrier, self._on_invite, self._gate = carrier, on_invite, Gate()
+        settings = carrier.settings
+        self.network = Network(
+            settings.host, settings.public_address, self._receive, carrier.skipped
+        )
+        self.transactions = Transactions(self.network)
+        self.legs: dict[str, Leg] = {}  # by our own tag, which no peer chooses
+
+    def _receive(self, message: Message) -> None:
+        if message.status:
+            self.transactions.on_response(message)
+        elif message.method == "ACK":
+            self._on_ack(message)
+        else:
+            try:
+                self._on_request(message)
+            except Rejected as rejection:
+                self._reply(message, rejection.status, rejection.headers)
+
+    def _reply(self, request: Message, status: int, headers: Headers = ()) -> None:
+        """Once, keeping nothing: a stranger costs no memory and cannot use us as an amplifier."""
+        self.network.send(wire.response(request, status, new_tag(), headers), request.peer)
+
+    def _leg_of(self, request: Message) -> Leg | None:
+        if leg := self.legs.get(request.to_tag):
+            dialog = leg.dialog
+            named = (request.call_id, request.from_tag) == (dialog.call_id, dialog.remote_tag)
+            if named and request.peer.host in dialog.hosts:
+                return leg
+        return None
+
+    def _on_ack(self, ack: Message) -> None:
+        find = self.transactions.find
+        invite = find(ack, "INVITE") or find(ack, "INVITE", to_tag="")
+        if invite and invite.tag == ack.to_tag and invite.status >= 300:
+            invite.acknowledge()
+        elif leg := self._leg_of(ack):
+            leg.on_ack(ack)
+
+    def _on_request(self, request: Message) -> None:
+        earlier = self.transactions.find(request)
+        if earlier and earlier.request.via.branch == request.via.branch:
+            earlier.send()
+        elif earlier and earlier.status < 300:
+            raise Rejected(482)  # it came by two paths (RFC 3261, 8.2.2.2)
+        elif request.method == "CANCEL":
+            self._on_cancel(request)
+        elif request.to_tag:
+            if (leg := self._leg_of(request)) is None:
+                self._carrier.skipped["no_such_call"] += 1
+                raise Rejected(481)
+            self._serve(request, leg.on_request)
+        else:
+            self._on_new_request(request)
+
+    def _on_cancel(self, cancel: Message) -> None:
+        invite = self.transactions.find(cancel, "INVITE")
+        if invite is None or invite.request.via.branch != cancel.via.branch:
+            raise Rejected(481)
+        self.network.send(wire.response(cancel, 200, invite.tag), cancel.peer)
+        invite.respond(487)
+
+    def _on_new_request(self, request: Message) -> None:
+        try:
+            self._gate.check(request, self._carrier.settings)
+        except Rejected as rejection:
+            if rejection.status == 403:
+                self._carrier.skipped["forbidden"] += 1
+            raise
+        self.network.trust(request.peer)
+        if request.method == "OPTIONS":  # trunks probe with it, to choose where calls go
+            status = 503 if self._carrier.exchange.obstacle else 200
+            self._reply(request, status, [*ABILITIES, ("Accept", SDP)])
+        elif request.method == "REGISTER":
+            self._serve(request, _humour_registration)
+        elif request.method == "INVITE":
+            if any(self._repeats(request, leg) for leg in self.legs.values()):
+                raise Rejected(482)
+            self._serve(request, self._on_invite)
+        else:
+            raise Rejected(481) if request.method in METHODS else Rejected(405, "", ABILITIES)
+
+    @staticmethod
+    def _repeats(invite: Message, leg: Leg) -> bool:
+        """Whether this INVITE began that call, so long ago that its transaction is gone."""
+        dialog = leg.dialog
+        named = invite.call_id == dialog.call_id and invite.from_tag == dialog.remote_tag
+        return named and invite.peer.host in dialog.hosts
+
+    def _serve(self, request: Message, handle: Callable[[Incoming], None]) -> None:
+        incoming = self.transactions.open(request)
+        self.network.trust(request.peer)
+        try:
+            _check_supported(request)
+            handle(incoming)
+        except Rejected as rejection:
+            incoming.reject(rejection)
+        except Exception:
+            incoming.respond(500)
+            raise
+
+
+def _check_supported(request: Message) -> None:
+    if request.method not in METHODS:
+        raise Rejected(405, headers=ABILITIES)
+    if not request.uri.lower().startswith(("sip:", "tel:")):
+        raise Rejected(416)
+    if unknown := [each for each in request.values("require") if each not in ("timer", "")]:
+        raise Rejected(420, headers=[("Unsupported", ", ".join(unknown))])
+    if request.method in ("INVITE", "UPDATE") and request.raw.body.strip() and not request.sdp:
+        raise Rejected(415, headers=[("Accept", SDP)])
+
+
+def _humour_registration(register: Incoming) -> None:
+    """Many phones will not dial until they have registered. We keep no bindings."""
+    request = register.request
+    uri, params = wire.split_address(request.header("contact"))
+    asked_s = wire.number_in(params.get("expires") or request.header("expires"))
+    expires_s = _REGISTERED_S if asked_s is None else min(asked_s, _REGISTERED_S)
+    register.respond(
+        200, [("Contact", f"<{uri}>;expires={expires_s}")] if uri and expires_s else []
+    )

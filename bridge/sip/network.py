@@ -1,0 +1,224 @@
+"""SIP's sockets: one port, over UDP and TCP."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+import socket
+from collections import Counter
+from collections.abc import Callable
+from ipaddress import ip_address
+from typing import Literal, cast
+
+import structlog
+
+from bridge.sip.message import MAX_MESSAGE_BYTES, Malformed, Message, Peer, parse
+from bridge.sip.settings import bracketed
+
+MAX_CONNECTIONS = 1000
+MAX_STRANGERS = 100  # connections on which no request has been admitted yet
+STRANGER_DEADLINE_S = 32
+_CONNECT_DEADLINE_S = 5
+_MAX_UNSENT_BYTES = 256 << 10
+_RECEIVE_BUFFER_BYTES = 1 << 20
+_CONTENT_LENGTH = re.compile(rb"\r\n(?:content-length|l)[ \t]*:\s*([0-9]{1,9})\s*\r\n", re.I)
+
+log = structlog.get_logger()
+
+
+def udp_socket(host: str, port: int) -> socket.socket:
+    opened = socket.socket(_family(host), socket.SOCK_DGRAM)
+    try:
+        if opened.family == socket.AF_INET6:
+            opened.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+        opened.setblocking(False)
+        opened.bind((host, port))
+    except OSError:
+        opened.close()
+        raise
+    return opened
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def take_message(stream: bytearray) -> bytes | None:
+    """Cut the first message, or keep-alive, off a TCP stream. Raises `Malformed`."""
+    if stream.startswith(b"\r\n") and not b"\r\n\r\n".startswith(stream[:4]):
+        del stream[:2]
+    head_end = stream.find(b"\r\n\r\n") + 4
+    if head_end < 4:
+        size = len(stream) + 1
+    else:
+        length = _CONTENT_LENGTH.search(stream, 0, head_end)
+        size = head_end + (int(length[1]) if length else 0)
+    if size > MAX_MESSAGE_BYTES:
+        raise Malformed
+    if size > len(stream):
+        return None
+    message = bytes(stream[:size])
+    del stream[:size]
+    return message
+
+
+class Network:
+    def __init__(
+        self,
+        host: str,
+        public_address: str | None,
+        on_message: Callable[[Message], None],
+        skipped: Counter[str],
+    ) -> None:
+        self.host, self.port, self.skipped = host, 0, skipped
+        self._public_address, self._on_message = public_address, on_message
+        self.loop = asyncio.get_running_loop()
+        self.connections: dict[Peer, _Connection] = {}
+        self._strangers: dict[_Connection, asyncio.TimerHandle] = {}
+
+    async def open(self, port: int) -> None:
+        for attempts_left in reversed(range(1 if port else 10)):  # a free UDP port may be taken
+            self._udp = udp_socket(self.host, port)
+            self.port = self._udp.getsockname()[1]
+            try:
+                self._listener = await self.loop.create_server(
+                    lambda: _Connection(self), self.host, self.port
+                )
+                break
+            except OSError:
+                self._udp.close()
+                if not attempts_left:
+                    raise
+        self._udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
+        self.loop.add_reader(self._udp.fileno(), self._read_datagram)
+
+    def close(self) -> None:
+        self.loop.remove_reader(self._udp.fileno())
+        self._udp.close()
+        self._listener.close()
+        for connection in list(self.connections.values()):
+            connection.close()
+
+    def address_for(self, peer: Peer) -> str:
+        """Our IP address, as that peer reaches it."""
+        if self._public_address or not ip_address(self.host).is_unspecified:
+            return self._public_address or self.host
+        with contextlib.suppress(OSError), udp_socket(self.host, 0) as probe:
+            probe.connect((peer.host, peer.port))  # sends nothing; the system picks a route
+            return str(probe.getsockname()[0])
+        return self.host
+
+    def name_for(self, peer: Peer) -> str:
+        return f"{bracketed(self.address_for(peer))}:{self.port}"
+
+    async def resolve(self, transport: Literal["udp", "tcp"], host: str, port: int) -> Peer:
+        """Raises `OSError`."""
+        try:
+            found = await self.loop.getaddrinfo(
+                host, port, family=_family(self.host), type=socket.SOCK_DGRAM
+            )
+        except UnicodeError:
+            raise OSError("not a host name") from None
+        return Peer(transport, str(found[0][4][0]), port)
+
+    def reaches(self, peer: Peer) -> bool:
+        return peer.transport == "udp" or peer in self.connections
+
+    async def connect(self, peer: Peer) -> bool:
+        """Returns whether `send` can now reach the peer."""
+        if not self.reaches(peer):
+            with contextlib.suppress(OSError):
+                async with asyncio.timeout(_CONNECT_DEADLINE_S):
+                    await self.loop.create_connection(
+                        lambda: _Connection(self), peer.host, peer.port, local_addr=(self.host, 0)
+                    )
+            self.trust(peer)
+        return self.reaches(peer)
+
+    def send(self, data: bytes, peer: Peer) -> None:
+        """A message that cannot be sent is as good as lost, and transactions deal with loss."""
+        if peer.transport == "udp":
+            with contextlib.suppress(OSError):
+                self._udp.sendto(data, (peer.host, peer.port))
+        elif connection := self.connections.get(peer):
+            connection.write(data)
+
+    def trust(self, peer: Peer) -> None:
+        """Let this peer's connection stay open."""
+        if (connection := self.connections.get(peer)) and connection in self._strangers:
+            self._strangers.pop(connection).cancel()
+
+    def add(self, connection: _Connection) -> None:
+        if len(self._strangers) >= MAX_STRANGERS:  # the oldest goes, so they cannot lock peers out
+            self.skipped["too_many_connections"] += 1
+            next(iter(self._strangers)).close()
+        if len(self.connections) >= MAX_CONNECTIONS:
+            self.skipped["too_many_connections"] += 1
+            connection.close()
+            return
+        self.connections[connection.peer] = connection
+        self._strangers[connection] = self.loop.call_later(STRANGER_DEADLINE_S, connection.close)
+
+    def remove(self, connection: _Connection) -> None:
+        if deadline := self._strangers.pop(connection, None):
+            deadline.cancel()
+        if self.connections.get(connection.peer) is connection:
+            del self.connections[connection.peer]
+
+    def receive(self, data: bytes, peer: Peer) -> None:
+        try:
+            self._on_message(parse(data, peer))
+        except Malformed:
+            self.skipped["malformed"] += 1
+        except Exception:
+            log.exception("sip message crashed")
+
+    def _read_datagram(self) -> None:
+        try:
+            data, source = self._udp.recvfrom(MAX_MESSAGE_BYTES + 1)
+        except OSError:
+            return
+        if data.strip(b"\r\n\0 "):  # else it only keeps a NAT open
+            self.receive(data, Peer("udp", *source[:2]))
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, network: Network) -> None:
+        self._network, self._stream = network, bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        source = transport.get_extra_info("peername") or ("", 0)  # none if it is reset already
+        self.peer = Peer("tcp", *source[:2])
+        with contextlib.suppress(OSError):
+            transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        if self.peer.host:
+            self._network.add(self)
+        else:
+            self.close()
+
+    def data_received(self, data: bytes) -> None:
+        self._stream += data
+        try:
+            while not self._transport.is_closing() and (message := take_message(self._stream)):
+                if message.strip():
+                    self._network.receive(message, self.peer)
+                else:
+                    self.write(b"\r\n")  # RFC 5626, 3.5.1
+        except Malformed:  # where the next message begins is unknown
+            self._network.skipped["malformed"] += 1
+            self.close()
+
+    def write(self, data: bytes) -> None:
+        if self._transport.get_write_buffer_size() > _MAX_UNSENT_BYTES:
+            self.close()
+        elif not self._transport.is_closing():
+            self._transport.write(data)
+
+    def close(self) -> None:
+        self._network.remove(self)
+        self._transport.abort()
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._network.remove(self)

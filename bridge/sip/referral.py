@@ -1,0 +1,72 @@
+"""A transfer by REFER (RFC 3515). Accepting one promises nothing: the outcome comes by NOTIFY."""
+
+import asyncio
+import re
+
+from bridge.call.line import ControlError, Transfer, TransferOutcome
+from bridge.sip.dialog import NOT_PICKED_UP, Dialog, outcome_of
+from bridge.sip.message import Message, number_in, uri_for
+
+SLACK_S = 5  # lets the peer's own ring limit, if it is the same as ours, be reported
+_MAX_SUMMARY_BYTES = 400  # the request has to fit in one datagram
+
+
+def reported_status(notify: Message) -> int:
+    """What the transfer's target has answered so far, or 0."""
+    found = re.match(rb"\s*SIP/2\.0 +([1-6][0-9][0-9])", notify.raw.body)
+    return int(found[1]) if found else 0
+
+
+class Referral:
+    def __init__(self, dialog: Dialog) -> None:
+        self._dialog, self._first_cseq = dialog, dialog.cseq + 1
+        self._outcome: asyncio.Future[TransferOutcome] = asyncio.get_running_loop().create_future()
+        self._rang = False
+
+    async def run(self, transfer: Transfer, number_host: str) -> TransferOutcome:
+        dialog = self._dialog
+        headers = [
+            *dialog.introduction,
+            ("Refer-To", f"<{uri_for(transfer.to, number_host)}>"),
+            ("Referred-By", f"<{dialog.contact_uri}>"),
+        ]
+        if summary := _header_text(transfer.summary):
+            headers.append(("X-Transfer-Summary", summary))
+        try:
+            async with asyncio.timeout(transfer.ring_s + SLACK_S):
+                response = await dialog.ask("REFER", headers)
+                if not (response and response.accepted) and not self._outcome.done():
+                    raise ControlError(f"REFER failed: {outcome_of(response)}")
+                return await self._outcome
+        except TimeoutError:
+            if self._outcome.done() and not self._outcome.cancelled():
+                return self._outcome.result()
+            if self._rang:
+                return TransferOutcome.NO_ANSWER
+            raise ControlError("the peer reported no outcome of the REFER") from None
+
+    def on_notify(self, notify: Message) -> None:
+        """Any report but that of success."""
+        refer_cseq = number_in(notify.with_params("event")[1].get("id"))
+        if self._outcome.done() or (refer_cseq is not None and refer_cseq < self._first_cseq):
+            return
+        status = reported_status(notify)
+        self._rang |= 100 < status < 200
+        if status >= 300:
+            self._outcome.set_result(TransferOutcome(NOT_PICKED_UP.get(status, "failed")))
+        elif notify.with_params("subscription-state")[0] == "terminated":
+            self._outcome.set_result(
+                TransferOutcome.NO_ANSWER if self._rang else TransferOutcome.FAILED
+            )
+
+    def connected(self) -> bool:
+        """Returns whether anyone was still waiting to hear it."""
+        waiting = not self._outcome.done()
+        if waiting:
+            self._outcome.set_result(TransferOutcome.CONNECTED)
+        return waiting
+
+
+def _header_text(text: str) -> str:
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return printable.encode()[:_MAX_SUMMARY_BYTES].decode(errors="ignore").strip()

@@ -1,0 +1,129 @@
+"""Our side of a trunk: its address, our login, and the registration that brings its calls."""
+
+import asyncio
+import contextlib
+
+import structlog
+from aiosipua import SipDigestAuth
+
+from bridge.sip.dialog import Dialog, outcome_of
+from bridge.sip.message import Message, Peer, host_of, number_in, split_address, uri_for
+from bridge.sip.settings import Trunk
+from bridge.sip.transactions import Transactions
+
+RETRY_S = (2, 4, 8, 15, 30, 60)
+KEEP_ALIVE_S = 20.0  # NATs forget a quiet UDP flow after 30 s or so
+_REFUSED_RETRY_S = 300  # providers ban an address that keeps sending a wrong password
+_MAX_EXPIRES_S = 86_400
+_LEAVE_DEADLINE_S = 2
+
+log = structlog.get_logger()
+
+
+class TrunkClient:
+    def __init__(self, settings: Trunk, transactions: Transactions) -> None:
+        self.settings, self._transactions = settings, transactions
+        self._network = transactions.network
+        self.state = "not registered yet"
+        self._hosts = {settings.host}
+        self._expires_s = settings.register_s
+        self._dialog: Dialog | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    async def locate(self) -> Peer:
+        """Raises `OSError`."""
+        trunk = self.settings
+        peer = await self._network.resolve(trunk.transport, trunk.host, trunk.port)
+        self._hosts.add(peer.host)
+        return peer
+
+    def serves(self, uri: str) -> bool:
+        (host, port), trunk = host_of(uri), self.settings
+        return host in (trunk.host, trunk.domain) and port in (None, trunk.port)
+
+    def login_for(self, peer: Peer) -> SipDigestAuth | None:
+        """Nobody else's challenge is answered: the answer would help to guess the password."""
+        name, password = self.settings.username, self.settings.password
+        if name and password and peer.host in self._hosts:
+            return SipDigestAuth(name, password.get_secret_value())
+        return None
+
+    def start(self) -> None:
+        if self.settings.registers:
+            self._task = asyncio.create_task(self._stay_registered())
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        if self._dialog and self.state == "ok":
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(_register(self._dialog, 0), _LEAVE_DEADLINE_S)
+
+    async def _stay_registered(self) -> None:
+        failures = 0
+        while True:
+            try:
+                dialog = self._dialog_with(await self.locate())
+            except OSError:
+                response, why = None, "sip.trunk.host cannot be resolved"
+            else:
+                response = await self._register(dialog)
+                why = outcome_of(response)
+            if response and response.accepted:
+                failures = 0
+                self._report("ok")
+                await self._keep_open(dialog.peer, self._granted_s(dialog, response) / 2)
+                continue
+            refused = response is not None and response.status in (401, 403, 407)
+            self._report(f"not registered: {why}" + "; check username and password" * refused)
+            wait_s = RETRY_S[min(failures, len(RETRY_S) - 1)]
+            await asyncio.sleep(_REFUSED_RETRY_S if refused and failures > 1 else wait_s)
+            failures += 1
+
+    def _dialog_with(self, peer: Peer) -> Dialog:
+        """One Call-ID serves every renewal (RFC 3261, 10.2)."""
+        if self._dialog is None:
+            name, host = self.settings.username or "", self.settings.uri_host
+            record = uri_for(name, host)
+            self._dialog = Dialog(self._transactions, peer, record, record, self.login_for(peer))
+            self._dialog.target, self._dialog.contact_user = f"sip:{host}", name
+        self._dialog.peer = self._dialog.listener = peer
+        return self._dialog
+
+    async def _register(self, dialog: Dialog) -> Message | None:
+        response = await _register(dialog, self._expires_s)
+        least_s = number_in(response.header("min-expires")) if response else None
+        if response and response.status == 423 and least_s:
+            self._expires_s = min(least_s, _MAX_EXPIRES_S)
+            return await _register(dialog, self._expires_s)
+        return response
+
+    def _granted_s(self, dialog: Dialog, response: Message) -> int:
+        """The answer lists everyone's bindings, and a NAT may have rewritten ours."""
+        bindings = [split_address(contact) for contact in response.values("contact")]
+        ours = [each for each in bindings if host_of(each[0]) == host_of(dialog.contact_uri)]
+        stated = [number_in(params.get("expires")) for _, params in ours or bindings]
+        granted = [each for each in stated if each] or [
+            number_in(response.header("expires")) or _MAX_EXPIRES_S
+        ]
+        return min(self._expires_s, *granted)
+
+    async def _keep_open(self, peer: Peer, duration_s: float) -> None:
+        """Returns early if the connection on which calls would come is lost."""
+        while duration_s > 0:
+            await asyncio.sleep(min(duration_s, KEEP_ALIVE_S))
+            duration_s -= KEEP_ALIVE_S
+            if not self._network.reaches(peer):
+                return
+            if duration_s > 0:
+                self._network.send(b"\r\n\r\n", peer)
+
+    def _report(self, state: str) -> None:
+        if state != self.state:
+            (log.info if state == "ok" else log.warning)("sip registration", state=state)
+        self.state = state
+
+
+async def _register(dialog: Dialog, expires_s: int) -> Message | None:
+    return await dialog.ask("REGISTER", [*dialog.introduction, ("Expires", str(expires_s))])

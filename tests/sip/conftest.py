@@ -1,0 +1,60 @@
+import contextlib
+
+import pytest
+
+from bridge.sip import transactions
+from tests.sip.peer import Peer
+from tests.support import until
+
+
+class Rig:
+    """A bridge with a SIP line alone, and its peers. Every address is on loopback."""
+
+    def __init__(self, harness, stack):
+        self.harness, self.stack, self.peers, self.sip = harness, stack, [], None
+
+    async def start(self, sip=(), **tables):
+        sip = {"host": "127.0.0.1", "port": 0, "allow": ["127.0.0.1"]} | dict(sip)
+        self.bridge = await self.harness.bridge(sip=sip, carriers=None, **tables)
+        self.sip, self.calls = self.bridge.service.carriers["sip"], self.board.calls
+        self.address = ("127.0.0.1", self.sip.network.port)
+        for peer in self.peers:
+            peer.bridge = self.address
+        return self.bridge
+
+    @property
+    def board(self):
+        return self.bridge.service.switchboard
+
+    def peer(self, host="127.0.0.1"):
+        self.peers.append(peer := self.stack.enter_context(contextlib.closing(Peer(host))))
+        peer.bridge = self.sip and self.address
+        return peer
+
+    async def call(self, **options):
+        """Ring, and return the phone and the model's session once audio can flow."""
+        peer = self.peer()
+        self.ok = await peer.invite(**options)
+        assert self.ok.kind == 200
+        return peer, await self.session()
+
+    async def session(self):
+        await until(lambda: self.calls and all(c.line and c.model for c in self.calls.values()))
+        return self.bridge.provider.sessions[-1]
+
+    async def cleared(self):
+        await until(lambda: not self.calls and not self.sip.legs)
+
+
+@pytest.fixture
+async def rig(harness):
+    with contextlib.ExitStack() as stack:
+        rig = Rig(harness, stack)
+        yield rig
+        for leg in list(rig.sip.legs.values() if rig.sip else ()):
+            leg.abandon()  # or the bridge would wait for an answer to its BYE
+
+
+@pytest.fixture
+def quick_timers(monkeypatch):
+    monkeypatch.setattr(transactions, "T1_S", 0.02)

@@ -1,0 +1,95 @@
+import struct
+
+from tests.support import ALAW, tone, tone_ms, until
+
+
+def keys_told(session):
+    return " ".join(text for _, text in session.texts)
+
+
+async def test_hold_is_mirrored_and_stops_the_timeouts(rig):
+    await rig.start({"media_timeout_s": 1}, agent={"silence": {"prompt_after_s": 1, "prompts": 0}})
+    phone = rig.peer()
+    await phone.invite()
+    assert "a=recvonly" in (await phone.invite(phone.sdp(direction="sendonly"))).body
+    session = await rig.session()
+    sent = len(phone.packets)
+    phone.say(tone(900, 200))  # music on hold
+    await until(lambda: session.heard_ms > 1500)
+    assert set(session.heard) == {0xFF} and not session.texts
+    assert rig.calls and len(phone.packets) == sent
+    assert "a=sendrecv" in (await phone.invite()).body
+    phone.say(tone(900, 200))
+    await until(lambda: tone(900, 200) in session.heard and len(phone.packets) > sent)
+
+
+async def test_a_call_whose_media_stops_is_ended(rig):
+    bridge, phone = await rig.start({"media_timeout_s": 0.3}), rig.peer()
+    await phone.invite()
+    phone.reply(await phone.expect("BYE"), 200)
+    assert await bridge.ending() == "line_lost"
+    await rig.cleared()
+
+
+async def test_media_latches_to_one_source_behind_nat(rig):
+    bridge = await rig.start()
+    phone, stranger = rig.peer(), rig.peer("127.0.0.2")
+    await phone.invite(phone.sdp(port=rig.peer().media.getsockname()[1]))
+    session, stranger.bridge_media = await rig.session(), phone.bridge_media
+    stranger.say(tone(700, 100))
+    phone.say(tone(900, 100))
+    phone.say(tone(700, 100), media=phone.new_media())
+    await until(lambda: bridge.skipped("line") == 10 and phone.packets)
+    await until(lambda: tone(900, 100) in session.heard)
+    assert not tone_ms(session.heard, 700) and not stranger.packets
+
+
+async def test_a_reinvite_moves_the_stream_and_changes_its_codec(rig):
+    await rig.start()
+    phone, session = await rig.call()
+    phone.say(tone(900, 100))
+    phone.media = phone.new_media()
+    assert (await phone.invite(phone.sdp("9"))).kind == 488
+    assert (await phone.invite(phone.sdp("8"))).kind == 200
+    await session.speak(200)
+    await until(lambda: tone_ms(phone.heard(8), 500, ALAW) >= 180)
+    phone.say(tone(700, 200, ALAW), 8)
+    await until(lambda: tone_ms(session.heard, 700) >= 180)
+
+
+async def test_each_key_counts_once_with_no_marker_and_by_info(rig):
+    await rig.start(agent={"keypad": {"gather_s": 5}})
+    phone, session = await rig.call()
+    for event in (4, 4, 2):
+        for end, duration in [(0, 160), (0, 320), (128, 480), (128, 480), (128, 480)]:
+            phone.rtp(96, struct.pack("!BBH", event, end, duration))
+        phone.timestamp += 1600
+    phone.say(marker := tone(900, 20))
+    await until(lambda: marker in session.heard)
+    for key in "7#":
+        relay = {"Content-Type": "application/dtmf-relay"}
+        assert (await phone.ask("INFO", f"Signal={key}\r\nDuration=160\r\n", relay)).kind == 200
+    await until(lambda: session.texts)
+    assert "4427" in keys_told(session).replace(" ", "")
+
+
+async def test_the_agents_keys_go_out_as_paced_events(rig):
+    await rig.start(agent={"keypad": {"send": True}})
+    phone, session = await rig.call()
+    await session.call_tools(("c1", "send_digits", {"digits": "1#"}))
+    await until(lambda: len(phone.heard(96)) == 14 * 4)
+    events = [packet for packet in phone.packets if packet[0] & 127 == 96]
+    for event, press in ((1, events[:7]), (11, events[7:])):
+        assert [kind >> 7 for kind, *_ in press] == [1, 0, 0, 0, 0, 0, 0]
+        assert len({timestamp for _, _, timestamp, _ in press}) == 1
+        expected = [(event, 10, 160 * n) for n in (1, 2, 3, 4)] + [(event, 138, 800)] * 3
+        assert [struct.unpack("!BBH", packet[3]) for packet in press] == expected
+    assert events[7][2] - events[0][2] == 12 * 160
+
+
+async def test_keys_are_tones_for_a_peer_without_events(rig):
+    await rig.start(agent={"keypad": {"send": True}})
+    phone = rig.peer()
+    await phone.invite(phone.sdp("0"))
+    await (await rig.session()).call_tools(("c1", "send_digits", {"digits": "1"}))
+    await until(lambda: 700 < len(phone.heard().strip(b"\xff")) <= 800)
