@@ -16,6 +16,7 @@ from bridge.audio.voice import JUDGED_FRAMES, is_voice
 
 _HANGOVER_FRAMES = 12
 _TRUSTED_FRAMES = 30  # after a voice is found, this much sound is taken for more of it
+_VOUCHED_FRAMES = 200
 _DOUBTED_FRAMES = 20  # and this much more may pass without one, as consonants do
 _MIN_SPEECH_LEVEL = 32  # levels are RMS on the 16-bit scale: this is -60 dBFS
 _MAX_ECHO_DELAY_MS = 500
@@ -58,9 +59,19 @@ class SpeechDetector:
         self._raised_blocks = _NEW_NOISE_BLOCKS - 1  # noise from the start is learnt at once
 
         self._loud_frames = self._soft_frames = self._frames_since_voice = 0
+        self._trusted_frames = _TRUSTED_FRAMES
         self._echo = EchoPath()
         self._echo_frames = 0  # for how long its forecast holds
         self._fresh_frames = 0
+
+    @property
+    def loud_ms(self) -> int:
+        """For how long the line has been loud without a break."""
+        return self._loud_frames * FRAME_MS
+
+    def vouch(self, is_speech: bool) -> None:
+        """While a model hears speech too, the voice is checked again only seldom."""
+        self._trusted_frames = _VOUCHED_FRAMES if is_speech else _TRUSTED_FRAMES
 
     def hear(self, audio: bytes) -> None:
         if len(audio) != self._frame_bytes or self._pending:
@@ -81,7 +92,7 @@ class SpeechDetector:
                 if self._loud_frames >= JUDGED_FRAMES:  # a click does not prolong speech
                     self._soft_frames = 0
                 self._frames_since_voice += 1
-            if not self.speaking or self._frames_since_voice > _TRUSTED_FRAMES:
+            if not self.speaking or self._frames_since_voice > self._trusted_frames:
                 self._examine(level)
         else:
             self._loud_frames = 0
@@ -104,7 +115,7 @@ class SpeechDetector:
 
     def _examine(self, level: int) -> None:
         """Start or renew `speaking` if this loud frame ends a stretch of voice."""
-        if self._frames_since_voice > _TRUSTED_FRAMES + _DOUBTED_FRAMES:
+        if self._frames_since_voice > self._trusted_frames + _DOUBTED_FRAMES:
             self.speaking = False
         self._echo_frames -= 1
         self._fresh_frames -= 1
@@ -144,7 +155,7 @@ class SpeechDetector:
         is_steady = high < 1.4 * low and high < 1.4 * last_median < 2 * low
         if self.speaking:
             if is_steady:  # ask again now whether this is a voice
-                self._frames_since_voice = max(self._frames_since_voice, _TRUSTED_FRAMES)
+                self._frames_since_voice = max(self._frames_since_voice, self._trusted_frames)
             return
         if median <= self._gate and high <= 1.4 * self._gate:
             is_new = not self._noise_level or high < self._noise_level / 2

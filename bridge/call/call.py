@@ -62,7 +62,7 @@ class Call:
         self.usage = Usage()
         self.skipped: Counter[tuple[str, str]] = Counter()  # messages, by leg and reason
         self.end_reason: EndReason | None = None
-        self.has_had_model = self.may_batch = False
+        self.has_had_model = False
         self._observers = observers
         self.is_answered = self._held = False
         self._stream: Line | None = None  # the line, or the socket that is about to become it
@@ -334,6 +334,8 @@ class Call:
         self.watch.on_output(spoken=True)
         if self.caller_speaking:
             self.interruption.on_caller_speech(True)
+        if self.hearing:
+            self.hearing.review()
 
     # For the rules.
 
@@ -356,7 +358,8 @@ class Call:
         still_waiting = self.floor.holding and watch.expecting and not self.caller_speaking
         waiting = self.ledger.keeps_caller_waiting() or link.out or still_waiting
         self.floor.hold(waiting and not self.closing.transferring)
-        self.may_batch = not (watch.expecting or self.manual_turns or link.traits.full_duplex)
+        if self.hearing:
+            self.hearing.review()
         quiet = bool(self.line and self.model) and not (
             self.caller_speaking
             or watch.expecting

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import inf
 from typing import TYPE_CHECKING
 
 from bridge.audio.formats import AudioFormat
@@ -16,17 +17,21 @@ if TYPE_CHECKING:
 MAX_AHEAD_S = 60  # how far a line may get ahead of real time
 HANGOVER_S = 0.24  # for this long after speech ends, the detector still reports it
 _BATCH_AFTER_QUIET_MS = 800
+_BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering it
 
 
 class Hearing:
     def __init__(self, call: Call, line_format: AudioFormat, played: PlayedAudio) -> None:
         self._call, self._format, self._now = call, line_format, call.schedule.now
+        self._floor, self._uplink = call.floor, call.uplink
         self._detector = SpeechDetector(line_format, lambda ms: played.window(self._now(), ms))
         self._allowance = MAX_AHEAD_S * line_format.bytes_per_s
         self._allowed_at = self._now()
-        self._hides_tones = call.keypad.takes_private_entries
+        self._hides_keys = call.keypad.takes_private_entries
+        self._has_onlookers = self._hides_keys or call.tap is not None
         self._after_tone = False
-        self._sound_began_at = self._now()
+        self._speech_began_at = -inf
+        self._batch_after_ms = inf
         self.speaking = False
 
     @property
@@ -35,32 +40,56 @@ class Hearing:
 
     @property
     def since_first_sound_ms(self) -> int | None:
-        """How long ago the present sound began, if it did so lately."""
-        elapsed_s = self._now() - self._sound_began_at
+        """How long ago the caller's speech began, if it did so lately."""
+        elapsed_s = self._now() - self._speech_began_at
         return round(elapsed_s * 1000) if elapsed_s < 2 else None
 
+    def review(self) -> None:
+        """Quiet frames may share a message, unless a model could be listening for the quiet."""
+        call, watch = self._call, self._call.watch
+        self._detector.vouch(watch.turn_open)
+        self._has_onlookers = self._hides_keys or call.tap is not None
+        if watch.turn_open or call.manual_turns or call.link.traits.full_duplex:
+            self._batch_after_ms = inf
+        elif watch.responding and not watch.unanswered_speech:
+            self._batch_after_ms = _BATCH_AFTER_TURN_MS
+        elif watch.expecting:
+            self._batch_after_ms = inf
+        else:
+            self._batch_after_ms = _BATCH_AFTER_QUIET_MS
+
     def on_audio(self, audio: bytes) -> None:
-        call, detector = self._call, self._detector
+        detector = self._detector
         self._allowance -= len(audio)
         if self._allowance < 0 and not self._renew_allowance():
             return
-        was_quiet = detector.quiet_ms > 100
         detector.hear(audio)
-        if was_quiet and not detector.quiet_ms:
-            self._sound_began_at = self._now()
-        if call.keypad.entering_privately or (self._hides_tones and self._is_tone(audio)):
-            audio, speaking = self._format.silence(len(audio)), False
+        speaking = detector.speaking
+        if self._has_onlookers or self._floor.shielded:
+            audio, speaking = self._screened(audio, speaking)
+        if speaking is not self.speaking:
+            self._on_speech(speaking)
+        if detector.quiet_ms >= self._batch_after_ms:
+            self._uplink.send_soon(audio)
         else:
-            speaking = detector.speaking
+            self._uplink.send(audio)
+
+    def _screened(self, audio: bytes, speaking: bool) -> tuple[bytes, bool]:
+        """Private keys are kept from everybody, and a shielded agent hears nothing."""
+        call = self._call
+        if self._hides_keys and (call.keypad.entering_privately or self._is_tone(audio)):
+            audio, speaking = self._format.silence(len(audio)), False
         if call.tap:
             call.tap.on_caller_audio(self._now(), audio, self._format)
-        if call.floor.shielded:
-            audio, speaking = self._format.silence(len(audio)), False
-        if speaking != self.speaking:
-            self.speaking = speaking
-            call.on_caller_speech(speaking)
-        may_wait = detector.quiet_ms >= _BATCH_AFTER_QUIET_MS and call.may_batch
-        call.uplink.send(audio, may_wait)
+        return (
+            (self._format.silence(len(audio)), False) if self._floor.shielded else (audio, speaking)
+        )
+
+    def _on_speech(self, speaking: bool) -> None:
+        self.speaking = speaking
+        if speaking:
+            self._speech_began_at = self._now() - self._detector.loud_ms / 1000
+        self._call.on_caller_speech(speaking)
 
     def _is_tone(self, audio: bytes) -> bool:
         """A key's tone comes before the carrier reports the key, and ends inside a later frame."""

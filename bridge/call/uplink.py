@@ -7,6 +7,7 @@ from bridge.call.schedule import Schedule
 
 MAX_KEPT_S = 20
 _BATCH_MS = 200
+_BATCH_TIMER_S = 1.0  # fires only if the line stops sending, and then sends what is left
 
 
 class Uplink:
@@ -19,7 +20,8 @@ class Uplink:
     def __init__(self, schedule: Schedule) -> None:
         self._now = schedule.now
         self._batch_timer = schedule.timer(self._send_batch)
-        self._batch: list[bytes] = []
+        self._restart_timer_at = 0.0
+        self._batch = b""
         self._kept = bytearray()
         self._model: Model | None = None
         self._converter = Converter(MULAW, MULAW)
@@ -34,7 +36,7 @@ class Uplink:
         self._send_batch()
         self._kept.clear()
         self._converter = Converter(line_format, self._converter.target)
-        self._batch_room = self._batch_bytes = line_format.byte_count(_BATCH_MS)
+        self._batch_bytes = line_format.byte_count(_BATCH_MS)
         self._max_kept_bytes = MAX_KEPT_S * line_format.bytes_per_s
 
     def set_model_format(self, model_format: AudioFormat) -> None:
@@ -58,30 +60,30 @@ class Uplink:
         self._kept = self._kept[max(0, len(self._kept) - keep_bytes) :]
         self.kept_since = self._now() - keep_ms / 1000
 
-    def send(self, audio: bytes, may_wait: bool) -> None:
-        """`may_wait` says that nobody is listening for this audio, so it can share a message."""
-        batch = self._batch
-        if may_wait and self._model:
-            if not batch:
-                self._batch_timer.start(2 * _BATCH_MS / 1000)  # in case the line stops sending
-            batch.append(audio)
-            self._batch_room -= len(audio)
-            if self._batch_room <= 0:
-                self._send_batch()
-            return
-        if batch:
+    def send(self, audio: bytes) -> None:
+        if self._batch:
             audio = self._take_batch() + audio
-        self._forward(audio)
+        if self._model and (converted := self._converter.feed(audio)):
+            self._model.send_audio(converted)
         self._kept += audio
-        if (surplus := len(self._kept) - self._max_kept_bytes) > 0:
-            del self._kept[:surplus]
+        if len(self._kept) > self._max_kept_bytes:
+            del self._kept[: -self._max_kept_bytes]
             self.kept_since = self._now() - MAX_KEPT_S
 
+    def send_soon(self, audio: bytes) -> None:
+        """For audio that nobody is listening for, so that it can share a message."""
+        if self._model is None:
+            self.send(audio)
+            return
+        if not self._batch and (now := self._now()) > self._restart_timer_at:
+            self._restart_timer_at = now + _BATCH_TIMER_S / 2
+            self._batch_timer.start(_BATCH_TIMER_S)
+        self._batch += audio
+        if len(self._batch) >= self._batch_bytes:
+            self._send_batch()
+
     def _take_batch(self) -> bytes:
-        audio = b"".join(self._batch)
-        self._batch.clear()
-        self._batch_room = self._batch_bytes
-        self._batch_timer.stop()
+        audio, self._batch = self._batch, b""
         return audio
 
     def _send_batch(self) -> None:

@@ -13,6 +13,7 @@ _UNLOGGED = (events.Said, events.CallClosed)
 _LEVELS = {
     Usage: "debug",
     events.Paused: "debug",
+    events.Answered: "debug",
     events.ModelFailed: "warning",
     events.Underrun: "debug",
     Notice: "warning",

@@ -9,8 +9,8 @@ import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache
-from typing import Protocol, cast
+from functools import cache, partial
+from typing import Any, Protocol, cast
 
 import aiofastnet
 import picows
@@ -23,6 +23,8 @@ _TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
 _CLOSE_DEADLINE_S = 1.0
 _RATE_WINDOW_S = 5.0
 _READ_BUFFER_BYTES = 4096
+# Room for one TLS record each way. The default is sixteen, which doubles the memory of a call.
+_TLS_BUFFERS: dict[str, Any] = {"ssl_incoming_bio_size": 16640, "ssl_outgoing_bio_size": 16640}
 
 log = structlog.get_logger()
 
@@ -77,13 +79,18 @@ def tls_context() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
+def _discard(message: bytes) -> None:
+    """What is sent before a socket has opened or after it has closed."""
+
+
 class WebSocket(picows.WSListener):
     def __init__(self, receiver: Receiver, limits: Limits) -> None:
         self._receiver: Receiver | None = receiver
         self._limits = limits
         self._loop = asyncio.get_running_loop()
         self._transport: WSTransport | None = None
-        self._send: Callable[[WSMsgType, bytes], None] = lambda kind, message: None
+        self.send_text: Callable[[bytes], None] = _discard
+        self.send_binary: Callable[[bytes], None] = _discard
         self._timer: asyncio.TimerHandle | None = None
         self._awaiting_pong = False
         self._traffic_at_ping = (0, 0.0)
@@ -92,17 +99,19 @@ class WebSocket(picows.WSListener):
 
     async def connect(self, url: str, headers: Mapping[str, str]) -> None:
         """Open as a client. The caller sets the deadline."""
+        secure = url.startswith("wss:")
         try:
             await picows.ws_connect(
                 lambda: self,
                 url,
-                ssl_context=tls_context() if url.startswith("wss:") else None,
+                ssl_context=tls_context() if secure else None,
                 extra_headers=headers,
                 websocket_handshake_timeout=None,
                 enable_auto_pong=False,
                 max_frame_size=self._limits.message_bytes,
                 max_redirects=0,  # a redirect would carry our key to another host
                 read_buffer_init_size=_READ_BUFFER_BYTES,
+                **(_TLS_BUFFERS if secure else {}),
             )
         except picows.WSHandshakeError as error:
             status = int(error.response.status) if error.response else 0
@@ -154,12 +163,6 @@ class WebSocket(picows.WSListener):
         if self._transport is None:
             self._finish(Closure(Why.MALFORMED))
 
-    def send_text(self, message: bytes) -> None:
-        self._send(_TEXT, message)
-
-    def send_binary(self, message: bytes) -> None:
-        self._send(_BINARY, message)
-
     def send_binary_pieces(self, data: bytes, size: int) -> None:
         """Many messages of 126 to 65,535 bytes in one write. Only a server's go unmasked."""
         if self._receiver and self._transport and not self._transport.is_close_frame_sent:
@@ -182,7 +185,8 @@ class WebSocket(picows.WSListener):
         if self._receiver is None:  # closed while it was opening
             transport.disconnect(graceful=False)
             return
-        self._send = transport.send
+        self.send_text = partial(transport.send, _TEXT)
+        self.send_binary = partial(transport.send, _BINARY)
         transport.underlying_transport.set_write_buffer_limits(self._limits.unsent_bytes)
         self._timer = self._loop.call_later(self._limits.ping_every_s, self._ping)
         self._receiver.on_open()
@@ -263,14 +267,16 @@ class WebSocket(picows.WSListener):
             self._finish(Closure(Why.STALLED), WSCloseCode.POLICY_VIOLATION)
             return
         self._awaiting_pong = True
-        self._send(WSMsgType.PING, b"")
+        assert self._transport is not None
+        self._transport.send_ping()
         self._timer = self._loop.call_later(self._limits.ping_every_s, self._ping)
 
     def _finish(self, closure: Closure, code: WSCloseCode = WSCloseCode.OK) -> None:
         receiver, self._receiver = self._receiver, None
         if receiver is None:
             return
-        self._send, self._fragments = lambda kind, message: None, None
+        self.send_text = self.send_binary = _discard
+        self._fragments = None
         if self._timer:
             self._timer.cancel()
         transport = self._transport

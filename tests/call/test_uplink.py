@@ -59,7 +59,7 @@ def test_a_batch_goes_out_when_the_line_stops_sending(begin):
     story.caller_says(sound := hiss(2090, 30))
     story.wait(30)
     story.sends_frames = False
-    story.wait(500)
+    story.wait(1000)
     assert sound in story.model.heard
 
 
