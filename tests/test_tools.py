@@ -35,6 +35,11 @@ async def awaited(day, guests=1):
 def refuses(day, guests=1):
     raise ToolError("That day is full.")
 
+async def loses_a_task(day, guests=1):
+    task = asyncio.create_task(asyncio.sleep(9))
+    task.cancel()
+    await task
+
 def exits(day, guests=1):
     raise SystemExit("password=hunter2")
 """
@@ -136,4 +141,10 @@ async def test_only_a_tool_error_is_passed_to_the_model(folder, logs):
         await run({"function": "my_tools:refuses"}, folder)
     with pytest.raises(ToolError, match=r"^The tool failed\.$"):
         await run({"function": "my_tools:exits"}, folder)
+    assert logs.pop()["event"] == "tool crashed"
+
+
+async def test_a_function_whose_own_task_is_cancelled_has_failed(folder, logs):
+    with pytest.raises(ToolError, match="The tool failed"):
+        await run({"function": "my_tools:loses_a_task"}, folder)
     assert logs.pop()["event"] == "tool crashed"

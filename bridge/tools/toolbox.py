@@ -98,7 +98,9 @@ async def _call_function(function: Callable[..., Any], request: ToolRequest) -> 
         encoded = msgspec.json.encode(await output if inspect.isawaitable(output) else output)
     except ToolError:
         raise
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise  # the deadline or the end of the call, and not something that the tool awaited
         log = structlog.get_logger()
         log.error("tool crashed", call=request.facts.id, tool=request.name, exc_info=error)
         raise ToolError("The tool failed.") from error
