@@ -99,6 +99,11 @@ class Call:
         return self.hearing is not None and self.hearing.speaking
 
     @property
+    def caller_has_turn(self) -> bool:
+        """Whether they are speaking, or a manual turn of theirs has yet to end."""
+        return self.caller_speaking or (self.manual_turns is not None and self.manual_turns.open)
+
+    @property
     def caller_waits(self) -> bool:
         return self.watch.unanswered_speech and not self.caller_speaking
 
@@ -361,13 +366,12 @@ class Call:
         if self.hearing:
             self.hearing.review()
         quiet = bool(self.line and self.model) and not (
-            self.caller_speaking
+            self.caller_has_turn
             or watch.expecting
             or self.floor.busy
             or self.ledger.busy
             or self.keypad.busy
             or self.closing.under_way
-            or (self.manual_turns is not None and self.manual_turns.open)
         )
         self._silence.review(quiet and not self._held)
         link.review(quiet)

@@ -64,6 +64,8 @@ class Closing:
         self._begin(_Plan(lambda: call.end(reason), None, cancellable))
 
     def hang_up_for_agent(self) -> None:
+        if self._plan and not self._plan.ends_call:
+            return  # a model takes its leave of a caller whom it is transferring
         end = _Plan(lambda: self._call.end(EndReason.AGENT_HUNG_UP), cues.GOODBYE, cancellable=True)
         self._begin(end, after_tool=True)
 
@@ -96,6 +98,8 @@ class Closing:
 
     def on_response_started(self) -> None:
         self._grace.stop()
+        if self._call.watch.unanswered_speech and not self._call.link.traits.reports_turns:
+            self.on_caller_spoke()  # its answer is the only sign that it heard them
 
     def on_response_ended(self) -> None:
         if self._plan and self._call.link.traits.full_duplex:
@@ -105,7 +109,7 @@ class Closing:
         call, plan = self._call, self._plan
         if plan is None or self._grace.running or call.floor.busy or call.ledger.busy:
             return
-        if call.watch.owed or (plan.cancellable and (call.caller_speaking or call.watch.expecting)):
+        if call.watch.owed or (plan.cancellable and (call.caller_has_turn or call.watch.expecting)):
             return
         cue, plan.cue = plan.cue, None
         if cue and not call.floor.spoke_last and call.model and call.link.traits.takes_text:
@@ -153,6 +157,7 @@ class Closing:
             return
         self.transferring = False
         call.floor.shield(False)
+        call.watch.on_progress()
         call.await_line()
         if call.link.exhausted:
             self._give_up("no model was left, and the transfer failed")

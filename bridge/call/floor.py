@@ -16,6 +16,8 @@ from bridge.call.playout import MAX_UNHEARD_S, Playout, PlayoutFull, Utterance
 if TYPE_CHECKING:
     from bridge.call.call import Call
 
+_UNSENT_TAIL_S = 0.1  # part of a frame stays unplayed until its reply ends
+
 
 class Floor:
     def __init__(self, call: Call) -> None:
@@ -40,6 +42,11 @@ class Floor:
         if self.playout is None:
             return bool(self._for_line)
         return any(each.kind != "hold" for each in self.playout.utterances)
+
+    @property
+    def sounding(self) -> bool:
+        """Whether it is busy, and not with a reply that has run dry."""
+        return self.busy and self.playout is not None and self.playout.unheard_s > _UNSENT_TAIL_S
 
     @property
     def playing_reply(self) -> bool:
@@ -94,7 +101,7 @@ class Floor:
 
     def fill_silence(self) -> None:
         """Hold from now until an answer comes, even in the middle of a reply that has stalled."""
-        if self.playout and self._reply_id is not None and self.playout.unheard_s == 0:
+        if self.playout and self._reply_id is not None and not self.sounding:
             self._stalled_id = self._reply_id
             self.end_reply()
         self.holding = True

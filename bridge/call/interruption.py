@@ -67,10 +67,12 @@ class Interruption:
         call = self._call
         delay_ms = self._delay_ms if self._paused else self._since_first_sound_ms()
         self._timer.stop()
+        was_responding = call.watch.responding
         heard_ms = call.floor.interrupt()
         call.closing.on_caller_spoke()
-        if heard_ms is not None:
+        if heard_ms is not None or was_responding:
             call.watch.on_barge_in(by_key=cause == "key")
+        if heard_ms is not None:
             call.emit(BargedIn(cause, heard_ms, None if cause == "key" else delay_ms))
         call.review()
 
@@ -97,9 +99,12 @@ class Interruption:
         if call.floor.playout is None or not self._paused:
             return
         if call.caller_speaking:
-            if call.link.traits.reports_turns and call.model and not call.watch.turn_open:
+            would_report = call.link.traits.reports_turns and call.model and not call.manual_turns
+            if would_report and not call.watch.turn_open:
                 self._count_false_pause()
             self.barge_in("speech")
+        elif call.caller_has_turn:  # its end will tell whether it was speech
+            self._timer.start(_RESUME_AFTER_QUIET_S)
         else:
             self._count_false_pause()
             call.emit(Resumed())

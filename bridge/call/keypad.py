@@ -43,6 +43,9 @@ class Keypad:
 
     def on_key(self, key: str) -> None:
         call = self._call
+        closes_nothing = key == "#" and not (self._private_key or self._digits or self._withheld)
+        if closes_nothing and self.takes_private_entries and "#" not in self._settings.actions:
+            return  # the entry before it was complete at its last digit
         if not call.floor.shielded:
             call.interruption.barge_in("key")
         begins_afresh, self._last_key_at = self._has_paused, call.schedule.now()
@@ -102,10 +105,9 @@ class Keypad:
             call.emit(DigitsEntered(digits))
             self._act(action)
         elif self._withholds and self.takes_private_entries:
-            if digits != "#" or self._withheld:  # a lone # closes an entry that was full already
-                earlier = "" if "#" in self._withheld else self._withheld
-                self._withheld = (earlier + digits)[:MAX_DIGITS]
-                call.prompt(cues.keyed_privately(len(self._withheld.rstrip("#"))))
+            earlier = "" if "#" in self._withheld else self._withheld
+            self._withheld = (earlier + digits)[:MAX_DIGITS]
+            call.prompt(cues.keyed_privately(len(self._withheld.rstrip("#"))))
         else:
             call.emit(DigitsEntered(digits))
             if self._withholds:

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+import msgspec
+
 from bridge.call import builtin_tools, cues
 from bridge.call.events import ToolFinished
 from bridge.call.model import Model, ToolCalled
@@ -156,6 +158,7 @@ class ToolLedger:
             call.transcript.note(told, call.elapsed_s)
             run.model.send_tool_result(request.call_id, request.name, output, reply=reply)
             if reply and not any(other.model is run.model for other in self._running):
+                call.watch.on_progress()  # its time runs from now
                 call.watch.expect()
         call.review()
 
@@ -172,8 +175,8 @@ class ToolLedger:
 
 def as_object(arguments: Any) -> dict[str, Any]:
     try:
-        value = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
-    except (ValueError, RecursionError):
+        value = msgspec.json.decode(arguments or "{}") if isinstance(arguments, str) else arguments
+    except (msgspec.DecodeError, ValueError, RecursionError):
         raise ToolError("The arguments are not valid JSON.") from None
     if not isinstance(value, dict | None):
         raise ToolError("The arguments must be a JSON object.")

@@ -22,7 +22,7 @@ _MAX_RETRIES = 2
 _SHORT_REMARK_S = 2.0
 _QUICK_RESUME_S = 1.5
 _SURELY_SPEECH_S = 1.0
-_UNSENT_TAIL_S = 0.1  # part of a frame stays unplayed until its reply ends
+_ANSWER_TAKES_S = 2.0  # a prompt gets this long before the holding sound
 
 
 class ReplyWatch:
@@ -53,7 +53,9 @@ class ReplyWatch:
     def expect(self) -> None:
         self.asked = True
         self._nudge.stop()
-        if not self._deadline.running:
+        if self._deadline.running:
+            self._deadline.start(min(_ANSWER_TAKES_S, self._due_at - self._now()))
+        else:
             self._restart_deadline()
         self._call.review()
 
@@ -85,14 +87,15 @@ class ReplyWatch:
             self._wait_from_end_of_speech(patience_s)
 
     def on_false_alarm(self) -> None:
-        self.unanswered_speech = False
+        self.unanswered_speech, self._speech_ended_at = False, None
+        self._nudge.stop()
         if self.interrupted and self._call.link.traits.takes_text:
             self._nudge.start(0)
-        elif not self.owed and not self.turn_open:
-            self._stand_down()
+        elif not self.expecting:
+            self._deadline.stop()
 
     def on_barge_in(self, *, by_key: bool) -> None:
-        self.interrupted = True
+        self.interrupted, self._noticed = True, self.turn_open
         if not (by_key or self.turn_open or self._call.caller_speaking or self._call.manual_turns):
             self.await_reaction(0)
 
@@ -155,7 +158,8 @@ class ReplyWatch:
     def on_session_lost(self) -> None:
         self.turn_open = self.responding = self.asked = False
         self._nudges = self._retries = 0
-        self._stand_down()
+        self._nudge.stop()
+        self._deadline.stop()
 
     def _retry(self, event: ResponseEnded) -> None:
         call, failed = self._call, event.outcome == "failed"
@@ -174,10 +178,6 @@ class ReplyWatch:
         if failed:
             call.floor.fill_silence()
 
-    def _stand_down(self) -> None:
-        self._nudge.stop()
-        self._deadline.stop()
-
     def _restart_deadline(self, extra_s: float = 0) -> None:
         self._waiting_since = self._now()
         self._due_at = self._waiting_since + self._mute_s + extra_s
@@ -195,7 +195,7 @@ class ReplyWatch:
 
     def _on_nudge(self) -> None:
         call = self._call
-        if call.caller_speaking or call.ledger.busy or call.floor.busy:
+        if call.caller_speaking or call.keypad.busy or call.ledger.busy or call.floor.busy:
             if not self.owed:  # the next end of speech starts over
                 self._deadline.stop()
         elif call.link.traits.takes_text and not self.responding:
@@ -206,12 +206,12 @@ class ReplyWatch:
     def _on_deadline(self) -> None:
         call = self._call
         softly_speaking = self.turn_open and call.hearing and call.hearing.quiet_s < 2
-        pushing_to_talk = call.manual_turns and call.manual_turns.open
-        if talking := call.caller_speaking or softly_speaking or pushing_to_talk:
+        if talking := call.caller_has_turn or softly_speaking:
             self._due_at = max(self._due_at, self._now() + 1)
-        playout = call.floor.playout
-        if self.responding and call.floor.busy and playout and playout.unheard_s > _UNSENT_TAIL_S:
+        if self.responding and call.floor.sounding:
             self.on_progress()  # some models end a response only when they reckon it has played
+        if call.ledger.busy or call.closing.transferring:
+            self.on_progress()  # it may be waiting for a tool's result, or for the caller's audio
         wait_s = self._due_at - self._now()
         if wait_s > self._mute_s / 2:
             self._deadline.start(wait_s - self._mute_s / 2)

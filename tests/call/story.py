@@ -209,7 +209,7 @@ class Story:
     def __init__(
         self, loop, settings, line, traits, tools, sessions, ready_ms, facts, reply_format
     ):
-        self.loop, self._traits, self._reply_format = loop, traits, reply_format
+        self.loop, self.traits, self._reply_format = loop, traits, reply_format
         self.models, self.events, self.transfers, self.tool_requests = [], [], [], []
         self.sessions_left, self.ready_ms = sessions, ready_ms
         self.hang_ups, self.sends_frames = 0, True
@@ -219,7 +219,11 @@ class Story:
         facts = CallFacts("test", "leg-1", "+12025550101", "+12025550102", **facts)
         settings = {"speak_first": False} | settings
         settings = Conversation(**{k: value for k, value in settings.items() if value is not None})
-        observers = [lambda call, event: self.events.append(event)]
+        self.on_event = lambda event: None
+        observers = [
+            lambda _, event: self.events.append(event),
+            lambda _, event: self.on_event(event),
+        ]
         self.call = Call(loop, facts, settings, self, self, self, observers, MULAW)
         self.call.start()
         self.line = None
@@ -270,7 +274,7 @@ class Story:
         if not self.sessions_left:
             return None
         self.sessions_left -= 1
-        self.models.append(model := Model(spec, listener, self._traits))
+        self.models.append(model := Model(spec, listener, self.traits))
         if self.ready_ms is not None:
             self.loop.call_later(
                 self.ready_ms / 1000, model.emit, said.Ready(MULAW, self._reply_format)

@@ -217,3 +217,42 @@ def test_a_greeting_file_takes_the_models_place(begin):
     story = begin(speak_first=None, greeting={"file": Clip(notice := tone(900, 1000), MULAW)})
     story.wait(2000)
     assert story.line.heard == notice and story.model.prompts == []
+
+
+def test_end_call_does_not_take_the_place_of_a_transfer(begin):
+    story = begin(**DESK)
+    story.model.speaks(1000, tools=[TO_DESK, ("b", "end_call", {})])
+    story.transfer_outcome.set_result(TransferOutcome.CONNECTED)
+    assert wait_for_end(story) is EndReason.TRANSFERRED
+
+
+def test_a_turn_that_a_transfer_cuts_short_does_not_make_the_model_mute(begin):
+    story = begin(**DESK)
+    story.model.calls(TO_DESK)
+    story.model.speaks(2000)
+    story.wait(1000)
+    story.model.hears_speech()
+    story.wait(300)
+    story.call.on_line_closed(EndReason.CALLER_HUNG_UP)
+    story.wait(20_000)
+    assert story.transfers and not story.seen(ModelFailed)
+
+
+def test_speaking_cancels_the_hang_up_on_a_model_that_reports_no_turns(begin):
+    story = begin(traits={"reports_turns": False, "continues_after_tools": True})
+    story.model.speaks(500, tools=[END])
+    story.wait(800)
+    story.caller_says(1000)
+    story.wait(800)
+    story.model.speaks(1000, "Of course, what is it?")
+    story.wait(5000)
+    assert not story.call.ended
+
+
+def test_and_with_manual_turns(begin):
+    story = begin(turns={"ended_by": "silence"}, barge_in={"mode": "model"})
+    story.model.speaks(1000, tools=[END])
+    story.wait(500)
+    story.caller_says(1000)
+    story.wait(2000)
+    assert not story.call.ended and story.model.turn_steps == ["start", "commit"]

@@ -172,3 +172,14 @@ def test_barge_in_can_be_off(begin):
     story.caller_says(2000)
     story.model.hears_speech()
     assert story.line.sounding and not story.model.truncations
+
+
+@pytest.mark.parametrize("duration_ms", [500, 1600])
+def test_with_manual_turns_a_real_interruption_is_no_false_pause(begin, duration_ms):
+    story = begin(turns={"ended_by": "silence"})
+    for _ in range(4):
+        story.model.speaks(5000)
+        story.wait(1000)
+        story.caller_says(duration_ms)
+        story.wait(1000)
+    assert len(story.seen(Paused)) == len(story.seen(BargedIn)) == 4 and not story.seen(Resumed)

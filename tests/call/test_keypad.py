@@ -6,6 +6,7 @@ from bridge.audio.formats import MULAW
 from bridge.audio.tones import keypad_tone
 from bridge.call import cues
 from bridge.call.events import DigitsEntered
+from bridge.call.model import ResponseEnded, ResponseStarted
 from bridge.call.tools import PrivateEntry, ToolSpec
 
 CARD = "4111111111111111"
@@ -131,3 +132,25 @@ def test_too_few_digits_are_an_error_for_the_model(begin, keys):
     story.caller_presses(keys)
     story.wait(21_000 if not keys else 0)
     assert "12 to 19 digits" in story.models[0].results[0][1]["error"] and not story.tool_requests
+
+
+def test_the_hash_after_a_full_entry_does_not_cut_off_the_answer(begin):
+    story = begin(
+        tools=[(ToolSpec("pay", "", {}, private_entry=PrivateEntry("card", 16, 16)), charge)]
+    )
+    story.model.calls(("a", "pay", {}))
+    story.wait(100)
+    story.caller_presses(CARD)
+    story.model.speaks(2000)
+    story.caller_presses("#")
+    story.wait(2000)
+    assert story.line.heard_ms >= 2000 and story.model.truncations == story.model.prompts == []
+
+
+def test_a_key_that_the_model_is_not_given_does_not_lose_the_answer_that_was_coming(begin):
+    story = begin(keypad={"to_model": False})
+    story.model.emit(ResponseStarted())
+    story.caller_presses("5")
+    story.model.emit(ResponseEnded("cancelled"))
+    story.wait(1500)
+    assert story.model.prompts == [cues.PICK_UP]

@@ -4,7 +4,7 @@ import pytest
 
 from bridge.audio.clips import shipped_clip
 from bridge.call import cues
-from bridge.call.events import ModelFailed, ModelReady
+from bridge.call.events import Answered, ModelFailed, ModelReady
 from bridge.call.facts import EndReason
 from bridge.call.line import TransferOutcome
 from bridge.call.model import (
@@ -262,3 +262,40 @@ def test_so_does_a_model_that_stalls_during_the_callers_turn(begin):
     story.caller_says(1000)
     story.wait(4400)
     assert story.line.sounding
+
+
+def test_so_does_a_reply_that_stalls_in_the_middle_of_a_frame(begin):
+    story = begin(line={"frame_bytes": 160})
+    story.model.speaks(1010, finish=False)
+    story.wait(4400)
+    assert story.line.sounding
+
+
+def test_a_nudged_model_has_time_to_answer_before_the_holding_sound(begin):
+    story = begin()
+    story.caller_says(400)
+    story.wait(5000)
+    assert story.model.prompts == [cues.UNANSWERED] and story.line.sent == []
+    story.wait(1000)
+    assert story.line.sounding
+
+
+def test_a_cough_during_a_reply_brings_no_nudge_and_is_not_timed_as_a_question(begin):
+    story = begin()
+    story.model.speaks(1500, finish=False)
+    story.wait(300)
+    story.caller_says(300)
+    story.wait(1000)
+    story.model.emit(ResponseEnded())
+    story.wait(10_000)
+    story.model.speaks(500)
+    assert story.model.prompts == [] and not story.seen(Answered)
+
+
+def test_a_reply_that_began_under_the_callers_voice_and_was_dropped_is_picked_up(begin):
+    story = begin()
+    story.caller_says(2000, wait=False)
+    story.wait(400)
+    story.model.speaks(3000)
+    story.wait(6000)
+    assert story.model.prompts == [cues.PICK_UP]

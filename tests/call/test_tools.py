@@ -160,3 +160,23 @@ def test_a_model_that_goes_mute_after_sending_digits_is_not_at_fault(begin):
     run_in_turn(story, ("send_digits", {"digits": "1"}))
     story.wait(10_000)
     assert not story.seen(ModelFailed)
+
+
+def test_a_slow_tool_after_a_quick_one_does_not_make_the_model_mute(begin):
+    story = begin(tools=[tool("quick"), tool("slow", 9500)])
+    story.model.speaks(0, tools=[("a", "quick", {})], finish=False)
+    story.wait(200)
+    story.model.emit(said.ToolCalled("b", "slow", {}))
+    story.model.emit(said.ResponseEnded())
+    story.wait(9500 + 7000)
+    assert len(story.models[0].results) == 2 and not story.seen(ModelFailed)
+    story.wait(1100)
+    assert story.seen(ModelFailed)
+
+
+@pytest.mark.parametrize("arguments", ['{"name": "\\ud83d"}', '{"amount": NaN}'])
+def test_arguments_that_no_endpoint_could_be_sent_go_back_to_the_model(begin, arguments):
+    story = begin(tools=[tool("find")])
+    assert run_in_turn(story, ("find", arguments)) == [
+        {"error": "The arguments are not valid JSON."}
+    ]
