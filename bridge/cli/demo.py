@@ -47,8 +47,8 @@ async def run(options: Namespace) -> None:
         cut = f" [cut off at {entry.heard_ms} ms]" if entry.status == "cut" else ""
         print(f"  {entry.speaker:7}{entry.heard_text}{cut}")
     print(f"\nWrote {options.out}: the caller on the left, the agent on the right.")
-    if not any(entry.speaker == "caller" and entry.text for entry in said):
-        raise CommandError("The agent did not hear the caller.")
+    if any(entry.text == "[apology]" for entry in said):
+        raise CommandError("The model failed; the log above says why.")
 
 
 async def _ask(phone: Phone, speech: str, quiet_s: float = 0.5) -> None:

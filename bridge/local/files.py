@@ -1,5 +1,6 @@
 """Model files, from a folder or by name from the Hugging Face hub."""
 
+import logging
 import sys
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import huggingface_hub
 import onnxruntime
 
 from bridge.echo.mind import MindError
+
+logging.getLogger("huggingface_hub").propagate = False  # it has a handler of its own
 
 
 def model_file(source: str, name: str) -> Path:

@@ -1,14 +1,18 @@
 """The voice agent that needs no key. It runs in bridge/local, and speaks OpenAI's protocol."""
 
 import os
+from contextlib import aclosing
 from dataclasses import fields, replace
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+import aiohttp
 from pydantic import Field, ValidationInfo, model_validator
 
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.echo.mind import MindError
 from bridge.local.options import Models, install_hint
+from bridge.local.remote_chat import RemoteChat
 from bridge.models.openai import EchoSettings
 from bridge.settings import BaseUrl, Secret, WrongKey, config_folder, is_loopback
 
@@ -36,6 +40,22 @@ class LocalSettings(EchoSettings):
     @property
     def models(self) -> Models:
         return Models(self.name, self.transcriber, self.voice, self.chat_url or "", self.threads)
+
+    @property
+    def chat_key_text(self) -> str:
+        return self.chat_key.get_secret_value() if self.chat_key else ""
+
+    async def inspect(self, http: aiohttp.ClientSession) -> list[str]:
+        """A session opens whether or not the chat server works, so that is tried apart."""
+        if self.chat_url is None:
+            return []
+        chat = RemoteChat(http, self.chat_url, self.chat_key_text, self.name)
+        try:
+            async with aclosing(chat.reply([{"role": "user", "content": "Say hello."}])) as reply:
+                words = await anext(reply, "")
+        except MindError as error:
+            return [f"calls will fail: {error}"]
+        return ["the chat server answers" if words else "the chat server said nothing"]
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
         return super().open(replace(spec, tools=()), listener)

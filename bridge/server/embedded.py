@@ -42,7 +42,7 @@ class EmbeddedModels:
 
     async def _process_for(self, settings: LocalSettings) -> LocalProcess:
         """Agents with the same models share one."""
-        chat_key = settings.chat_key.get_secret_value() if settings.chat_key else ""
+        chat_key = settings.chat_key_text
         if (wanted := (settings.models, chat_key)) not in self._processes:
             if self._is_reload:  # calls may still use the old models, and both may not fit
                 raise ConfigError("changing what the local model loads takes a restart")

@@ -8,6 +8,7 @@ import sys
 from asyncio.subprocess import PIPE
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from bridge.call.model import Fault, Ready, SessionSpec
@@ -16,7 +17,8 @@ from bridge.local import options, process
 from bridge.models.trial import try_session
 from bridge.server import Service
 from bridge.testing import Phone
-from tests.support import ROOT, until
+from tests.local.test_mind import KEY, ChatServer
+from tests.support import ROOT, http_server, until
 
 STAND_IN = [sys.executable, str(Path(__file__).with_name("stand_in.py"))]
 URL, CHAT_URL = "ws://127.0.0.1:9/v1/realtime", "http://127.0.0.1:9/v1"
@@ -89,6 +91,16 @@ def test_a_folder_is_found_beside_the_config(tmp_path):
     model = config(tmp_path, name="mine", transcriber="some/name").agents["default"].model
     assert (model.name, model.transcriber) == (str(tmp_path / "mine"), "some/name")
     assert config(tmp_path, name="mine", chat_url=CHAT_URL).agents["default"].model.name == "mine"
+
+
+@pytest.mark.parametrize(("key", "verdict"), [(KEY, "server answers"), ("wrong", "HTTP 401")])
+async def test_check_tries_the_chat_server(key, verdict):
+    async with http_server(ChatServer(["Hello"]).handle) as at, aiohttp.ClientSession() as http:
+        model = (
+            config(chat_url=f"http://{at}/v1/", chat_key=key, name="big").agents["default"].model
+        )
+        (line,) = await model.inspect(http)
+    assert verdict in line
 
 
 async def test_one_process_serves_all_agents_comes_back_and_ends_with_the_server(logs):
