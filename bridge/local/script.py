@@ -23,6 +23,7 @@ _LINES = {
     cues.GOODBYE_SILENT: "I can't hear you, so I will hang up now. Goodbye.",
     cues.GOODBYE_FORCED: "Sorry, I have to end the call now. Please ring again. Goodbye.",
     cues.ANNOUNCE_TRANSFER: "One moment, I am transferring you.",
+    cues.DIGITS_FAILED: "Sorry, I could not press the keys.",
 }
 
 

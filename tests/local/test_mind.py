@@ -152,6 +152,7 @@ SPOKEN = {
     cues.GOODBYE_SILENT: "can't hear you",
     cues.GOODBYE_FORCED: "ring again",
     cues.ANNOUNCE_TRANSFER: "transferring you",
+    cues.DIGITS_FAILED: "could not press",
     cues.transfer_failed("desk", "no_answer"): "could not put you through",
     cues.keyed("12"): "can't use the keypad",
     cues.RECONNECTED: "lost you for a moment",
