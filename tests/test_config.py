@@ -150,6 +150,7 @@ def test_a_missing_key_names_its_variable(load):
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/**/*.toml")), ids=lambda path: path.stem)
 def test_every_example_loads(path, monkeypatch):
+    monkeypatch.setattr("bridge.models.local.install_hint", lambda: None)  # the extra is optional
     keys = ["OPENAI", "AZURE_OPENAI", "XAI", "GEMINI", "BACKBOARD"]
     for name in re.findall(r"\$\{(\w+)\}", path.read_text()) + [f"{key}_API_KEY" for key in keys]:
         monkeypatch.setenv(name, f"made-up-{name}")
