@@ -51,7 +51,7 @@ class Asterisk(DialplanCarrier[AsteriskSettings]):
         peer_id = params.pop("call", "")
         try:
             call = await self.call_for(peer_id, self.facts(peer_id, caller, dialled, params), MULAW)
-        except Refused:  # before the upgrade, so that Dial fails and the caller is not answered
+        except Refused:  # before the upgrade, so that Dial fails
             raise web.HTTPServiceUnavailable(text="The call cannot be taken.") from None
         subprotocol = "media" if "media" in offered_subprotocols(request) else ""
         return await AsteriskLine(call).accept(request, subprotocol)

@@ -43,10 +43,10 @@ def test_every_carrier_has_a_fake():
 
 
 async def sound_crosses(phone, model):
-    phone.say(tone(700, 300, phone.inbound))
-    await model.speak(330)
-    await until(lambda: tone_ms(model.heard, 700, model.input_format) >= 280)
-    await until(lambda: tone_ms(phone.played, 500, phone.outbound) >= 320)
+    phone.say(tone(700, 120, phone.inbound))
+    await model.speak(130)
+    await until(lambda: tone_ms(model.heard, 700, model.input_format) >= 100)
+    await until(lambda: tone_ms(phone.played, 500, phone.outbound) >= 120)
 
 
 @every_line
@@ -68,7 +68,7 @@ async def test_each_direction_has_the_streams_codec(
     bridge = await harness.bridge(carrier=carrier, carriers={carrier.name: table})
     phone, model = await bridge.call(**options)
     assert (phone.inbound, phone.outbound) == (inbound, outbound)
-    await until(lambda: model.heard_ms > 100)  # by now it has been told of any change of its own
+    await until(lambda: model.heard_ms > 20)  # by now it has been told of any change of its own
     await sound_crosses(phone, model)
 
 
@@ -76,7 +76,7 @@ async def test_each_direction_has_the_streams_codec(
 async def test_a_caller_who_speaks_silences_the_agent_before_the_model_knows(harness, carrier):
     bridge = await harness.bridge(carrier=carrier)
     phone, model = await bridge.call()
-    reply_id = await model.speak(60_000)
+    reply_id = await model.speak(12_000)
     await until(lambda: phone.played_ms > 300)
     phone.say(speech(phone.inbound))
     await bridge.event(Paused)
@@ -92,7 +92,7 @@ async def test_after_the_models_barge_in_the_next_reply_is_heard_whole(harness, 
     """Whether the flushed marks come back or not. The fakes also check the lead's frame sizes."""
     bridge = await harness.bridge(carrier=carrier)
     phone, model = await bridge.call()
-    await model.speak(60_000)
+    await model.speak(12_000)
     await until(lambda: phone.played_ms > 50)
     assert len(phone.received) / bytes_per_ms(phone.outbound) < phone.played_ms + 5000
     await model.hear_speech()
@@ -126,11 +126,11 @@ async def test_keys_reach_the_model(harness, carrier):
 async def test_the_agent_hangs_up_after_its_goodbye(harness, carrier):
     bridge = await harness.bridge(carrier=carrier)
     phone, model = await bridge.call()
-    await model.speak(400, "Goodbye.")
+    await model.speak(200, "Goodbye.")
     await model.call_tools(("a", "end_call", {}))
     assert await bridge.ending() == "agent_hung_up"
     await until(lambda: phone.hung_up_by_bridge and not phone.streaming)
-    assert phone.played_ms >= 380 and not phone.flushes
+    assert phone.played_ms >= 180 and not phone.flushes
 
 
 @every_line

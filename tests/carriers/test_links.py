@@ -40,7 +40,7 @@ async def test_a_call_with_sound_keys_and_barge_in(harness, name):
         await until(lambda: tone_ms(model.heard, 700, model.input_format) >= 90)
         await phone.press("#")
         await until(lambda: model.texts)
-        await model.speak(30_000)
+        await model.speak(12_000)
         await until(lambda: tone_ms(phone.heard.in_format(PCM_8K), 500, ("pcm", 8000)) >= 60)
         await model.hear_speech()
         await bridge.event(BargedIn)
