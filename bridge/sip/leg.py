@@ -43,6 +43,7 @@ class Leg:
         self._takes_update = False
         self._session: SessionTimer | None = None
         self._session_due = call.schedule.timer(self._on_session_due)
+        self._session_expiry = call.schedule.timer(self._on_session_expired)
         self._referral: Referral | None = None
 
     def accept(self, incoming: Incoming, sdp: bytes, session: SessionTimer | None) -> None:
@@ -209,6 +210,7 @@ class Leg:
     def _on_refreshed(self, message: Message, session: SessionTimer | None) -> None:
         self._takes_update |= "UPDATE" in message.values("allow")
         self._session = session
+        self._session_expiry.stop()
         if session:
             self._session_due.start(session.due_s)
         else:
@@ -218,10 +220,14 @@ class Leg:
         if self._session and self._session.we_refresh:
             self.call.schedule.spawn(self._refresh(self._session))
         else:
-            self._end(EndReason.LINE_LOST, "the peer did not refresh the session")
+            self._on_session_expired()
+
+    def _on_session_expired(self) -> None:
+        self._end(EndReason.LINE_LOST, "the session was not refreshed in time")
 
     async def _refresh(self, session: SessionTimer) -> None:
         headers = [*self.dialog.introduction, *session.in_refresh()]
+        self._session_expiry.start(session.interval_s)
         if self._takes_update:
             response = await self.dialog.ask("UPDATE", headers)
         elif self._offering or self._unacknowledged:
@@ -231,6 +237,7 @@ class Leg:
             self._offering = True
             response = await self.dialog.ask("INVITE", headers, self._negotiation.offer())
             self._offering = False
+        self._session_expiry.stop()
         if response is None or response.status in (408, 481):
             self._end(EndReason.LINE_LOST, f"a session refresh failed: {outcome_of(response)}")
         elif response.accepted:

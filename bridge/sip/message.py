@@ -20,6 +20,7 @@ Headers = Iterable[tuple[str, str]]
 
 ABILITIES = (("Allow", ", ".join(METHODS)), ("Supported", "timer"))
 
+_MAX_HOPS = 70
 _REASONS = {
     100: "Trying",
     200: "OK",
@@ -119,7 +120,7 @@ def parse(data: bytes, peer: Peer) -> Message:
         uri, status, sound = raw.uri, 0, raw.method == cseq.method
     else:
         uri, status, sound = "", raw.status_code, 100 <= raw.status_code < 700
-    if not sound or not re.fullmatch(r"[!-~]{1,256}", call_id):
+    if not sound or len(vias) > _MAX_HOPS or not re.fullmatch(r"[!-~]{1,256}", call_id):
         raise Malformed
     tags = (split_address(each)[1].get("tag") or "" for each in (sender, receiver))
     return Message(
@@ -165,7 +166,7 @@ def number_in(text: str | None) -> int | None:
 
 def request(method: str, uri: str, headers: Headers, sdp: bytes = b"") -> SipRequest:
     built = SipRequest(method=method, uri=uri)
-    _fill(built, [*headers, ("Max-Forwards", "70"), ("User-Agent", "callbridge")], sdp)
+    _fill(built, [*headers, ("Max-Forwards", str(_MAX_HOPS)), ("User-Agent", "callbridge")], sdp)
     return built
 
 

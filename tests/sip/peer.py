@@ -16,7 +16,7 @@ class Sip:
     def __init__(self, data, source):
         head, _, self.body = data.decode().partition("\r\n\r\n")
         self.start, *lines = head.split("\r\n")
-        self.headers = [tuple(line.split(": ", 1)) for line in lines]
+        self.headers = [re.split(": *", line, maxsplit=1) for line in lines]
         self.source, self.taken = source, False
         assert int(self["Content-Length"]) == len(self.body.encode())
         first, second, _ = self.start.split(" ", 2)
