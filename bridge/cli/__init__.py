@@ -62,6 +62,22 @@ def _parser() -> argparse.ArgumentParser:
     dial.add_argument("--idempotency-key", metavar="KEY", help="a repeat with it does not dial")
     dial.add_argument("--url", help="the bridge's address; default: the config's host and port")
 
+    calls = command("calls", "list, show, export or delete the records of calls")
+    actions = ("list", "show", "export", "delete")
+    calls.add_argument("action", nargs="?", choices=actions, default="list", help="default: list")
+    calls.add_argument("id", nargs="?", help="the call to show or delete")
+    calls.add_argument("--search", dest="q", metavar="WORDS", help="words, or part of a number")
+    calls.add_argument("--number", help="only the calls with this caller or callee")
+    calls.add_argument("--agent")
+    calls.add_argument("--state", help="live, past, ended or interrupted")
+    calls.add_argument("--end-reason", metavar="REASON")
+    calls.add_argument("--since", metavar="TIME", help="such as 2027-01-31; UTC if it has no zone")
+    calls.add_argument("--until", metavar="TIME", help="up to this, and not including it")
+    calls.add_argument("--limit", type=int, help="default: 50 in a list, all in an export")
+    calls.add_argument(
+        "--format", choices=("text", "csv", "jsonl"), help="default: text; csv for an export"
+    )
+
     tool = command("tool", "run one of an agent's tools, with no model")
     tool.add_argument("name")
     tool.add_argument("arguments", nargs="?", default="{}", help="a JSON object")

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from bridge.cli import DEFAULT_CONFIG, CommandError
 from bridge.config import Config, builtin_config, load_config
@@ -12,10 +13,15 @@ def config_path(options: Namespace) -> Path:
     return path
 
 
-def config_or_builtin(options: Namespace) -> Config:
-    if options.config is None and not DEFAULT_CONFIG.exists():
-        return builtin_config()
-    return load_config(config_path(options))
+def has_config(options: Namespace) -> bool:
+    return options.config is not None or DEFAULT_CONFIG.exists()
+
+
+def config_or_builtin(options: Namespace, **server: Any) -> Config:
+    """`server` holds settings for the built-in config alone."""
+    if has_config(options):
+        return load_config(config_path(options))
+    return builtin_config(keeps_records=True, **server)
 
 
 def check_writable(path: Path) -> None:

@@ -61,10 +61,11 @@ def load_tools(path: Path, agent: str | None) -> dict[str, tuple[str, ToolSettin
     return {tool.name: (name, tool) for name in reversed(found) for tool in found[name]["tools"]}
 
 
-def builtin_config(**server: Any) -> Config:
+def builtin_config(*, keeps_records: bool = False, **server: Any) -> Config:
     """What runs with no file: loopback and the echo model. It costs nothing, so its key is open."""
     tables = {
         "server": server,
+        "records": {"enabled": keeps_records},
         "carriers": {"twilio": {"auth_token": "callbridge-echo", "api_url": "http://127.0.0.1"}},
         "agents": {"default": {"model": {"provider": "echo"}}},
     }

@@ -15,10 +15,11 @@ from pydantic import (
     model_validator,
 )
 
-from bridge import carriers
+from bridge import carriers, models
 from bridge.call.settings import Name
 from bridge.carriers.carrier import CarrierSettings
 from bridge.config.agent import Agent
+from bridge.records.settings import CallEndHook, Price, RecordSettings, price_of
 from bridge.settings import (
     BaseUrl,
     ConfigPath,
@@ -96,6 +97,7 @@ class CallStartHook(Endpoint):
 
 class Hooks(Table):
     call_start: CallStartHook | None = None
+    call_end: CallEndHook | None = None
 
 
 def _carriers(tables: Any, info: ValidationInfo) -> dict[str, CarrierSettings]:
@@ -127,6 +129,8 @@ class Config(Table):
     agents: dict[Name, Agent] = Field(min_length=1)
     outbound: Outbound = Outbound()
     hooks: Hooks = Hooks()
+    records: RecordSettings = RecordSettings()
+    prices: dict[str, Price] = {}  # by "provider/name", or by provider
 
     @property
     def lines(self) -> dict[str, CarrierSettings]:
@@ -163,4 +167,17 @@ class Config(Table):
                 raise WrongKey(f"agents.{name}.transfers", f"no carrier can transfer ({why})")
         if (carrier := self.outbound.carrier) and carrier not in self.lines:
             raise WrongKey("outbound.carrier", f"is not set up; {suggestion(carrier, self.lines)}")
+        return self
+
+    @model_validator(mode="after")
+    def _records_have_what_they_need(self) -> Self:
+        if self.hooks.call_end and not self.records.enabled:
+            raise WrongKey("hooks.call_end", "needs records; remove it, or records.enabled = false")
+        for name in self.prices:
+            if (provider := name.partition("/")[0]) not in models.PROVIDERS:
+                hint = suggestion(provider, models.PROVIDERS)
+                raise WrongKey(f"prices.{name}", f"must begin with a provider; {hint}")
+        for model in (model for agent in self.agents.values() for model in agent.models):
+            if self.records.max_cost_usd and price_of(model.label, self.prices) is None:
+                raise WrongKey("records.max_cost_usd", f'needs a table [prices."{model.label}"]')
         return self

@@ -1,73 +1,165 @@
 """`/api`, behind the admin token."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
+import msgspec
 from aiohttp import web
+from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from bridge.call.call import Call
 from bridge.call.facts import EndReason
 from bridge.config.loading import explain
-from bridge.server.auth import require_bearer
+from bridge.records import deleting, reading
+from bridge.records.database import StoreError
+from bridge.records.export import MEDIA_TYPES, export
+from bridge.records.keeper import Keeper
+from bridge.records.reading import Selection
+from bridge.records.schema import Row
+from bridge.server.auth import require_admin
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler, DialRefused, DialRequest
 
 _MAX_KEY_CHARS = 255
-_REFUSAL_STATUS = {"invalid": 400, "forbidden": 403, "conflict": 409, "busy": 429}
+_STATUS = {"invalid": 400, "forbidden": 403, "conflict": 409, "busy": 429, "unavailable": 503}
+_NO_SUCH_CALL = "There is no such call."
+_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def _error(status: int, message: str) -> web.Response:
-    return web.json_response({"error": message}, status=status)
+def answer(body: Any, status: int = 200) -> web.Response:
+    encoded = msgspec.json.encode(body)
+    return web.Response(
+        body=encoded, status=status, content_type="application/json", headers=_PRIVATE
+    )
 
 
-def _live(call: Call) -> dict[str, Any]:
-    state = "live" if call.is_answered else "ringing"
-    return call.facts.as_json() | {"state": state, "answered_by": call.facts.answered_by}
+def error(status: int, message: str) -> web.Response:
+    return answer({"error": message.encode(errors="replace").decode()}, status)
+
+
+def _selection(query: Mapping[str, str]) -> Selection:
+    return Selection.model_validate({key: text for key, text in query.items() if text})
 
 
 class Api:
-    def __init__(self, switchboard: Switchboard, dialler: Dialler) -> None:
+    def __init__(self, switchboard: Switchboard, dialler: Dialler, records: Keeper) -> None:
         self._switchboard, self._dialler = switchboard, dialler
+        self._records, self._database = records, records.database
 
     def routes(self) -> Sequence[web.RouteDef]:
+        handlers: dict[str, Handler] = {
+            "GET /api/agents": self._agents,
+            "GET /api/calls": self._list,
+            "POST /api/calls": self._dial,
+            "DELETE /api/calls": self._delete_party,
+            "GET /api/calls/{id}": self._show,
+            "DELETE /api/calls/{id}": self._delete,
+            "POST /api/calls/{id}/hangup": self._hang_up,
+            "GET /api/calls/{id}/recording": self._recording,
+            "GET /api/export": self._export,
+        }
         return [
-            web.get("/api/calls", self._list),
-            web.post("/api/calls", self._dial),
-            web.get("/api/calls/{id}", self._show),
-            web.post("/api/calls/{id}/hangup", self._hang_up),
+            web.route(where.split()[0], where.split()[1], self._guarded(handler))
+            for where, handler in handlers.items()
         ]
 
-    def _admit(self, request: web.Request) -> None:
-        require_bearer(request, self._switchboard.config.server.admin_token)
+    def _guarded(self, handler: Handler) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            require_admin(request, self._switchboard.config.server)
+            try:
+                return await handler(request)
+            except ValidationError as invalid:
+                return error(400, "; ".join(explain(invalid)))
+            except DialRefused as refusal:
+                return error(_STATUS[refusal.why], str(refusal))
+            except StoreError as failure:
+                return error(503, f"The records are out of reach: {failure}.")
+
+        return handle
+
+    async def _agents(self, request: web.Request) -> web.Response:
+        agents = [
+            {"name": name, "model": agent.model.label, "numbers": agent.numbers}
+            for name, agent in self._switchboard.config.agents.items()
+        ]
+        return answer({"agents": agents})
 
     async def _list(self, request: web.Request) -> web.Response:
-        self._admit(request)
-        return web.json_response({"calls": [*map(_live, self._switchboard.calls.values())]})
+        wanted = _selection(request.query)
+        only_live = wanted.state == "live" and wanted.model_fields_set <= {"state", "limit"}
+        if only_live and not self._records.is_current:  # an operator must still be able to hang up
+            calls = list(reversed(self._switchboard.calls.values()))[: wanted.limit]
+            rows = map(self._records.live_row, calls)
+            return answer({"calls": [*map(reading.overview, rows)], "next": None})
+        await self._records.catch_up()
+        return answer(await self._database.read(reading.page, wanted))
 
     async def _show(self, request: web.Request) -> web.Response:
-        self._admit(request)
-        call = self._switchboard.calls.get(request.match_info["id"])
-        return web.json_response(_live(call)) if call else _error(404, "There is no such call.")
+        call_id = request.match_info["id"]
+        await self._records.catch_up()
+        if not self._records.is_current and (call := self._switchboard.calls.get(call_id)):
+            bare: Row = {"complete": False, "transcript": [], "events": []}
+            return answer(reading.overview(self._records.live_row(call)) | bare)
+        record = await self._database.read(reading.one, call_id)
+        return answer(record) if record else error(404, _NO_SUCH_CALL)
 
     async def _hang_up(self, request: web.Request) -> web.Response:
-        self._admit(request)
-        if (call := self._switchboard.calls.get(request.match_info["id"])) is None:
-            return _error(404, "No such call is live.")
-        call.end(EndReason.OPERATOR_HUNG_UP)
-        return web.Response(status=204)
+        if call := self._switchboard.calls.get(request.match_info["id"]):
+            call.end(EndReason.OPERATOR_HUNG_UP)
+            return web.Response(status=204)
+        row = await self._stored(request)
+        if row and reading.overview(row)["state"] in ("ringing", "live"):
+            return error(409, f"This call is on node {row['node']}; send the request there.")
+        return error(404, "No such call is live.")
 
     async def _dial(self, request: web.Request) -> web.Response:
-        self._admit(request)
         key = request.headers.get("Idempotency-Key")
         if key is not None and not (0 < len(key) <= _MAX_KEY_CHARS and key.isascii()):
-            return _error(400, f"Idempotency-Key must be 1 to {_MAX_KEY_CHARS} ASCII characters.")
+            return error(400, f"Idempotency-Key must be 1 to {_MAX_KEY_CHARS} ASCII characters.")
+        order = DialRequest.model_validate_json(await request.read())
+        dialled = await self._dialler.dial(order, key)
+        return answer({"id": dialled.call_id}, 200 if dialled.repeated else 201)
+
+    async def _recording(self, request: web.Request) -> web.StreamResponse:
+        if not ((row := await self._stored(request)) and row["recording"]):
+            return error(404, "This call has no recording." if row else _NO_SUCH_CALL)
+        path = self._database.audio_dir / row["recording"]
+        return web.FileResponse(path, headers=_PRIVATE | {"Content-Type": "audio/wav"})
+
+    async def _delete(self, request: web.Request) -> web.Response:
+        await self._records.catch_up()
+        result = await deleting.delete_call(self._database, request.match_info["id"])
+        if result.still_live:
+            return error(409, "This call is still live; hang up first.")
+        return web.Response(status=204) if result.deleted else error(404, _NO_SUCH_CALL)
+
+    async def _delete_party(self, request: web.Request) -> web.Response:
+        if list(request.query) != ["number"] or not (number := request.query["number"].strip()):
+            return error(400, "Say whose calls to delete with ?number=, and nothing else.")
+        await self._records.catch_up()
+        return answer(asdict(await deleting.delete_party(self._database, number)))
+
+    async def _export(self, request: web.Request) -> web.StreamResponse:
+        query = dict(request.query)
+        if (form := query.pop("format", "csv")) not in MEDIA_TYPES:
+            return error(400, f"format: must be {' or '.join(MEDIA_TYPES)}")
+        await self._records.catch_up()
+        chunks = export(self._database, _selection(query), form)
+        first = await anext(chunks)  # while a failure can still be told in the status
+        response = web.StreamResponse(headers=_PRIVATE)
+        response.headers["Content-Type"] = f"{MEDIA_TYPES[form]}; charset=utf-8"
+        response.headers["Content-Disposition"] = f'attachment; filename="calls.{form}"'
         try:
-            dialled = await self._dialler.dial(
-                DialRequest.model_validate_json(await request.read()), key
-            )
-        except ValidationError as error:
-            return _error(400, "; ".join(explain(error)))
-        except DialRefused as refusal:
-            return _error(_REFUSAL_STATUS[refusal.why], str(refusal))
-        return web.json_response({"id": dialled.call_id}, status=200 if dialled.repeated else 201)
+            await response.prepare(request)
+            await response.write(first)
+            async for chunk in chunks:
+                await response.write(chunk)
+        except (StoreError, ConnectionError):
+            if request.transport:  # half an export must not look like a whole one
+                request.transport.abort()
+        return response
+
+    async def _stored(self, request: web.Request) -> Row | None:
+        await self._records.catch_up()
+        return await self._database.read(reading.stored, request.match_info["id"])

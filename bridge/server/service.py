@@ -13,6 +13,7 @@ from bridge.call.call import Observer
 from bridge.call.pacer import Pacer
 from bridge.carriers.carrier import PublicUrls, Surroundings
 from bridge.config import Config
+from bridge.records.keeper import Keeper, Policy
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
 from bridge.server.connections import KEEP_ALIVE_S, MAX_BODY_BYTES, Connections
@@ -31,6 +32,10 @@ log = structlog.get_logger()
 
 class StartError(Exception):
     pass
+
+
+def _policy(config: Config) -> Policy:
+    return Policy(config.records, config.prices, config.hooks.call_end)
 
 
 class Service:
@@ -59,6 +64,11 @@ class Service:
         fixed = [
             f"server.{key}" for key in _FIXED_AT_START if getattr(old, key) != getattr(new, key)
         ]
+        fixed += [
+            f"records.{key}"
+            for key in config.records.fixed_at_start
+            if getattr(self.config.records, key) != getattr(config.records, key)
+        ]
         fixed += sorted(config.lines.keys() ^ self.carriers.keys())
         for name in config.lines.keys() & self.carriers.keys():
             was, now = self.config.lines[name], config.lines[name]
@@ -68,7 +78,7 @@ class Service:
         if fixed:
             raise StartError(f"changing {', '.join(fixed)} takes a restart")
         self.switchboard.configure(await self._embedded.wire_up(config))
-        self.config = config
+        self.config, self.records.policy = config, _policy(config)
         for name, carrier in self.carriers.items():
             carrier.settings = config.lines[name]
 
@@ -77,15 +87,19 @@ class Service:
         speech.prepare()
         tls_context()
         http = await stack.enter_async_context(new_http_client())
+        self.records = Keeper(_policy(config), config.server.node, config.server.data_dir, http)
+        stack.push_async_callback(self.records.stop)
+        await self.records.open()
         self.switchboard = board = Switchboard(await self._embedded.wire_up(config), http)
         self.metrics = Metrics(board)
-        board.observers += [log_event, self.metrics.observe, *self._observers]
+        board.observers += [log_event, self.metrics.observe, self.records.observe, *self._observers]
         self.urls = PublicUrls(config.server.public_url or "", config.server.node)
         surroundings = Surroundings(board, self.urls, http, Pacer(loop))
         self.carriers = {
             name: line.build(name, surroundings) for name, line in config.lines.items()
         }
         self.status = StatusRoutes(board, self.metrics)
+        self.status.checks["records"] = self.records.health
         try:
             for name, carrier in self.carriers.items():
                 self.metrics.skipped_by_carrier[name] = carrier.skipped
@@ -96,13 +110,15 @@ class Service:
                     raise StartError(f"{name} cannot listen: {error.strerror or error}") from None
                 stack.push_async_callback(carrier.stop)
             await self._listen()
+            self.records.start()
         finally:
             stack.push_async_callback(board.stop)  # pushed last: calls end before their sockets go
 
     async def _listen(self) -> None:
         server, connections = self.config.server, Connections()
         app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[connections.middleware])
-        api = Api(self.switchboard, Dialler(self.switchboard, self.carriers))
+        board = self.switchboard
+        api = Api(board, Dialler(board, self.carriers, self.records.dial_keys), self.records)
         app.add_routes([*self.status.routes(), *api.routes()])
         for carrier in self.carriers.values():
             app.add_routes(carrier.routes())

@@ -1,6 +1,8 @@
 """Outbound calls: allowed, paced, and never placed twice."""
 
 import asyncio
+import hashlib
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,13 +14,15 @@ from bridge.audio.formats import MULAW
 from bridge.call.call import Call
 from bridge.call.facts import CallFacts, EndReason
 from bridge.call.line import CallControl, ControlError, Refused
+from bridge.records.database import StoreError
+from bridge.records.dial_keys import Claim, DialKeys
 from bridge.settings import PhoneNumber, Table, suggestion
 from bridge.switchboard.switchboard import Switchboard
 
 MAX_QUEUE_S = 60
 _PLACING_DEADLINE_S = 20
 _ANSWER_SLACK_S = 45  # carriers queue calls, and machine detection takes its time
-_REMEMBERED_KEYS = 20_000
+_KEY_DEADLINE_S = 10
 _NUMBER = re.compile(r"\+?[0-9]{2,20}|sip:[\w.+-]{1,64}@[\w.-]{1,253}(:[0-9]{1,5})?", re.ASCII)
 
 
@@ -33,7 +37,7 @@ class DialRequest(Table):
 
 
 class DialRefused(Exception):
-    """Nothing was dialled. `why` is "invalid", "forbidden", "conflict" or "busy"."""
+    """Nothing was dialled. `why` is "invalid", "forbidden", "conflict", "busy" or "unavailable"."""
 
     def __init__(self, why: str, message: str) -> None:
         super().__init__(message)
@@ -47,24 +51,40 @@ class Dialled:
 
 
 class Dialler:
-    def __init__(self, switchboard: Switchboard, carriers: Mapping[str, CallControl]) -> None:
-        self._switchboard, self._carriers = switchboard, carriers
+    def __init__(
+        self, switchboard: Switchboard, carriers: Mapping[str, CallControl], keys: DialKeys
+    ) -> None:
+        self._switchboard, self._carriers, self._keys = switchboard, carriers, keys
         self._next_slot_at = 0.0
-        self._keys: dict[str, tuple[int, str]] = {}  # a hash of the request, and the call's id
+        self._claiming = asyncio.Lock()
 
     async def dial(self, request: DialRequest, idempotency_key: str | None) -> Dialled:
         """Queue the call and return at once; its progress is the call's own."""
-        fingerprint = hash(request.model_dump_json())
-        if idempotency_key and (earlier := self._keys.get(idempotency_key)):
-            if earlier[0] != fingerprint:
-                raise DialRefused("conflict", "This idempotency key was used for another request.")
-            return Dialled(earlier[1], repeated=True)
-        call = self._queue(request, self._facts(request))
-        if idempotency_key:
-            self._keys[idempotency_key] = (fingerprint, call.facts.id)
-            if len(self._keys) > _REMEMBERED_KEYS:
-                del self._keys[next(iter(self._keys))]
-        return Dialled(call.facts.id)
+        if not idempotency_key:
+            return Dialled(self._queue(request, self._facts(request)).facts.id)
+        try:
+            async with asyncio.timeout(_KEY_DEADLINE_S), self._claiming:
+                return await self._dial_once(request, _hash(idempotency_key))
+        except (StoreError, TimeoutError) as error:
+            problem = str(error) or "the database does not answer"
+            raise DialRefused("unavailable", f"The key cannot be checked: {problem}.") from None
+
+    async def _dial_once(self, request: DialRequest, key_hash: str) -> Dialled:
+        """The key is stored before the call is placed: a crash can lose a call, never double it."""
+        request_hash = _hash(json.dumps(request.model_dump(exclude_defaults=True), sort_keys=True))
+        if (holder := await self._keys.find(key_hash)) is None:
+            facts = self._facts(request)
+            self._wait_for_slot_s()  # a repeat must not learn the id of a call that is then refused
+            claim = Claim(key_hash, request_hash, facts.id)
+            if (holder := await self._keys.claim(claim)) == claim:
+                try:
+                    return Dialled(self._queue(request, facts).facts.id)
+                except DialRefused:
+                    await self._keys.release(claim)
+                    raise
+        if holder.request_hash != request_hash:
+            raise DialRefused("conflict", "This idempotency key was used for another request.")
+        return Dialled(holder.call_id, repeated=True)
 
     def _facts(self, request: DialRequest) -> CallFacts:
         config = self._switchboard.config
@@ -88,15 +108,19 @@ class Dialler:
             carrier, "", caller_id, request.to, True, agent, dict(request.params), request.thread_id
         )
 
+    def _wait_for_slot_s(self) -> float:
+        wait_s = max(0.0, self._next_slot_at - asyncio.get_running_loop().time())
+        if why := "dial_queue_full" if wait_s > MAX_QUEUE_S else self._switchboard.obstacle:
+            raise _busy(why)
+        return wait_s
+
     def _queue(self, request: DialRequest, facts: CallFacts) -> Call:
         outbound, now = self._switchboard.config.outbound, asyncio.get_running_loop().time()
-        wait_s = max(0.0, self._next_slot_at - now)
+        wait_s = self._wait_for_slot_s()
         try:
-            if why := "dial_queue_full" if wait_s > MAX_QUEUE_S else self._switchboard.obstacle:
-                raise Refused(why)
             call = self._switchboard.open_call(facts, self._carriers[facts.carrier], MULAW)
         except Refused as refusal:
-            raise DialRefused("busy", f"No call can be placed now: {refusal.why}.") from None
+            raise _busy(refusal.why) from None
         self._next_slot_at = now + wait_s + 1 / outbound.calls_per_s
         detect = (
             outbound.detect_machine if request.detect_machine is None else request.detect_machine
@@ -115,6 +139,15 @@ class Dialler:
         await asyncio.sleep(ring_s + _ANSWER_SLACK_S)
         if not call.is_answered:
             call.end(EndReason.NO_ANSWER, "the carrier reported no outcome")
+
+
+def _busy(why: str) -> DialRefused:
+    return DialRefused("busy", f"No call can be placed now: {why}.")
+
+
+def _hash(text: str) -> str:
+    """People put phone numbers in their keys, and a key outlives its call's record."""
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _allows(prefix: str, to: str) -> bool:

@@ -1,0 +1,127 @@
+"""Reads the database itself, so it needs no running bridge."""
+
+import os
+import sys
+from argparse import Namespace
+
+import msgspec
+from pydantic import ValidationError
+
+from bridge.cli import CommandError
+from bridge.cli.common import config_or_builtin
+from bridge.config.loading import explain
+from bridge.records import deleting, reading
+from bridge.records.database import Database, StoreError
+from bridge.records.export import export, line_text
+from bridge.records.reading import Selection
+from bridge.records.schema import Row
+
+_FILTERS = ("q", "number", "agent", "state", "end_reason", "since", "until", "limit")
+
+
+async def run(options: Namespace) -> None:
+    config = config_or_builtin(options)
+    database = Database(config.records, config.server.data_dir)
+    given = {key: value for key in _FILTERS if (value := getattr(options, key)) is not None}
+    try:
+        wanted = Selection.model_validate(given)
+        if database.file and not database.file.exists():
+            raise CommandError(f"There are no records yet: {database.file} does not exist.")
+        await _act(options, database, wanted)
+    except ValidationError as error:
+        raise CommandError("\n".join(explain(error))) from None
+    except StoreError as error:
+        raise CommandError(f"The records are out of reach: {error.detail}") from None
+    except PermissionError as error:
+        raise CommandError(f"{error.filename}: only the bridge's own user may read it") from None
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    finally:
+        await database.close()
+
+
+async def _act(options: Namespace, database: Database, wanted: Selection) -> None:
+    form = options.format or ("csv" if options.action == "export" else "text")
+    if options.action == "delete":
+        await _delete(database, options.id, wanted)
+    elif options.action == "show":
+        await _show(database, options.id, form)
+    elif options.id:
+        raise CommandError(f"`calls {options.action}` takes no id; try `calls show {options.id}`.")
+    elif form == "text":
+        _print_list(await database.read(reading.page, wanted))
+    else:
+        if options.action == "list":
+            wanted = wanted.model_copy(update={"limit": wanted.limit})  # an export obeys it if set
+        async for chunk in export(database, wanted, form):
+            sys.stdout.buffer.write(chunk)
+    sys.stdout.flush()
+
+
+async def _delete(database: Database, call_id: str | None, wanted: Selection) -> None:
+    if call_id and not wanted.model_fields_set:
+        result = await deleting.delete_call(database, call_id)
+    elif not call_id and wanted.number and wanted.model_fields_set == {"number"}:
+        result = await deleting.delete_party(database, wanted.number)
+    else:
+        raise CommandError("`calls delete` takes a call's id or --number, and no other filter.")
+    print(f"Calls deleted: {result.deleted}")
+    if result.still_live:
+        raise CommandError(f"Still live, and so not deleted: {result.still_live}")
+    if not result.deleted:
+        raise CommandError("There is no such call.")
+
+
+async def _show(database: Database, call_id: str | None, form: str) -> None:
+    if not call_id or form == "csv":
+        raise CommandError("`calls show` takes a call's id, and gives text or jsonl.")
+    if (call := await database.read(reading.one, call_id)) is None:
+        raise CommandError("There is no such call.")
+    if form == "jsonl":
+        sys.stdout.buffer.write(msgspec.json.encode(call) + b"\n")
+        return
+    moments = [
+        (line["starts_s"], line["speaker"], line_text(line)) for line in call.pop("transcript")
+    ]
+    moments += [
+        (event.pop("at_s"), f"({event.pop('type')})", _pairs(event)) for event in call.pop("events")
+    ]
+    call["usage"] = _pairs({kind: count for kind, count in call["usage"].items() if count})
+    for key, value in call.items():
+        if value not in (None, "", [], {}):
+            _print(f"{key:16}{value}")
+    print()
+    for at_s, who, what in sorted(moments, key=lambda moment: moment[0]):
+        _print(f"{at_s:7.1f} s  {who:14} {what}")
+
+
+def _pairs(fields: Row) -> str:
+    known = {key: value for key, value in fields.items() if value not in (None, "")}
+    return " ".join(f"{key}={msgspec.json.encode(value).decode()}" for key, value in known.items())
+
+
+def _print_list(page: Row) -> None:
+    rows = [("ID", "STARTED (UTC)", "FROM", "TO", "AGENT", "LENGTH", "COST", "OUTCOME")]
+    rows += [
+        (
+            call["id"],
+            call["started_at"][:19].replace("T", " "),
+            call["from"][:40],
+            call["to"][:40],
+            call["agent"],
+            "{}:{:02}".format(*divmod(round(call["duration_s"]), 60)),
+            "" if call["cost_usd"] is None else f"${call['cost_usd']:.4f}",
+            call["end_reason"] or call["state"],
+        )
+        for call in page["calls"]
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        _print("  ".join(map(str.ljust, row, widths)))
+    if page["next"]:
+        print("There are older calls: use --until, --limit or `calls export`.", file=sys.stderr)
+
+
+def _print(line: str) -> None:
+    """A caller's words must not be able to steer the terminal."""
+    print("".join(sign if sign.isprintable() else " " for sign in line).rstrip())

@@ -1,0 +1,1 @@
+"""What is kept of a call, written off the audio path."""

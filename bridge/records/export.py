@@ -1,0 +1,69 @@
+"""Whole calls as CSV or JSON Lines, a few at a time."""
+
+import csv
+import io
+import re
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from bridge.records import reading
+from bridge.records.database import Database
+from bridge.records.reading import Selection
+from bridge.records.schema import Row
+
+MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
+_CALLS_AT_ONCE = 25
+_MAX_CELL_CHARS = 32_000  # Excel breaks the row at 32,767
+_COLUMNS = (
+    *("id", "started_at", "direction", "from", "to", "agent", "carrier", "node", "model", "state"),
+    *("end_reason", "duration_s", "turns", "mean_delay_ms", "barge_ins", "recoveries", "cost_usd"),
+)
+# A spreadsheet would run the one kind, and round the other or drop its leading zeros.
+_FORMULA_OR_NUMBER = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|[\d.eE]+$")
+
+
+async def export(database: Database, wanted: Selection, form: str) -> AsyncIterator[bytes]:
+    """Every call that is wanted, or as many as `limit` says if it was set."""
+    left = wanted.limit if wanted.is_set("limit") else float("inf")
+    head = "\ufeff".encode() + _csv([(*_COLUMNS, "transcript")]) if form == "csv" else b""
+    while left > 0:
+        wanted = wanted.model_copy(update={"limit": min(left, _CALLS_AT_ONCE)})
+        chunk, before = await database.read(_chunk, wanted, form)
+        yield head + chunk
+        if before is None:
+            return
+        wanted, head, left = wanted.model_copy(update={"before": before}), b"", left - wanted.limit
+
+
+def _chunk(db: sa.Connection, wanted: Selection, form: str) -> tuple[bytes, str | None]:
+    page = reading.page(db, wanted, whole=True)
+    if form == "jsonl":
+        return msgspec.json.Encoder().encode_lines(page["calls"]), page["next"]
+    rows = ([*(call[key] for key in _COLUMNS), _spoken(call)] for call in page["calls"])
+    return _csv(rows), page["next"]
+
+
+def line_text(line: Row) -> str:
+    """What was heard of a line, and a mark if that was not all of it."""
+    marks = {"cut": " [cut off]", "unplayed": "[not played]", "open": " [playing]"}
+    return f"{line['text'] or ''}{marks.get(line['status'], '')}".strip()
+
+
+def _spoken(call: Row) -> str:
+    lines = (line for line in call["transcript"] if line["text"])
+    text = "\n".join(f"{line['speaker']}: {line_text(line)}" for line in lines)
+    return text if len(text) <= _MAX_CELL_CHARS else f"{text[:_MAX_CELL_CHARS]} [shortened]"
+
+
+def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    # Quoted throughout, for the spreadsheets that also split at a semicolon or a tab.
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> Any:
+    return f"'{value}" if isinstance(value, str) and _FORMULA_OR_NUMBER.match(value) else value

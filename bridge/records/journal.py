@@ -1,0 +1,218 @@
+"""Turns one call's events into rows. It runs on the event loop, so it does little per event."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import msgspec
+
+from bridge.call import events
+from bridge.call.call import Call
+from bridge.call.facts import EndReason
+from bridge.call.model import Notice, Usage
+from bridge.call.transcript import Entry
+from bridge.records.content import KeyedDigits, storable
+from bridge.records.cost import Bill
+from bridge.records.schema import Row, microseconds, party_of
+from bridge.records.settings import Price, RecordSettings
+
+MAX_EVENTS = 5000
+_OVERTIME_S = 600  # beyond `max_call_s`: a dial's wait in the queue, its ringing, the clean-up
+_ROW_OVERHEAD_BYTES = 300
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+@dataclass(slots=True)
+class Change:
+    """What has become of a call since its last change. Writing one twice does no harm."""
+
+    call: Row
+    entries: list[Row]
+    is_last: bool
+    size_bytes: int  # roughly, in memory
+
+
+class Journal:
+    def __init__(
+        self, call: Call, node: str, settings: RecordSettings, prices: Mapping[str, Price]
+    ) -> None:
+        self._call, self._settings, facts = call, settings, call.facts
+        self._bill, self._keyed = Bill(prices), KeyedDigits()
+        self._changed_lines: list[Entry] = []
+        self._written_ends_s: dict[int, float | None] = {}  # by line number
+        self._new_events: list[Row] = []
+        self._event_count = self._turns = self._delays_ms = self._barge_ins = self._recoveries = 0
+        self._model: str | None = None
+        self._ended: events.CallEnded | None = None
+        self._closed = False
+        self.recording: str | None = None
+        started_us = microseconds(facts.started_at)
+        self._open_until_us = started_us + int((call.settings.max_call_s + _OVERTIME_S) * 1e6)
+        self._fixed: Row = {
+            "id": facts.id,
+            "started_us": started_us,
+            "node": node,
+            "agent": facts.agent,
+            "party": party_of(facts.to_number if facts.outbound else facts.from_number),
+            "facts": _json({key: storable(value) for key, value in facts.as_json().items()}),
+        }
+
+    def note(self, event: events.CallEvent) -> None:
+        if handler := self._HANDLERS.get(type(event)):
+            handler(self, event)
+
+    def take_change(self) -> Change:
+        rows, self._new_events = self._new_events, []
+        lines, self._changed_lines = self._changed_lines, []
+        rows += map(self._line_row, lines)
+        row = self.call_row()
+        texts = (row["facts"], row["summary"], *(each["data"] for each in rows))
+        size_bytes = sum(map(len, texts)) + len(texts) * _ROW_OVERHEAD_BYTES
+        return Change(row, rows, self._closed, size_bytes)
+
+    def call_row(self) -> Row:
+        call = self._call
+        return self._fixed | {
+            "state": "ended" if call.ended else "live" if call.is_answered else "ringing",
+            "end_reason": call.end_reason and call.end_reason.value,
+            "open_until_us": None if self._closed else self._open_until_us,
+            "recording": self.recording,
+            "entry_count": self._event_count + len(self._written_ends_s),
+            "summary": _json(self._summary()),
+        }
+
+    def _summary(self) -> Row:
+        call, ended = self._call, self._ended
+        carrier_call_id = call.facts.carrier_call_id
+        return {
+            "carrier_call_id": carrier_call_id.encode(errors="replace").decode(),
+            "answered_by": call.facts.answered_by,
+            "model": self._model,
+            "duration_s": ended.duration_s if ended else round(call.elapsed_s, 2),
+            "end_detail": storable(ended.detail) if ended else "",
+            "turns": self._turns,
+            "mean_delay_ms": self._delays_ms // self._turns if self._turns else None,
+            "barge_ins": self._barge_ins,
+            "recoveries": self._recoveries,
+            "usage": call.usage,
+            "cost_usd": self._bill.usd,
+            "unpriced": self._bill.unpriced,
+        }
+
+    def _line_row(self, entry: Entry) -> Row:
+        self._written_ends_s[entry.number] = entry.ends_s
+        never_played = self._closed and entry.status == "open"
+        line: Row = {
+            "speaker": entry.speaker,
+            "starts_s": round(entry.starts_s, 3),
+            "ends_s": entry.ends_s and round(entry.ends_s, 3),
+            "status": "unplayed" if never_played else entry.status,
+            "text": None,
+            "unheard_text": None,
+        }
+        if self._settings.transcripts:
+            # Masked whole and split afterwards, or a cut could leave part of a number in the open.
+            text, heard = self._keyed.hide(entry.text), 0 if never_played else len(entry.heard_text)
+            line["text"], line["unheard_text"] = text[:heard], text[heard:].strip()
+        return self._row("line", entry.number, line)
+
+    def _row(self, kind: str, number: int, data: Row) -> Row:
+        return {"call_id": self._fixed["id"], "kind": kind, "number": number, "data": _json(data)}
+
+    def _add(self, kind: str, **fields: Any) -> None:
+        self._event_count += 1
+        if self._event_count <= MAX_EVENTS:
+            data = {"type": kind, "at_s": round(self._call.elapsed_s, 3), **fields}
+            self._new_events.append(self._row("event", self._event_count, data))
+
+    def _content(self, value: Any) -> Any:
+        return self._keyed.hide(storable(value)) if self._settings.transcripts else None
+
+    def _on_said(self, event: events.Said) -> None:
+        # A note to the model only repeats a tool's result or the keys, and those unmasked.
+        if not event.entry.from_bridge and event.entry not in self._changed_lines:
+            self._changed_lines.append(event.entry)
+
+    def _on_usage(self, usage: Usage) -> None:
+        self._bill.add(usage)
+        cap_usd, call = self._settings.max_cost_usd, self._call
+        if cap_usd and (self._bill.usd or 0) >= cap_usd and not call.ended:
+            call.schedule.timer(lambda: call.end_politely(EndReason.COST_LIMIT)).start(0)
+
+    def _on_answered(self, event: events.Answered) -> None:
+        self._turns += 1
+        self._delays_ms += event.delay_ms
+        self._add("reply", delay_ms=event.delay_ms)
+
+    def _on_barged_in(self, event: events.BargedIn) -> None:
+        self._barge_ins += 1
+        self._add("barge_in", cause=event.cause, heard_ms=event.heard_ms, delay_ms=event.delay_ms)
+
+    def _on_model_ready(self, event: events.ModelReady) -> None:
+        self._model = event.model
+        self._bill.use_model(event.model)
+        self._recoveries += event.recovered
+        kind = "recovery" if event.recovered else "model_ready"
+        self._add(kind, model=event.model, setup_ms=event.setup_ms)
+
+    def _on_model_failed(self, event: events.ModelFailed) -> None:
+        self._add(
+            "model_failed", model=event.model, fault=event.fault, detail=storable(event.detail)
+        )
+
+    def _on_digits(self, event: events.DigitsEntered) -> None:
+        masks = self._settings.mask_digits
+        self._add("keys", keys=self._keyed.add(event.digits) if masks else event.digits)
+
+    def _on_tool(self, event: events.ToolFinished) -> None:
+        self._add(
+            "tool",
+            name=event.name,
+            outcome=event.outcome,
+            duration_ms=event.duration_ms,
+            arguments=self._content(event.arguments),
+            output=self._content(event.output),
+        )
+
+    def _on_transfer(self, event: events.TransferFinished) -> None:
+        self._add("transfer", destination=event.destination, outcome=event.outcome)
+
+    def _on_notice(self, event: Notice) -> None:
+        detail, data = storable(event.detail), self._content(event.data)
+        self._add("notice", name=event.kind, detail=detail, data=data)
+
+    def _on_underrun(self, event: events.Underrun) -> None:
+        self._add("underrun", gap_ms=event.gap_ms)
+
+    def _on_resumed(self, event: events.Resumed) -> None:
+        self._add("false_pause")
+
+    def _on_ended(self, event: events.CallEnded) -> None:
+        self._ended = event
+
+    def _on_closed(self, event: events.CallClosed) -> None:
+        """No event tells of a turn that was never transcribed, or that went on afterwards."""
+        self._closed, written = True, self._written_ends_s
+        for entry in self._call.transcript:
+            if written.get(entry.number, -1) != entry.ends_s or entry.status == "open":
+                self._on_said(events.Said(entry))
+
+    _HANDLERS: ClassVar[dict[type, Callable[["Journal", Any], None]]] = {
+        events.Said: _on_said,
+        Usage: _on_usage,
+        events.Answered: _on_answered,
+        events.BargedIn: _on_barged_in,
+        events.ModelReady: _on_model_ready,
+        events.ModelFailed: _on_model_failed,
+        events.DigitsEntered: _on_digits,
+        events.ToolFinished: _on_tool,
+        events.TransferFinished: _on_transfer,
+        Notice: _on_notice,
+        events.Underrun: _on_underrun,
+        events.Resumed: _on_resumed,
+        events.CallEnded: _on_ended,
+        events.CallClosed: _on_closed,
+    }

@@ -1,0 +1,84 @@
+"""The tables as they are now. Changing one takes a new file in `migrations/versions`.
+
+Whatever a caller or a model chose lives inside JSON text, which both databases take as it is.
+"""
+
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text
+
+from bridge.settings import plain_number
+
+VERSION = "1"
+
+Row = dict[str, Any]
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
+
+metadata = MetaData()
+
+calls = Table(
+    "calls",
+    metadata,
+    Column("serial", BigInteger, primary_key=True),
+    Column("id", Text),
+    Column("started_us", BigInteger),
+    Column("node", Text),
+    Column("agent", Text),
+    Column("party", Text),  # the other end's number
+    Column("state", Text),
+    Column("end_reason", Text),
+    Column("open_until_us", BigInteger),  # the latest that it can still be live; null once closed
+    Column("recording", Text),  # a path inside the audio folder
+    Column("entry_count", Integer),  # more than are stored, if some were lost
+    Column("facts", Text),
+    Column("summary", Text),
+    Column("hook_state", Text),
+    Column("hook_due_us", BigInteger),
+    Column("hook_attempts", Integer),
+)
+
+entries = Table(
+    "entries",
+    metadata,
+    Column("call_id", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),  # "line" or "event"
+    Column("number", Integer, primary_key=True),
+    Column("data", Text),
+)
+
+call_words = Table(
+    "call_words",
+    metadata,
+    Column("rowid", BigInteger),  # the call's serial, under the name that SQLite's index demands
+    Column("words", Text),
+)
+
+dial_keys = Table(
+    "dial_keys",
+    metadata,
+    Column("key_hash", Text, primary_key=True),
+    Column("request_hash", Text),
+    Column("call_id", Text),
+)
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
+
+
+def microseconds(moment: datetime) -> int:
+    """A time with no zone is taken as UTC."""
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // _MICROSECOND
+
+
+def timestamp(us: int) -> str:
+    return (_EPOCH + us * _MICROSECOND).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def party_of(number: str) -> str:
+    """The same for every way of writing one number."""
+    return "".join(filter(str.isprintable, plain_number(number[:255]))).removeprefix("+")

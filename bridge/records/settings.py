@@ -1,0 +1,65 @@
+"""The `[records]`, `[prices.NAME]` and `[hooks.call_end]` tables."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from bridge.settings import ConfigPath, Secret, Table, WrongKey
+from bridge.wire.webhooks import Endpoint
+
+Dollars = Annotated[float, Field(ge=0)]
+
+
+class RecordSettings(Table):
+    fixed_at_start: ClassVar[tuple[str, ...]] = ("enabled", "url", "audio_dir")
+
+    enabled: bool = True
+    url: Secret | None = None  # without it, SQLite in `server.data_dir`
+    transcripts: bool = True
+    mask_digits: bool = True
+    audio: bool = False
+    audio_dir: ConfigPath | None = None
+    keep_days: float | None = Field(None, gt=0, le=36_500)
+    max_cost_usd: float | None = Field(None, gt=0)
+
+    @field_validator("url")
+    @classmethod
+    def _postgres(cls, url: SecretStr) -> SecretStr:
+        if not url.get_secret_value().startswith(("postgresql://", "postgres://")):
+            raise ValueError("must start with postgresql://; for SQLite, remove it")
+        if find_spec("psycopg") is None:
+            raise ValueError('needs the PostgreSQL driver: pip install ".[postgres]"')
+        return url
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        for key in ("audio", "keep_days", "max_cost_usd"):
+            if getattr(self, key) and not self.enabled:
+                raise WrongKey(key, "needs records; remove it, or enabled = false")
+        return self
+
+
+class Price(Table):
+    """US dollars for a million tokens, or for a minute."""
+
+    input_text: Dollars | None = None
+    input_audio: Dollars | None = None
+    cached_text: Dollars | None = None  # without these two, cached input costs as much as any
+    cached_audio: Dollars | None = None
+    output_text: Dollars | None = None
+    output_audio: Dollars | None = None
+    transcription: Dollars | None = None
+    transcription_minute: Dollars | None = None
+    billed_minute: Dollars | None = None
+
+
+def price_of(model: str, prices: Mapping[str, Price]) -> Price | None:
+    """The table for "provider/name", or else for the provider."""
+    return prices.get(model) or prices.get(model.partition("/")[0])
+
+
+class CallEndHook(Endpoint):
+    timeout_s: float = Field(10, gt=0, le=30)
+    first_retry_s: float = Field(5, gt=0, le=3600)

@@ -1,0 +1,44 @@
+"""A thread for work that blocks, and may block for good."""
+
+import asyncio
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+_MAX_WAITING_JOBS = 256
+
+T = TypeVar("T")
+
+
+class Worker:
+    """Runs jobs in order. Unlike an executor's, its thread cannot keep the process from exiting."""
+
+    def __init__(self, name: str) -> None:
+        self._jobs: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]
+        self._jobs = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name=name, daemon=True)
+
+    async def run(self, job: Callable[[], T], deadline_s: float) -> T:
+        """Raises `TimeoutError` when it is late. A job that had begun by then may still finish."""
+        if self._jobs.qsize() >= _MAX_WAITING_JOBS:
+            raise TimeoutError
+        if self._thread.ident is None:
+            self._thread.start()
+        result: Future[T] = Future()
+        self._jobs.put((result, job))
+        async with asyncio.timeout(deadline_s):
+            return await asyncio.wrap_future(result)
+
+    def stop(self) -> None:
+        self._jobs.put(None)
+
+    def _work(self) -> None:
+        for result, job in iter(self._jobs.get, None):
+            if result.set_running_or_notify_cancel():
+                try:
+                    result.set_result(job())
+                except Exception as error:
+                    result.set_exception(error)
+            del result, job

@@ -1,0 +1,98 @@
+"""Listing, search, export and deletion."""
+
+import csv
+import io
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from bridge.records import export
+from bridge.records.schema import calls, now_us
+from bridge.server import Service
+from tests.records.support import ask, eventually, get, listed, short_call, stored_bytes
+
+ANNA, BEN = "+442079460001", "+12025550177"
+
+
+@pytest.fixture
+async def three(harness, records):
+    bridge = await harness.bridge(records=records | {"audio": True})
+    said = (
+        (ANNA, "A Crème brûlée, please."),
+        (BEN, "我想预约 a table"),
+        (ANNA, "A Zeppelin table?"),
+    )
+    return bridge, [(await short_call(bridge, text, caller=who))["id"] for who, text in said]
+
+
+async def test_paging_filters_and_search(three):
+    bridge, (first, second, third) = three
+    page = await get(bridge, "/api/calls", limit=2)
+    assert [call["id"] for call in page["calls"]] == [third, second]
+    page = await get(bridge, "/api/calls", limit=2, before=page["next"])
+    assert ([call["id"] for call in page["calls"]], page["next"]) == ([first], None)
+    soon = (datetime.now(UTC) + timedelta(hours=1)).isoformat()
+    for query, expected in [
+        ({"q": "TABLE"}, [third, second]),
+        ({"q": "tab zepp"}, [third]),
+        ({"q": "creme brulee"}, [first]),
+        ({"q": "预约"}, [second]),
+        ({"q": "7946 0001"}, [third, first]),
+        ({"q": "+1 (202) 555-0177"}, [second]),
+        ({"q": second[:12]}, [second]),
+        ({"q": "\"table' OR * NEAR( & !:"}, []),
+        ({"q": "%"}, []),
+        ({"number": "+44 20 7946 0001"}, [third, first]),
+        ({"number": "+44"}, []),
+        ({"agent": "other"}, []),
+        ({"end_reason": "caller_hung_up", "state": "past", "until": soon}, [third, second, first]),
+        ({"since": soon}, []),
+        ({"state": "live"}, []),
+    ]:
+        assert await listed(bridge, **query) == expected, query
+
+
+async def test_deleting_a_caller_leaves_nothing_of_them(three, records):
+    bridge, (first, second, third) = three
+    await bridge.call(caller=BEN)
+    (live,) = await listed(bridge, state="live")
+    await ask(bridge, "DELETE", f"/api/calls/{live}", 409)
+    for query in ("", "?number=", "?number=%20", "?agent=default", "?number=1&until=2020-01-01"):
+        await ask(bridge, "DELETE", f"/api/calls{query}", 400)
+    assert records or b"zeppelin" in stored_bytes(bridge)
+    result = await ask(bridge, "DELETE", f"/api/calls?number={ANNA}")  # its + arrives as a space
+    assert result == {"deleted": 2, "still_live": 0}
+    assert await listed(bridge) == [live, second]
+    assert await listed(bridge, q="table") == [second]
+    assert {path.stem for path in bridge.folder.rglob("*.wav")} == {live, second}
+    stored = stored_bytes(bridge)
+    assert [x for x in ("eppelin", ANNA[3:], first, third) if x.encode() in stored] == []
+    await ask(bridge, "DELETE", f"/api/calls/{second}", 204)
+    await ask(bridge, "DELETE", f"/api/calls/{second}", 404)
+
+
+async def test_old_calls_go_only_when_retention_is_set(three):
+    bridge, (first, second, third) = three
+    age = calls.update().filter_by(id=first).values(started_us=now_us() - 31 * 86_400 * 10**6)
+    await bridge.service.records.database.write(lambda db: db.execute(age).close())
+    async with Service(bridge.config(server={"node": "b"})):
+        assert await listed(bridge) == [third, second, first]
+    async with Service(bridge.config(server={"node": "b"}, records={"keep_days": 30})):
+        await eventually(lambda: listed(bridge), lambda ids: ids == [third, second])
+    assert {path.stem for path in bridge.folder.rglob("*.wav")} == {second, third}
+
+
+async def test_an_export_holds_every_call_and_stays_text(harness, monkeypatch):
+    monkeypatch.setattr(export, "_CALLS_AT_ONCE", 2)
+    bridge = await harness.bridge()
+    callers = ("=1+1", "02079460001", "@SUM(A1)", ANNA, " -2+3")
+    ids = [(await short_call(bridge, f'"{who}",\n=é', caller=who))["id"] for who in callers]
+    body = await get(bridge, "/api/export")
+    rows = list(csv.DictReader(io.StringIO(body.decode("utf-8-sig"), newline="")))[::-1]
+    assert body.startswith(b"\xef\xbb\xbf")
+    assert [row["from"].replace(" ", "") for row in rows] == [f"'{x.strip()}" for x in callers]
+    assert rows[0]["transcript"] == 'caller: "=1+1",\n=é'
+    lines = (await get(bridge, "/api/export", format="jsonl", limit=3)).splitlines()
+    whole = [await get(bridge, f"/api/calls/{call_id}") for call_id in ids[:1:-1]]
+    assert [json.loads(line) for line in lines] == whole
