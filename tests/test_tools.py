@@ -148,3 +148,19 @@ async def test_a_function_whose_own_task_is_cancelled_has_failed(folder, logs):
     with pytest.raises(ToolError, match="The tool failed"):
         await run({"function": "my_tools:loses_a_task"}, folder)
     assert logs.pop()["event"] == "tool crashed"
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [{"day": {"type": "string"}}, {"required": ["day"], "properties": {"dya": {"type": "string"}}}],
+)
+def test_a_schema_by_which_an_argument_could_never_arrive_is_refused(schema):
+    with pytest.raises(ValueError, match=r"parameters\.properties\.day"):
+        ToolSettings(name="book", url="http://127.0.0.1:9", parameters=schema)
+
+
+async def test_a_request_that_cannot_be_made_fails_the_tool_and_not_the_call(logs):
+    table = {"url": "http://me:pw@127.0.0.1:9", "headers": {"Authorization": "Bearer made-up"}}
+    with pytest.raises(ToolError, match="The tool failed"):
+        await run(table)
+    logs.clear()

@@ -3,7 +3,7 @@
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -18,6 +18,15 @@ from bridge.wire.webhooks import Signed
 
 if TYPE_CHECKING:
     from jsonschema.protocols import Validator
+
+_OPENERS = ("additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf")
+
+
+def undeclared(schema: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    """Those of the names that the schema neither lists nor provides for."""
+    if any(keyword in schema for keyword in _OPENERS):
+        return []
+    return sorted(set(names) - schema.get("properties", {}).keys())
 
 
 def _function(path: object, info: ValidationInfo) -> Callable[..., Any]:
@@ -95,6 +104,11 @@ class ToolSettings(Signed):
             raise ValueError(f"is not a valid JSON Schema at {where}: {error.message}") from None
         if schema.get("type", "object") != "object":
             raise ValueError('must have type = "object"')
+        keywords = {*Draft202012Validator.VALIDATORS, "$defs", "definitions", "then", "else"}
+        tables = [key for key, value in schema.items() if isinstance(value, dict)]
+        misplaced = [key for key in tables if key not in keywords and "type" in schema[key]]
+        for name in undeclared(schema, [*schema.get("required", ()), *misplaced]):
+            raise ValueError(f'names "{name}"; declare it as parameters.properties.{name}')
         return {"type": "object", **schema}
 
     @model_validator(mode="after")

@@ -12,7 +12,7 @@ import msgspec
 import structlog
 
 from bridge.call.tools import ToolError, ToolRequest
-from bridge.tools.settings import ToolSettings
+from bridge.tools.settings import ToolSettings, undeclared
 from bridge.wire.webhooks import MAX_ANSWER_BYTES, WebhookError
 
 MAX_THREADS = 64
@@ -42,22 +42,26 @@ class DeclaredTools:
         if error:
             raise ToolError(f"{error.json_path}: {error.message}"[:_MAX_ERROR_CHARS])
         # JSON Schema lets undeclared names through, and they could reach a function's defaults.
-        open_ended = {
-            "additionalProperties",
-            "patternProperties",
-            "$ref",
-            "allOf",
-            "anyOf",
-            "oneOf",
-        }
-        extra = arguments.keys() - tool.parameters.get("properties", {}).keys()
-        if extra and open_ended.isdisjoint(tool.parameters):
-            raise ToolError(f"Unknown arguments: {', '.join(sorted(extra))}"[:_MAX_ERROR_CHARS])
+        if extra := undeclared(tool.parameters, arguments):
+            raise ToolError(f"Unknown arguments: {', '.join(extra)}"[:_MAX_ERROR_CHARS])
 
     async def run(self, request: ToolRequest) -> Any:
         tool = self._tools[request.name]
-        if tool.function:
-            return await _call_function(tool.function, request)
+        try:
+            if tool.function:
+                return await _call_function(tool.function, request)
+            return await self._post(tool, request)
+        except ToolError:
+            raise
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise  # the deadline or the end of the call, not something that the tool awaited
+            log = structlog.get_logger()
+            log.error("tool crashed", call=request.facts.id, tool=request.name, exc_info=error)
+            raise ToolError("The tool failed.") from error
+
+    async def _post(self, tool: ToolSettings, request: ToolRequest) -> Any:
         assert tool.url is not None
         payload = {
             "type": "tool.call",
@@ -90,20 +94,11 @@ async def _call_function(function: Callable[..., Any], request: ToolRequest) -> 
     if "call" in inspect.signature(function).parameters:
         arguments["call"] = request.facts.as_json() | {"idempotency_key": request.idempotency_key}
     work = partial(function, **arguments)
-    try:
-        if inspect.iscoroutinefunction(function):
-            output = work()
-        else:
-            output = await asyncio.get_running_loop().run_in_executor(_threads(), work)
-        encoded = msgspec.json.encode(await output if inspect.isawaitable(output) else output)
-    except ToolError:
-        raise
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise  # the deadline or the end of the call, and not something that the tool awaited
-        log = structlog.get_logger()
-        log.error("tool crashed", call=request.facts.id, tool=request.name, exc_info=error)
-        raise ToolError("The tool failed.") from error
+    if inspect.iscoroutinefunction(function):
+        output = work()
+    else:
+        output = await asyncio.get_running_loop().run_in_executor(_threads(), work)
+    encoded = msgspec.json.encode(await output if inspect.isawaitable(output) else output)
     if len(encoded) > MAX_ANSWER_BYTES:
         raise ToolError(f"The tool's answer is over the limit of {MAX_ANSWER_BYTES // 1024} KiB.")
     return "Done." if encoded == b"null" else msgspec.json.decode(encoded)
