@@ -16,7 +16,12 @@ Hours = Mapping[str, str | Sequence[str]]
 def week_spans(hours: Hours) -> list[tuple[int, int]]:
     """Each opening as its start in minutes from Monday midnight, and its length in minutes."""
     spans = []
+    entries: dict[int, str] = {}
     for days, times in hours.items():
+        for day in _days(days):
+            if (other := entries.setdefault(day, days)) != days:
+                name = _DAYS[day].title()
+                raise ValueError(f'{name} is in both "{other}" and "{days}"; give it one entry')
         for text in times.split(",") if isinstance(times, str) else times:
             if text.strip().lower() == "closed":
                 continue

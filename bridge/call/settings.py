@@ -36,6 +36,13 @@ class Greeting(Table):
     protected: bool = False
     outbound_wait_s: float = Field(2.0, ge=0)
 
+    @field_validator("text")
+    @classmethod
+    def _plain_words(cls, text: str) -> str:
+        if "{{" in text:
+            raise ValueError("takes no placeholders; describe such a greeting in the instructions")
+        return text
+
 
 class BargeIn(Table):
     mode: Literal["instant", "model", "off"] = "instant"

@@ -54,3 +54,14 @@ def test_opening_hours_are_in_the_agents_time_zone(at, is_open):
         "closed_on": ["2027-01-01"],
     }
     assert rendered("{{open}}", at, **settings) == str(is_open).lower()
+
+
+@pytest.mark.parametrize("wednesday", ["closed", "09:00-12:00"])
+def test_a_day_with_two_entries_is_refused(wednesday):
+    with pytest.raises(ValueError, match='Wednesday is in both "mon-fri" and "wed"'):
+        Conversation(time_zone="UTC", opening_hours={"mon-fri": "09:00-17:00", "wed": wednesday})
+
+
+def test_a_placeholder_in_the_greeting_is_refused_rather_than_read_out():
+    with pytest.raises(ValueError, match="takes no placeholders"):
+        Conversation(greeting={"text": "Hello, {{params.name}}."})
