@@ -155,9 +155,11 @@ class Closing:
         if outcome is TransferOutcome.CONNECTED:
             call.end(EndReason.TRANSFERRED, transfer.name)
             return
+        if call.manual_turns:
+            call.manual_turns.abandon()
         self.transferring = False
         call.floor.shield(False)
-        call.watch.on_progress()
+        call.watch.on_caller_back()
         call.await_line()
         if call.link.exhausted:
             self._give_up("no model was left, and the transfer failed")

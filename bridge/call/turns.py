@@ -54,6 +54,11 @@ class ManualTurns:
             if not self.open:
                 self._commit()
 
+    def abandon(self) -> None:
+        if self.open:
+            self._speech_s, self._speech_began_at = 0, self._call.schedule.now()
+            self._end()
+
     def _begin(self, pre_roll_ms: int) -> None:
         if not self._awaits_model:
             self._call.uplink.forget(pre_roll_ms)

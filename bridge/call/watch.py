@@ -94,6 +94,11 @@ class ReplyWatch:
         elif not self.expecting:
             self._deadline.stop()
 
+    def on_caller_back(self) -> None:
+        """From a transfer: the time away was no delay of the model's."""
+        self._speech_ended_at = None
+        self.on_progress()
+
     def on_barge_in(self, *, by_key: bool) -> None:
         self.interrupted, self._noticed = True, self.turn_open
         if not (by_key or self.turn_open or self._call.caller_speaking or self._call.manual_turns):
@@ -195,7 +200,8 @@ class ReplyWatch:
 
     def _on_nudge(self) -> None:
         call = self._call
-        if call.caller_speaking or call.keypad.busy or call.ledger.busy or call.floor.busy:
+        occupied = call.keypad.busy or call.ledger.busy or call.closing.transferring
+        if call.caller_speaking or call.floor.busy or occupied:
             if not self.owed:  # the next end of speech starts over
                 self._deadline.stop()
         elif call.link.traits.takes_text and not self.responding:

@@ -226,8 +226,9 @@ def test_end_call_does_not_take_the_place_of_a_transfer(begin):
     assert wait_for_end(story) is EndReason.TRANSFERRED
 
 
-def test_a_turn_that_a_transfer_cuts_short_does_not_make_the_model_mute(begin):
-    story = begin(**DESK)
+@pytest.mark.parametrize("reports_turns", [True, False])
+def test_a_turn_that_a_transfer_cuts_short_brings_no_nudge_and_no_fault(begin, reports_turns):
+    story = begin(traits={"reports_turns": reports_turns}, **DESK)
     story.model.calls(TO_DESK)
     story.model.speaks(2000)
     story.wait(1000)
@@ -236,6 +237,7 @@ def test_a_turn_that_a_transfer_cuts_short_does_not_make_the_model_mute(begin):
     story.call.on_line_closed(EndReason.CALLER_HUNG_UP)
     story.wait(20_000)
     assert story.transfers and not story.seen(ModelFailed)
+    assert story.model.prompts == [cues.ANNOUNCE_TRANSFER]
 
 
 def test_speaking_cancels_the_hang_up_on_a_model_that_reports_no_turns(begin):
@@ -256,3 +258,15 @@ def test_and_with_manual_turns(begin):
     story.caller_says(1000)
     story.wait(2000)
     assert not story.call.ended and story.model.turn_steps == ["start", "commit"]
+
+
+def test_a_caller_comes_back_from_a_transfer_with_no_turn_open(begin):
+    story = begin(turns={"ended_by": "key"}, **DESK)
+    story.model.calls(TO_DESK)
+    story.model.speaks(2000)
+    story.caller_presses("*")
+    story.wait(5000)
+    story.transfer_outcome.set_result(TransferOutcome.BUSY)
+    story.wait(100)
+    assert story.model.turn_steps == ["start", "clear"]
+    assert story.model.prompts == [cues.ANNOUNCE_TRANSFER, cues.transfer_failed("desk", "busy")]

@@ -16,9 +16,9 @@ from bridge.models.realtime_requests import ResponseQueue
 from tests.call.conftest import story_of
 from tests.call.story import Model, Pipe
 
-CALLS = int(os.environ.get("RANDOM_CALLS", "40"))
+CALLS = int(os.environ.get("RANDOM_CALLS", "50"))  # thousands, after a change to a rule
 NUDGES = (cues.UNANSWERED, cues.PICK_UP, cues.TRY_AGAIN)
-MAX_SILENCE_S = 6
+MAX_SILENCE_S = 7
 END_OF_TURN_MS = 500
 
 
@@ -33,6 +33,7 @@ class LiveModel(Model):
         self._response = None
         self._quiet_ms = None  # None outside a turn
         self.called, self.broken = [], False
+        self.spoils = None  # the outcome of a next response that has nothing in it
 
     def _send(self, action, *arguments):
         if not (self.broken or self.closed):
@@ -87,6 +88,10 @@ class LiveModel(Model):
     async def _respond(self, reply_id):
         pick = self._random
         await asyncio.sleep(pick.uniform(0.2, 1.2))
+        if outcome := self.spoils:
+            self.spoils = None
+            self._end(outcome)
+            return
         tools = self._walk.choose_tools()
         if not tools or pick.random() < 0.5:
             pace_s = pick.choice([0.02, 0.1, 0.45])
@@ -126,11 +131,13 @@ def random_options(pick):
         "line": {"delay_ms": pick.choice([0, 80]), "frame_bytes": pick.choice([1, 160])},
         "speak_first": True,
         "greeting": {"protected": pick.random() < 0.2},
-        "barge_in": pick.choice([{}, {}, {}, {"mode": "model"}, {"min_speech_ms": 500}]),
-        "turns": {"ended_by": pick.choice(["model"] * 4 + ["silence"])},
+        "barge_in": pick.choice(
+            [{}, {}, {}, {"mode": "model"}, {"mode": "off"}, {"min_speech_ms": 500}]
+        ),
+        "turns": {"ended_by": pick.choice(["model"] * 4 + ["silence", "key"])},
         "keypad": {"actions": {"0": "transfer:desk"}},
         "transfers": {"desk": {"to": "+12025550199"}},
-        "silence": {"prompt_after_s": 8},
+        "silence": {"prompt_after_s": 9},
     }
 
 
@@ -141,7 +148,7 @@ class Walk:
         self.story, self.random, self.call, self._now = story, pick, story.call, story.loop.time
         self.murmur_until = 0  # the model takes no notice of sound until then
         self._has_faults = pick.random() < 0.4
-        self._acting = True
+        self._acting, self._spoiled = True, 0
         self._asked_at = self._sound_at = self._waited_at = self._now()
         self._excused_until = 0  # something has happened that may call for a nudge
         self._problems = []
@@ -172,7 +179,7 @@ class Walk:
     def run(self):
         self._watch()
         acts = [self._ask] * 5 + [self._murmur] * 2 + [self._press] * 2 + [self._expire]
-        acts += [self._drop, self._go_mute] * self._has_faults
+        acts += [self._drop, self._go_mute, self._fail_a_response] * self._has_faults
         for _ in range(10):
             self.story.wait(
                 self.random.choice([300, 1500, 3000, 7000]) * self.random.uniform(0.5, 1.5)
@@ -192,15 +199,18 @@ class Walk:
 
     def _ask(self):
         if self.call.floor.shielded or self.call.keypad.entering_privately:
-            self._excused_until = max(self._excused_until, self._now() + 15)
+            self._excuse(15)
         else:
             self._asked_at = self._now()
+        by_key = self.call.settings.turns.ended_by == "key"
+        self.story.caller_presses("*" * by_key)
         self.story.caller_says(self.random.choice([600, 1000, 2500]))
+        self.story.caller_presses("*" * (by_key and self.call.manual_turns.open))
 
     def _murmur(self):
         duration_ms = self.random.choice([300, 300, 1600])
         self.murmur_until = self._now() + duration_ms / 1000 + 0.2
-        self._excused_until = self._now() + 15
+        self._excuse(15)
         self.story.caller_says(duration_ms)
 
     def _press(self):
@@ -211,16 +221,24 @@ class Walk:
 
     def _expire(self):
         self.story.model.emit(said.Expiring(self.random.choice([10, 60])))
-        self._excused_until = self._now() + 70
+        self._excuse(70)
 
     def _drop(self):
         self.story.model.broken = True
         self.story.model.emit(said.Failed(said.Fault.DROPPED))
-        self._excused_until = self._now() + 15
+        self._excuse(15)
 
     def _go_mute(self):
         self.story.model.broken = True
-        self._excused_until = float("inf")
+        self._excuse(1000)
+
+    def _fail_a_response(self):
+        self._spoiled += 1
+        self.story.model.spoils = self.random.choice(["failed", "completed"])
+        self._excuse(1000)
+
+    def _excuse(self, duration_s):
+        self._excused_until = max(self._excused_until, self._now() + duration_s)
 
     def on_prompt(self, text):
         self.check_private(text)
@@ -231,7 +249,10 @@ class Walk:
 
     def on_event(self, event):
         if isinstance(event, events.ModelFailed):
-            self._check(self.story.model.broken, f"a healthy model failed: {event.detail}")
+            spoiled = event.fault is said.Fault.BAD_RESPONSE and self._spoiled > 2
+            self._check(
+                self.story.model.broken or spoiled, f"a healthy model failed: {event.detail}"
+            )
         elif isinstance(event, events.Answered) and not self._has_faults:
             self._check(event.delay_ms < 25_000, f"{event} answers nothing")
 
