@@ -100,8 +100,10 @@ class Call:
 
     @property
     def caller_has_turn(self) -> bool:
-        """Whether they are speaking, or a manual turn of theirs has yet to end."""
-        return self.caller_speaking or (self.manual_turns is not None and self.manual_turns.open)
+        """Whether they are saying something that is meant for the model."""
+        if self.manual_turns and self.manual_turns.open:
+            return True
+        return self.caller_speaking and self.settings.turns.ended_by != "key"
 
     @property
     def caller_waits(self) -> bool:

@@ -91,7 +91,7 @@ class ManualTurns:
 
     def _commit(self) -> None:
         call = self._call
-        self._awaits_model = call.model is None
+        self._awaits_model, call.watch.unanswered_speech = call.model is None, True
         call.uplink.shut()
         if call.model:
             call.model.commit_turn()

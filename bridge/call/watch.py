@@ -66,7 +66,10 @@ class ReplyWatch:
         call, now = self._call, self._now()
         if speaking:
             self._speech_began_at, self._speech_ended_at = now, None
-            self._noticed, self.unanswered_speech = self.turn_open, True
+            self._noticed = self.turn_open
+            self.unanswered_speech |= call.caller_has_turn
+            return
+        if call.manual_turns and not self.unanswered_speech:
             return
         self._speech_ended_at = now - HANGOVER_S
         if call.manual_turns or not call.model:
@@ -139,7 +142,7 @@ class ReplyWatch:
     def on_output(self, *, spoken: bool) -> None:
         """A reply or a tool call has begun."""
         self._produced, self._retries, self.interrupted = True, 0, False
-        if not self._call.caller_speaking and not self.turn_open:
+        if not self._call.caller_has_turn and not self.turn_open:
             self.unanswered_speech = False
             self._call.uplink.forget(keep_ms=0)
         if spoken and self._speech_ended_at is not None:

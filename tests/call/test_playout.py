@@ -199,7 +199,7 @@ def test_any_replies_are_heard_in_order_up_to_the_truncation(
     pieces, frame_bytes, delay_ms, cut_after_ms
 ):
     line = {"delay_ms": delay_ms, "frame_bytes": frame_bytes, "max_send_bytes": 6400}
-    with story_of(line=line) as story:
+    with story_of(line=line, recovery={"mute_s": 60}) as story:  # so that no holding sound starts
         story.wait(400)
         model, replies = story.model, {"r0": b""}
         model.emit(said.ResponseStarted())

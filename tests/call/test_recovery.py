@@ -299,3 +299,17 @@ def test_a_reply_that_began_under_the_callers_voice_and_was_dropped_is_picked_up
     story.model.speaks(3000)
     story.wait(6000)
     assert story.model.prompts == [cues.PICK_UP]
+
+
+@pytest.mark.parametrize("keys", ["", "*"])
+def test_with_push_to_talk_only_a_turn_is_given_to_the_next_session(begin, keys):
+    story = begin(turns={"ended_by": "key"})
+    story.caller_says(1500, wait=False)
+    story.wait(300)
+    story.caller_presses(keys)
+    story.wait(1500)
+    story.caller_presses(keys)
+    story.model.emit(DROPPED)
+    story.wait(100)
+    assert story.model.turn_steps == (["start", "commit"] if keys else [])
+    assert bool(story.model.heard) == bool(keys)
