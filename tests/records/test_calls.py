@@ -138,11 +138,11 @@ async def test_no_content_can_spoil_a_write(harness, records, with_tool):
     await until(lambda: model.tool_results)
     record = await finish(bridge, phone)
     assert record["transcript"][0]["text"] == "Nul \0 ' \" \\ %s :name 😀"
-    assert record["events"][-1]["arguments"] == {
-        "text": "?",
-        "big": "Infinity",
-        "long": str(10**30),
-    }
+    assert (record["events"][-1]["type"], record["complete"]) == ("tool", True)
+
+
+def test_what_a_tool_returns_is_made_storable():
+    assert storable(["\ud800", 1e999, 10**30]) == ["?", "Infinity", str(10**30)]
     assert len(storable(["x" * 100_000])) < 20_000
 
 
