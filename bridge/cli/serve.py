@@ -1,15 +1,32 @@
+import secrets
+import sys
 from argparse import Namespace
 
 from bridge import logs
 from bridge.cli import CommandError
-from bridge.cli.common import config_or_builtin
-from bridge.server import StartError, process
+from bridge.cli.common import config_or_builtin, has_config
+from bridge.config import Config
+from bridge.server import Service, StartError, process
+
+# How long a thread, such as the records' writer, may keep the audio loop from the interpreter.
+_THREAD_TURN_S = 0.0005
 
 
 async def run(options: Namespace) -> None:
-    config = config_or_builtin(options)
+    made_up_token = None if has_config(options) else secrets.token_urlsafe(24)
+
+    def read_config() -> Config:
+        return config_or_builtin(options, admin_token=made_up_token)
+
+    def print_link(service: Service) -> None:
+        """Not to the log, and in the fragment, which a browser sends to nobody."""
+        if made_up_token:
+            print(f"Talk to it: {service.local_url}/console#token={made_up_token}", flush=True)
+
+    config = read_config()
     logs.configure(config.server.log_level, config.server.log_style)
+    sys.setswitchinterval(_THREAD_TURN_S)
     try:
-        await process.run(config, lambda: config_or_builtin(options))
+        await process.run(config, read_config, print_link)
     except StartError as error:
         raise CommandError(str(error)) from None

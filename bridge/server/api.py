@@ -18,6 +18,7 @@ from bridge.records.keeper import Keeper
 from bridge.records.reading import Selection
 from bridge.records.schema import Row
 from bridge.server.auth import require_admin
+from bridge.server.browser_line import take_call
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler, DialRefused, DialRequest
 
@@ -58,6 +59,7 @@ class Api:
             "POST /api/calls/{id}/hangup": self._hang_up,
             "GET /api/calls/{id}/recording": self._recording,
             "GET /api/export": self._export,
+            "GET /api/phone": lambda request: take_call(request, self._switchboard),
         }
         return [
             web.route(where.split()[0], where.split()[1], self._guarded(handler))

@@ -19,7 +19,9 @@ _MOST_FILES = 1 << 20
 log = structlog.get_logger()
 
 
-async def run(config: Config, reread: Callable[[], Config]) -> None:
+async def run(
+    config: Config, reread: Callable[[], Config], on_listening: Callable[[Service], None]
+) -> None:
     """Serve until SIGTERM or SIGINT has drained the calls. A second signal stops at once."""
     _raise_file_limit(config.server.max_calls * _FILES_PER_CALL + MAX_WAITING)
     signals: asyncio.Queue[signal.Signals] = asyncio.Queue(8)
@@ -42,6 +44,7 @@ async def run(config: Config, reread: Callable[[], Config]) -> None:
         log.info("listening", url=service.local_url, node=config.server.node)
         for name, line in config.lines.items():
             log.info("taking calls", carrier=name, how=line.how_to_connect(name, service.urls))
+        on_listening(service)
         await until_stop_signal()
         drain_s = service.config.server.drain_s
         log.info("draining", calls=len(service.switchboard.calls), deadline_s=drain_s)

@@ -17,6 +17,7 @@ from bridge.records.keeper import Keeper, Policy
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
 from bridge.server.connections import KEEP_ALIVE_S, MAX_BODY_BYTES, Connections
+from bridge.server.console import Console
 from bridge.server.embedded import EmbeddedModels
 from bridge.server.metrics import Metrics
 from bridge.server.status import StatusRoutes
@@ -119,7 +120,7 @@ class Service:
         app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[connections.middleware])
         board = self.switchboard
         api = Api(board, Dialler(board, self.carriers, self.records.dial_keys), self.records)
-        app.add_routes([*self.status.routes(), *api.routes()])
+        app.add_routes([*self.status.routes(), *api.routes(), *Console(board).routes()])
         for carrier in self.carriers.values():
             app.add_routes(carrier.routes())
         runner = web.AppRunner(

@@ -1,0 +1,83 @@
+"""The console's phone: a line like any other, on one WebSocket. docs/api.md has its messages."""
+
+import uuid
+from typing import Any, Literal
+
+import msgspec
+from aiohttp import web
+
+from bridge.audio.formats import MULAW
+from bridge.call.call import Call
+from bridge.call.facts import CallFacts
+from bridge.call.line import ControlError, LineTraits, Refused, Transfer, TransferOutcome
+from bridge.carriers.socket_line import SocketLine
+from bridge.switchboard import Switchboard
+from bridge.wire.websocket import is_upgrade
+
+CARRIER = "browser"
+
+
+class _Message(msgspec.Struct):
+    type: Literal["mark", "key"]
+    name: str
+
+
+class BrowserLine(SocketLine):
+    def on_open(self) -> None:
+        self._tell(type="call", id=self.call.facts.id)
+        self.start(LineTraits(MULAW, MULAW))
+
+    def on_binary(self, message: memoryview) -> None:
+        self.hear(bytes(message))
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        message = msgspec.convert(event, _Message)
+        (self.on_mark if message.type == "mark" else self.on_digit)(message.name)
+
+    def play(self, audio: bytes) -> None:
+        self.socket.send_binary(audio)
+
+    def mark(self, name: str) -> None:
+        self._tell(type="mark", name=name)
+
+    def flush(self) -> None:
+        self._tell(type="flush")
+
+    def close(self) -> None:
+        if reason := self.call.end_reason:
+            self._tell(type="ended", reason=reason)
+        super().close()
+
+    def _tell(self, **message: str) -> None:
+        self.socket.send_text(msgspec.json.encode(message))
+
+
+class _NoPhoneLeg:
+    async def hang_up(self, call: Call) -> None:
+        """Closing the socket has done it."""
+
+    async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
+        raise ControlError("a call from the browser cannot be transferred")
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        raise ControlError("a browser cannot be called")
+
+
+async def take_call(request: web.Request, switchboard: Switchboard) -> web.StreamResponse:
+    if not is_upgrade(request):
+        raise web.HTTPBadRequest(text="This address takes a WebSocket.")
+    name = request.query.get("agent", "")
+    agent = switchboard.config.agents.get(name)
+    dialled = agent.numbers[0] if agent and agent.numbers else ""
+    facts = CallFacts(CARRIER, uuid.uuid4().hex, CARRIER, dialled, agent=name)
+    try:
+        call = await switchboard.admit(facts, _NoPhoneLeg(), MULAW)
+        if not call.awaits_line:
+            raise Refused(call.end_reason or "ended")
+    except Refused as refusal:
+        socket = web.WebSocketResponse(timeout=1)  # a page cannot see an upgrade's HTTP status
+        await socket.prepare(request)
+        await socket.send_json({"type": "refused", "reason": refusal.why})
+        await socket.close()
+        return socket
+    return await BrowserLine(call).accept(request)
