@@ -69,10 +69,10 @@ class AsteriskLine(SocketLine):
         self._held: deque[bytes | str] | None = None  # audio and marks, while its queue is full
         self._held_bytes = 0
 
-    def on_binary(self, message: memoryview) -> None:
-        self.hear(bytes(message))
+    def on_binary(self, message: bytes) -> None:
+        self.hear(message)
 
-    def decode(self, message: memoryview) -> dict[str, Any]:
+    def decode(self, message: bytes) -> dict[str, Any]:
         if bytes(message[:1]) == b"{":
             return super().decode(message)
         name, *pairs = str(message, "utf-8").split(" ")

@@ -33,7 +33,7 @@ class JsonLine(SocketLine):
     def on_start(self, start: dict[str, Any]) -> None:
         """Start the line, or end it."""
 
-    def on_text(self, message: memoryview) -> None:
+    def on_text(self, message: bytes) -> None:
         try:
             parsed = _decode(message)
         except BAD_JSON:

@@ -68,16 +68,16 @@ class SocketLine(ABC):
     def on_event(self, event: dict[str, Any]) -> None:
         """A `msgspec.ValidationError` costs only this message."""
 
-    def on_text(self, message: memoryview) -> None:
+    def on_text(self, message: bytes) -> None:
         try:
             self.on_event(self.decode(message))
         except BAD_JSON:
             self.skip("malformed")
 
-    def decode(self, message: memoryview) -> dict[str, Any]:
+    def decode(self, message: bytes) -> dict[str, Any]:
         return decode_object(message)
 
-    def on_binary(self, message: memoryview) -> None:
+    def on_binary(self, message: bytes) -> None:
         self.skip("unknown")
 
     def on_open(self) -> None:  # noqa: B027

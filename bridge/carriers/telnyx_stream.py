@@ -52,7 +52,7 @@ class TelnyxLine(JsonLine):
         self._next_chunk: int | None = None
         self._held: dict[int, bytes] = {}
 
-    def on_text(self, message: memoryview) -> None:
+    def on_text(self, message: bytes) -> None:
         try:
             media = (parsed := _decode(message)).media
         except BAD_JSON:

@@ -19,8 +19,8 @@ class VonageLine(SocketLine):
         super().__init__(call)
         self._api = api  # made for each request, as its token expires
 
-    def on_binary(self, message: memoryview) -> None:
-        self.hear(bytes(message))
+    def on_binary(self, message: bytes) -> None:
+        self.hear(message)
 
     def on_event(self, event: dict[str, Any]) -> None:
         match event:

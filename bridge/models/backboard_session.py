@@ -126,7 +126,7 @@ class BackboardSession(SocketSession):
     def on_open(self) -> None:
         self.send(self._settings.setup(self._spec))
 
-    def on_text(self, message: memoryview) -> None:
+    def on_text(self, message: bytes) -> None:
         try:
             event = decode_event(message)
         except BAD_JSON:
@@ -145,7 +145,7 @@ class BackboardSession(SocketSession):
         elif event.type != "provider.event":  # the provider's own setup events come first
             self.emit(Skipped("out_of_order"))
 
-    def _why_undecodable(self, message: memoryview) -> Literal["malformed", "unknown"]:
+    def _why_undecodable(self, message: bytes) -> Literal["malformed", "unknown"]:
         try:
             return "malformed" if decode_type(message).type in self._handlers else "unknown"
         except BAD_JSON:

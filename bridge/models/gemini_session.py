@@ -143,7 +143,7 @@ class GeminiSession(SocketSession):
     def on_open(self) -> None:
         self.send({"setup": self._setup})
 
-    def on_text(self, message: memoryview) -> None:
+    def on_text(self, message: bytes) -> None:
         try:
             said = wire.decode_message(message)
         except BAD_JSON:

@@ -149,7 +149,7 @@ class _Session(SocketSession):
     def on_open(self) -> None:
         """The server speaks first."""
 
-    def on_binary(self, message: memoryview) -> None:
+    def on_binary(self, message: bytes) -> None:
         try:
             frame = frames.parse(message)
             audio = self._pieces.add(frame) if frame.flags & frames.CHUNKED else frame.payload
@@ -158,7 +158,7 @@ class _Session(SocketSession):
         else:
             self._on_audio(audio, frame.metadata.mime_type)
 
-    def on_text(self, message: memoryview) -> None:
+    def on_text(self, message: bytes) -> None:
         try:
             said = _decode_message(message)
         except BAD_JSON:

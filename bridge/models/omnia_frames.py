@@ -41,7 +41,7 @@ def pack(sequence: int, payload: bytes, metadata: bytes = b"", flags: int = 0) -
     return header + metadata + payload
 
 
-def parse(message: memoryview) -> Frame:
+def parse(message: bytes) -> Frame:
     """Raises `MalformedFrame`. Like the server, it ignores bytes beyond the stated lengths."""
     if len(message) < _HEADER.size:
         raise MalformedFrame("shorter than a header")

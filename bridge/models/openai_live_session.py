@@ -166,7 +166,7 @@ class LiveSession(SocketSession):
     def on_open(self) -> None:
         self.send({"type": "session.start", "session": self._session})
 
-    def on_text(self, message: memoryview) -> None:
+    def on_text(self, message: bytes) -> None:
         try:
             event = wire.decode_event(message)
             if event.type not in self._handlers:

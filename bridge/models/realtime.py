@@ -193,7 +193,7 @@ class RealtimeSession(SocketSession):
     def on_open(self) -> None:
         self.send({"type": "session.update", "session": self.session_object(self._asked)})
 
-    def on_text(self, message: memoryview) -> None:
+    def on_text(self, message: bytes) -> None:
         try:
             event = wire.decode_event(message)
             if event.type not in self.handlers:
@@ -206,7 +206,7 @@ class RealtimeSession(SocketSession):
         except BAD_JSON:
             self._skip_undecodable(message)
 
-    def _skip_undecodable(self, message: memoryview) -> None:
+    def _skip_undecodable(self, message: bytes) -> None:
         """An event that we do not read may use our field names for other types."""
         try:
             ours = self.handlers.get(wire.decode_type(message).type) is not None
@@ -221,6 +221,7 @@ class RealtimeSession(SocketSession):
         except UnknownFormat as error:
             self.fail(Fault.REJECTED, f"it did not accept the audio format: {error}")
             return
+        refused = stated not in (None, self._asked)  # now, as `ready` may ask for another
         self.formats, self._updating = stated or self._asked, False
         if self.is_ready:
             self.emit(call.FormatsChanged(*self.formats))
@@ -232,7 +233,7 @@ class RealtimeSession(SocketSession):
             self.emit(call.Expiring(left_s if left_s > 0 else self.session_limit_s))
         if stated is None:
             self.emit(Notice("format_unconfirmed", "the server did not state its audio formats"))
-        elif stated != self._asked:
+        elif refused:
             self.emit(Notice("format_refused", f"converting to {stated[0]} and from {stated[1]}"))
         self.update_formats()
 

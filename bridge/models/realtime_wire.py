@@ -75,7 +75,7 @@ class Event(Struct):
     type: str
     item_id: str | None = None
     response_id: str | None = None
-    delta: Raw = Raw(b'""')  # audio or text, by type; only valid while the message is
+    delta: Raw = Raw(b'""')  # audio or text, by type
     transcript: str | None = None
     call_id: str | None = None
     name: str | None = None

@@ -67,9 +67,9 @@ class SocketSession(ABC):
     def on_open(self) -> None: ...
 
     @abstractmethod
-    def on_text(self, message: memoryview) -> None: ...
+    def on_text(self, message: bytes) -> None: ...
 
-    def on_binary(self, message: memoryview) -> None:
+    def on_binary(self, message: bytes) -> None:
         self.emit(Skipped("unknown"))
 
     def say_goodbye(self) -> None:  # noqa: B027

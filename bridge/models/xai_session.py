@@ -123,9 +123,9 @@ class XaiSession(RealtimeSession):
         for packet in self._encoder.flush() if self._encoder else ():
             self._send_packet(packet)
 
-    def on_binary(self, message: memoryview) -> None:
+    def on_binary(self, message: bytes) -> None:
         """Either transport is taken at any time: a change of it waits for the next response."""
-        self.on_reply_audio(self.reply_id, bytes(message))
+        self.on_reply_audio(self.reply_id, message)
 
     def on_audio_delta(self, event: Event) -> None:
         if self.responses.active and event.response_id not in (None, self.responses.active):

@@ -58,11 +58,9 @@ class Closure:
 
 
 class Receiver(Protocol):
-    """A message is only valid during the call: copy what you keep."""
-
     def on_open(self) -> None: ...
-    def on_text(self, message: memoryview) -> None: ...
-    def on_binary(self, message: memoryview) -> None: ...
+    def on_text(self, message: bytes) -> None: ...
+    def on_binary(self, message: bytes) -> None: ...
     def on_closed(self, closure: Closure) -> None:
         """Comes once, as soon as the socket is of no more use."""
 
@@ -202,9 +200,9 @@ class WebSocket(picows.WSListener):
             if self._allowance < 0:
                 self._check_rate()
             if kind == _TEXT and frame.fin:
-                receiver.on_text(frame.get_payload_as_memoryview())
+                receiver.on_text(frame.get_payload_as_bytes())
             elif kind == _BINARY and frame.fin:
-                receiver.on_binary(frame.get_payload_as_memoryview())
+                receiver.on_binary(frame.get_payload_as_bytes())
             else:
                 self._on_other_frame(receiver, transport, frame)
         except Exception:
@@ -238,14 +236,14 @@ class WebSocket(picows.WSListener):
                 transport.disconnect()
             case WSMsgType.CONTINUATION if self._fragments:
                 kind, message = self._fragments
-                message += frame.get_payload_as_memoryview()
+                message += frame.get_payload_as_bytes()
                 if len(message) > self._limits.message_bytes:
                     self._finish(Closure(Why.OVERSIZED), WSCloseCode.MESSAGE_TOO_BIG)
                 elif frame.fin:
                     self._fragments = None
-                    (receiver.on_text if kind == _TEXT else receiver.on_binary)(memoryview(message))
+                    (receiver.on_text if kind == _TEXT else receiver.on_binary)(bytes(message))
             case WSMsgType.TEXT | WSMsgType.BINARY if not self._fragments:
-                self._fragments = (frame.msg_type, bytearray(frame.get_payload_as_memoryview()))
+                self._fragments = (frame.msg_type, bytearray(frame.get_payload_as_bytes()))
             case _:
                 self._finish(Closure(Why.MALFORMED), WSCloseCode.PROTOCOL_ERROR)
 

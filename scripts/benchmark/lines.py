@@ -91,7 +91,7 @@ class Plivo(Twilio):
 class Exotel(Twilio):
     """It sends 100 ms at a time; the rig sends 20, so that its delays stay comparable."""
 
-    format = PCM
+    format, chunk_s = PCM, 0.2
 
     @staticmethod
     def tables(bridge):

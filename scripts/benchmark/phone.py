@@ -43,8 +43,11 @@ class Phone:
 
     def clear(self):
         """Returns the marks that were waiting."""
-        self.heard_ms -= max(0.0, self.play_until - now()) * 1000
-        self.play_until = min(self.play_until, now())
+        dropped_s = max(0.0, self.play_until - now())
+        if self.line.chunk_s:
+            dropped_s -= dropped_s % self.line.chunk_s
+        self.heard_ms -= dropped_s * 1000
+        self.play_until -= dropped_s
         names, self.marks = [name for _, name in self.marks], deque()
         return names
 

@@ -18,6 +18,7 @@ DIALLED = "+15555550199"
 
 class Line(Socket):
     format = MULAW
+    chunk_s = 0  # how much of its audio a line cannot cut short
 
     def __init__(self, phone):
         self.phone = phone

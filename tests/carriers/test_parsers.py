@@ -69,8 +69,8 @@ async def test_any_messages_before_and_after_the_start(new_line, start):
     def check(before, after):
         line = new_line(call := new_call())
         for message in [*before, json.dumps({"event": "start"} | start).encode(), *after]:
-            line.on_text(memoryview(message))
-            line.on_binary(memoryview(message))
+            line.on_text(message)
+            line.on_binary(message)
         line.close()
         assert call.attach_line.call_count == (not isinstance(line, ExotelLine))
         assert all(len(heard) % 2 == 0 for heard in given_to(call.on_caller_audio))
@@ -87,7 +87,7 @@ async def test_telnyx_restores_any_order_in_which_no_frame_is_far_from_its_place
         chunks = [1, *(2 + 4 * at + each for at, group in enumerate(groups) for each in group)]
         for chunk in chunks:
             media = {"chunk": str(chunk), "payload": base64.b64encode(bytes([chunk])).decode()}
-            line.on_text(memoryview(json.dumps({"event": "media", "media": media}).encode()))
+            line.on_text(json.dumps({"event": "media", "media": media}).encode())
         line.close()
         assert list(b"".join(given_to(call.on_caller_audio))) == sorted(chunks)
 

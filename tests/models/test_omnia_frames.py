@@ -18,7 +18,7 @@ fuzz = settings(max_examples=400)
 
 
 def parse(data):
-    return frames.parse(memoryview(data))
+    return frames.parse(data)
 
 
 def test_headers_are_laid_out_as_the_server_reads_them():

@@ -292,7 +292,7 @@ async def test_any_event_is_used_or_skipped(harness):
         st.dictionaries(st.sampled_from(FIELDS), JSON, max_size=2),
     )
     def feed(kind, fields):
-        session.on_text(memoryview(json.dumps({"type": kind} | fields).encode()))
+        session.on_text(json.dumps({"type": kind} | fields).encode())
 
     bridge.provider.sessions[0].on_json = lambda event: asyncio.sleep(0)
     feed()
@@ -307,3 +307,14 @@ async def test_a_session_that_goes_mute_in_a_reply_leaves_its_words_in_the_histo
     await model.send_tone(100)
     second = await bridge.provider.session(1)
     assert (await until(lambda: second.texts))[0] == ("assistant", "So")
+
+
+async def test_a_line_that_is_alaw_before_the_session_is_ready_raises_no_warning(harness):
+    bridge = await harness.bridge()
+    bridge.provider.may_get_ready.clear()
+    await bridge.carrier.ring(audio_format=ALAW)
+    await until(lambda: bridge.seen[0][0].line)
+    bridge.provider.may_get_ready.set()
+    model = await bridge.provider.session()
+    await until(lambda: model.input_format == ALAW and model.heard)
+    assert bridge.events(Notice) == []
