@@ -64,8 +64,6 @@ class Closing:
         self._begin(_Plan(lambda: call.end(reason), None, cancellable))
 
     def hang_up_for_agent(self) -> None:
-        if self._plan and not self._plan.ends_call:
-            return  # a model takes its leave of a caller whom it is transferring
         end = _Plan(lambda: self._call.end(EndReason.AGENT_HUNG_UP), cues.GOODBYE, cancellable=True)
         self._begin(end, after_tool=True)
 
@@ -120,8 +118,13 @@ class Closing:
     def _begin(self, plan: _Plan, *, after_tool: bool = False) -> None:
         if self.final or self.transferring:
             return
-        self._plan = plan
-        self._cap.start(MAX_LAST_WORDS_S)
+        # Asked for its last words, a model may call the tool again, or end_call after a transfer.
+        earlier = self._plan if after_tool else None
+        if earlier is None or (earlier.ends_call and not plan.ends_call):
+            self._plan = plan
+            self._cap.start(MAX_LAST_WORDS_S)
+        elif not plan.ends_call:
+            earlier.act = plan.act  # it may have changed its mind about the destination
         if after_tool and self._call.link.traits.continues_after_tools:
             self._grace.start(_CONTINUATION_S)
         self._call.review()

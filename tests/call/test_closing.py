@@ -270,3 +270,19 @@ def test_a_caller_comes_back_from_a_transfer_with_no_turn_open(begin):
     story.wait(100)
     assert story.model.turn_steps == ["start", "clear"]
     assert story.model.prompts == [cues.ANNOUNCE_TRANSFER, cues.transfer_failed("desk", "busy")]
+
+
+@pytest.mark.parametrize("tool", [END, TO_DESK])
+def test_a_model_that_only_repeats_its_tool_is_asked_for_last_words_once(begin, tool):
+    story = begin(**DESK)
+    story.transfer_outcome.set_result(TransferOutcome.CONNECTED)
+    story.model.calls(tool)
+    story.model.calls(("again", *tool[1:]))
+    assert wait_for_end(story, 1000) and len(story.model.prompts) == 1
+
+
+def test_a_call_that_ends_for_silence_says_so_though_the_model_calls_end_call(begin):
+    story = begin(silence={"prompts": 0})
+    story.wait(15_100)
+    story.model.speaks(1000, tools=[END])
+    assert wait_for_end(story) is EndReason.SILENCE
