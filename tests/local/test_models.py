@@ -15,11 +15,17 @@ from bridge.local.options import install_hint
 from bridge.local.recogniser import Recogniser
 from scripts import measure_word_errors as measure
 
-needs_extra = pytest.mark.skipif(bool(install_hint()), reason="the local extra is not installed")
+needs_extra = pytest.mark.usefixtures("extra")
 
 
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def extra():
+    if install_hint():
+        unavailable("the local extra is not installed")
 
 
 @pytest.fixture(scope="module")
