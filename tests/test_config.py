@@ -92,6 +92,7 @@ MODEL = "agents.default.model"
         (under("server", "node = “a”"), "line 2.*straight quotes"),
         (under("server", "node = a"), "line 2.*quotes"),
         (under("server", 'data_dir = "C:\\Users"'), "line 2.*single quotes"),
+        (f"```toml\n{GOOD}```", "line 1.*Remove the ```"),
         (GOOD.encode("utf-16"), "save it again as UTF-8"),
         (GOOD.replace("https://", ""), "server.public_url: .*https://"),
         (GOOD.replace("https://", "http://"), "server.public_url: .*https://"),

@@ -122,6 +122,8 @@ def _toml_hint(text: str, error: str) -> str:
         return 'Use straight quotes ("), not curly ones.'
     if re.search("[\u00a0\u200b\u3000]", line):
         return "The line holds an invisible space that is not a plain one; type it again."
+    if line.startswith("```"):
+        return "Remove the ``` lines, which came with the pasted text."
     if "\\" in line:
         return "Put text with backslashes in 'single quotes'."
     return 'Text goes in "quotes"; true and false are in lower case.' if "value" in error else ""
