@@ -24,6 +24,7 @@ _MARKER = 0x80
 _RTCP_TYPES = range(64, 96)  # RFC 5761, 4
 _COMFORT_NOISE = 13
 _MAX_PACKET_BYTES = 2048
+_MAX_PACKETS_A_FRAME = 2
 _MAX_WAITING_KEYS = 128
 _MAX_EARLY_PACKETS = 1000
 _OLD_SOURCE_TICKS = 25  # for so long, packets of a stream that has moved may still arrive
@@ -93,8 +94,10 @@ class RtpLine(PacedLine):
                 self._presses.popleft()
             self._timestamp = (self._timestamp + FRAME_BYTES) & 0xFFFFFFFF
             self._idle_ticks += 1
-            if self._idle_ticks > 2:
-                self._mind_the_gap()
+            if self._idle_ticks > self._timeout_ticks:
+                self._on_no_media()
+            if self._reorderer.is_starving:
+                self._catch_up()
             self._reorderer.tick()
         except Exception as error:
             self._call.schedule.on_crash(error)
@@ -132,13 +135,15 @@ class RtpLine(PacedLine):
             self.send_frame(None)
             yield left > 0
 
-    def _mind_the_gap(self) -> None:
-        if self._reorderer.about_to_fill:
-            self._read()  # after a stall of our own, timers run before sockets are read
-        if self._idle_ticks > self._timeout_ticks:
-            self._idle_ticks, terms = 0, self._terms
-            if terms.peer_sends and terms.peer_listens and not self._call.closing.transferring:
-                self._call.end(EndReason.LINE_LOST, "no RTP came within sip.media_timeout_s")
+    def _catch_up(self) -> None:
+        """After a stall of our own, timers run before sockets are read."""
+        for _ in range(_MAX_PACKETS_A_FRAME):
+            self._read()
+
+    def _on_no_media(self) -> None:
+        self._idle_ticks, terms = 0, self._terms
+        if terms.peer_sends and terms.peer_listens and not self._call.closing.transferring:
+            self._call.end(EndReason.LINE_LOST, "no RTP came within sip.media_timeout_s")
 
     # From the peer.
 

@@ -27,8 +27,9 @@ class Reorderer:
         self._packet_bytes = FRAME_BYTES
 
     @property
-    def about_to_fill(self) -> bool:
-        return self._owed_bytes >= _PATIENCE_BYTES
+    def is_starving(self) -> bool:
+        """Whether silence is about to stand in for audio."""
+        return self._owed_bytes >= _PATIENCE_BYTES - FRAME_BYTES or self._waited_ticks > 0
 
     def add(self, ssrc: int, sequence: int, timestamp: int, audio: bytes) -> None:
         """A key or comfort noise comes with no audio, as it takes a sequence number too."""
@@ -69,6 +70,8 @@ class Reorderer:
         self._timestamp = (timestamp + size) & 0xFFFFFFFF
         self._filled_bytes = self._lost_packets = 0
         self._owed_bytes -= size
+        if self._owed_bytes > 0:  # a late start or a slow clock must not add up to a gap
+            self._owed_bytes -= 1
         self._hear(audio)
 
     def _release(self) -> None:

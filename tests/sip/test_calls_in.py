@@ -241,3 +241,9 @@ async def test_the_bridge_refreshes_a_session_until_the_peer_forgets_it(rig, mon
     phone.reply(refresh, 200, phone.sdp() if refresh.body else "")
     phone.reply(await phone.expect(method), 481)
     assert await bridge.ending() == "line_lost"
+
+
+async def test_the_public_address_is_given_for_signalling_and_media(rig):
+    await rig.start({"public_address": "127.0.0.9"})
+    ok = await rig.peer().invite()
+    assert f"@127.0.0.9:{rig.address[1]}>" in ok["Contact"] and "c=IN IP4 127.0.0.9" in ok.body

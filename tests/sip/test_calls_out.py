@@ -17,11 +17,11 @@ def proves_login(request, header):
     return (params["response"], params["uri"]) == (right, request.uri)
 
 
-async def dial(rig, to=DIALLED, sip=()):
+async def dial(rig, to=DIALLED, sip=(), **outbound):
     trunk = rig.peer()
     table = {"trunk": {"host": "127.0.0.1", "port": trunk.port} | LOGIN} | dict(sip)
     allow = ["+1", *[to] * to.startswith("sip:")]
-    bridge = await rig.start(table, outbound={"allow": allow, "from": CALLER})
+    bridge = await rig.start(table, outbound={"allow": allow, "from": CALLER} | outbound)
     async with bridge.request("POST", "/api/calls", json={"to": to}) as answer:
         assert answer.status == 201
     return trunk
@@ -183,3 +183,35 @@ async def test_a_bye_during_a_transfer_is_not_taken_for_its_outcome(
         await phone.notify(report)
     assert await rig.bridge.ending() == reason
     await rig.cleared()
+
+
+async def test_a_call_that_rings_too_long_is_cancelled(rig):
+    trunk = await dial(rig, ring_s=5)
+    invite = await trunk.expect("INVITE")
+    trunk.reply(invite, 180)
+    trunk.reply(await trunk.expect("CANCEL"), 200)
+    trunk.reply(invite, 487)
+    await trunk.expect("ACK")
+    assert await rig.bridge.ending() == "no_answer"
+    await rig.cleared()
+
+
+async def test_the_model_does_not_hear_the_ringing_tone(rig):
+    trunk = await dial(rig)
+    invite = await trunk.expect("INVITE")
+    trunk.reply(invite, 183, trunk.sdp())
+    trunk.say(tone(425, 200))
+    trunk.reply(invite, 200, trunk.sdp())
+    session = await rig.session()
+    trunk.say(tone(900, 100))
+    await until(lambda: tone(900, 100) in session.heard)
+    assert set(session.heard.replace(tone(900, 100), b"")) <= {0xFF}
+
+
+async def test_stopping_the_bridge_says_bye(rig, harness):
+    await rig.start()
+    phone, _ = await rig.call()
+    stopping = phone.loop.create_task(harness.stack.aclose())
+    phone.reply(await phone.expect("BYE"), 200)
+    await stopping
+    assert await rig.bridge.ending() == "shutdown"

@@ -1,4 +1,5 @@
 import struct
+import time
 
 from tests.support import ALAW, tone, tone_ms, until
 
@@ -8,14 +9,14 @@ def keys_told(session):
 
 
 async def test_hold_is_mirrored_and_stops_the_timeouts(rig):
-    await rig.start({"media_timeout_s": 1}, agent={"silence": {"prompt_after_s": 1, "prompts": 0}})
+    await rig.start({"media_timeout_s": 2}, agent={"silence": {"prompt_after_s": 2, "prompts": 0}})
     phone = rig.peer()
     await phone.invite()
     assert "a=recvonly" in (await phone.invite(phone.sdp(direction="sendonly"))).body
     session = await rig.session()
     sent = len(phone.packets)
     phone.say(tone(900, 200))  # music on hold
-    await until(lambda: session.heard_ms > 1500)
+    await until(lambda: session.heard_ms > 2500)
     assert set(session.heard) == {0xFF} and not session.texts
     assert rig.calls and len(phone.packets) == sent
     assert "a=sendrecv" in (await phone.invite()).body
@@ -93,3 +94,34 @@ async def test_keys_are_tones_for_a_peer_without_events(rig):
     await phone.invite(phone.sdp("0"))
     await (await rig.session()).call_tools(("c1", "send_digits", {"digits": "1"}))
     await until(lambda: 700 < len(phone.heard().strip(b"\xff")) <= 800)
+
+
+async def test_packets_out_of_order_or_with_extensions_are_heard_in_order(rig):
+    await rig.start()
+    phone, session = await rig.call()
+    audio = tone(930, 80)
+    for number in (0, 2, 1, 1, 3):
+        header = (
+            struct.pack("!BBHII", 0xB0, 0, number, number * 160, 7) + b"\xbe\xde\0\1" + bytes(4)
+        )
+        frame = audio[number * 160 :][:160]
+        phone.media.sendto(header + frame + b"\0\0\0\4", phone.bridge_media)
+    await until(lambda: audio in session.heard)
+
+
+async def test_a_stall_of_the_bridge_puts_no_silence_into_speech(rig):
+    await rig.start()
+    phone, session = await rig.call()
+    audio, (call,) = tone(930, 400), rig.calls.values()
+    hear = call.hearing.on_audio
+
+    def stall_once(frame):
+        if frame == audio[:160]:
+            call.hearing.on_audio = hear
+            time.sleep(0.2)
+        hear(frame)
+
+    call.hearing.on_audio = stall_once
+    phone.say(audio)
+    await until(lambda: audio[-160:] in session.heard and tone_ms(session.heard, 930) >= 380)
+    assert audio in session.heard

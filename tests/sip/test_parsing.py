@@ -181,6 +181,16 @@ def test_disorder_loss_and_pauses_become_unbroken_audio(script, heard):
     assert play(script) == heard
 
 
+def test_a_sender_with_a_slow_clock_gets_no_silence_put_in():
+    heard = []
+    reorderer = Reorderer(MULAW, heard.append, lambda why: None)
+    for number in range(10_000):
+        for _ in range(1 if number % 500 else 2):
+            reorderer.tick()
+        reorderer.add(7, number, number * 160, bytes(160))
+    assert heard == [bytes(160)] * 10_000
+
+
 @given(st.lists(st.integers(1, 40) | st.just("."), max_size=80))
 def test_audio_never_repeats_or_runs_backwards(steps):
     heard = [int(each) for each in play(" ".join(map(str, steps))).split() if each != "_"]
