@@ -27,8 +27,8 @@ class BrowserLine(SocketLine):
         self._tell(type="call", id=self.call.facts.id)
         self.start(LineTraits(MULAW, MULAW))
 
-    def on_binary(self, message: memoryview) -> None:
-        self.hear(bytes(message))
+    def on_binary(self, message: bytes) -> None:
+        self.hear(message)
 
     def on_event(self, event: dict[str, Any]) -> None:
         message = msgspec.convert(event, _Message)
