@@ -86,8 +86,9 @@ class ReplyWatch:
         ):
             traits = self._call.link.traits
             patience_s = 0 if traits.reports_turns else traits.turn_patience_s
-            self._nudge.start(_NUDGE_AFTER_S + patience_s)
             self._wait_from_end_of_speech(patience_s)
+            in_time_s = max(self._due_at - self._now() - _ANSWER_TAKES_S, _QUICK_RESUME_S)
+            self._nudge.start(min(_NUDGE_AFTER_S + patience_s, in_time_s))
 
     def on_false_alarm(self) -> None:
         self.unanswered_speech, self._speech_ended_at = False, None

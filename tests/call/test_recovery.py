@@ -313,3 +313,11 @@ def test_with_push_to_talk_only_a_turn_is_given_to_the_next_session(begin, keys)
     story.wait(100)
     assert story.model.turn_steps == (["start", "commit"] if keys else [])
     assert bool(story.model.heard) == bool(keys)
+
+
+def test_scraps_of_speech_do_not_put_the_nudge_off_until_the_model_counts_as_mute(begin):
+    story = begin()
+    for _ in range(3):
+        story.caller_says(300)
+        story.wait(2200)
+    assert story.model.prompts == [cues.UNANSWERED] and faults(story) == []
