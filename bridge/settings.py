@@ -5,7 +5,7 @@ import ipaddress
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -37,11 +37,14 @@ class Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, table: object) -> object:
+    def _known_keys(cls, table: Any) -> Any:
         known = [field.alias or name for name, field in cls.model_fields.items()]
         for key in table if isinstance(table, dict) else ():
             if key not in known:
                 raise WrongKey(key, f"is not a setting here; {suggestion(key, known)}")
+            field = cls.model_fields.get(key)
+            if field and field.annotation in (int, float) and isinstance(table[key], bool):
+                raise WrongKey(key, "must be a number, not true or false")
         return table
 
 
@@ -131,6 +134,9 @@ HttpUrl = Annotated[str, _url("https", "http")]
 BaseUrl = Annotated[HttpUrl, AfterValidator(_base_url)]
 SocketUrl = Annotated[str, _url("wss", "ws")]
 PhoneNumber = Annotated[str, Field(min_length=1), BeforeValidator(_number)]  # or a SIP address
+Dialable = Annotated[
+    PhoneNumber, shaped(r"\+?[0-9*#]+|sips?:\S+", "must be a phone number or a sip: address")
+]
 ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
 Seconds = Annotated[float, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]

@@ -70,6 +70,10 @@ def test_env_lines_as_people_type_them(load, line):
     assert load(env=f"{line}\nOPENAI_API_KEY=sk-made-up") == load()
 
 
+def test_a_dollar_in_a_secret_stays(load):
+    assert load(env=ENV.replace("made-up", "a${b}c")).agents["default"].model.key == "sk-a${b}c"
+
+
 def test_a_key_for_openai_is_not_sent_to_a_compatible_server(load):
     text = GOOD.replace('"openai"', '"openai-preview"\nurl = "wss://other.example.com"')
     assert load(text).agents["default"].model.key == ""
@@ -93,6 +97,15 @@ MODEL = "agents.default.model"
         (under("server", "node = a"), "line 2.*quotes"),
         (under("server", 'data_dir = "C:\\Users"'), "line 2.*single quotes"),
         (f"```toml\n{GOOD}```", "line 1.*Remove the ```"),
+        (
+            under("server", 'admin_token = "$MY_TOKEN"'),
+            r"admin_token: write a variable as \$\{NAME",
+        ),
+        (under("server", 'admin_token = "${ MY_TOKEN }"'), "admin_token: write a variable as"),
+        (under("agents.default", "max_call_s = true"), "max_call_s: must be a number"),
+        (under("server", 'overflow_to = "front desk"'), "overflow_to: must be a phone number"),
+        (GOOD + TOOL + 'url = "http://a.example"\nprivate_entry.argument = "pin"', "url: .*https"),
+        (GOOD + TOOL + 'url = "https://a:b@a.example"\nheaders.authorization = "c"', "remove one"),
         (GOOD.encode("utf-16"), "save it again as UTF-8"),
         (GOOD.replace("https://", ""), "server.public_url: .*https://"),
         (GOOD.replace("https://", "http://"), "server.public_url: .*https://"),

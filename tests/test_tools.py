@@ -159,8 +159,6 @@ def test_a_schema_by_which_an_argument_could_never_arrive_is_refused(schema):
         ToolSettings(name="book", url="http://127.0.0.1:9", parameters=schema)
 
 
-async def test_a_request_that_cannot_be_made_fails_the_tool_and_not_the_call(logs):
-    table = {"url": "http://me:pw@127.0.0.1:9", "headers": {"Authorization": "Bearer made-up"}}
-    with pytest.raises(ToolError, match="The tool failed"):
-        await run(table)
-    logs.clear()
+async def test_a_request_that_cannot_be_made_fails_the_tool_and_not_the_call():
+    with pytest.raises(ToolError, match="could not be reached"):
+        await run({"url": "http://me%3Ayou:pw@127.0.0.1:9"})

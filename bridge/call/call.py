@@ -6,6 +6,7 @@ import asyncio
 import secrets
 from collections import Counter
 from collections.abc import Callable, Sequence
+from math import inf
 
 import structlog
 
@@ -144,7 +145,7 @@ class Call:
         """Have the agent say that the call must end, then end it."""
         if not self.is_answered:
             self.end(reason)
-        elif not self.ended and not self.closing.under_way:
+        elif not self.ended and not self.closing.certain:
             self.floor.interrupt()
             self.closing.hang_up(reason, cues.GOODBYE_FORCED, cancellable=False)
 
@@ -282,12 +283,16 @@ class Call:
 
     def detach_model(self) -> None:
         had_model, self.model = self.model is not None, None
-        if had_model and not self.watch.unanswered_speech:
-            self.uplink.forget(keep_ms=300)
+        if had_model:
+            resend = self.watch.unanswered_speech
+            self.transcript.on_session_lost(
+                self.uplink.kept_since - self.began_at if resend else inf
+            )
+            if not resend:
+                self.uplink.forget(keep_ms=300)
         self.floor.on_session_lost()
         self.watch.on_session_lost()
         self.ledger.on_session_lost()
-        self.transcript.forget_ids()
 
     def on_model_event(self, event: ModelEvent) -> None:
         match event:

@@ -45,6 +45,11 @@ class Closing:
         return self._plan is not None or self.transferring
 
     @property
+    def certain(self) -> bool:
+        """Whether a hang-up or a transfer is coming, whatever the caller says."""
+        return self.transferring or (self._plan is not None and not self._plan.cancellable)
+
+    @property
     def final(self) -> bool:
         """Whether the call is ending, with no way back to the agent."""
         return self._plan is not None and self._plan.ends_call and not self._plan.cancellable

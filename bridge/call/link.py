@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from math import inf
 from typing import TYPE_CHECKING
 
 from bridge.call import cues, instructions
@@ -90,8 +89,7 @@ class ModelLink:
     def open(self) -> None:
         call = self._call
         session = _Session(call)
-        resent_s = call.uplink.kept_since - call.began_at if call.watch.unanswered_speech else inf
-        history = call.transcript.history(spoken_before_s=resent_s)
+        history = call.transcript.history()
         history += [
             PastTurn("caller", cues.tool_running(name)) for name in call.ledger.running_names
         ]

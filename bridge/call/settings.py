@@ -11,7 +11,7 @@ from bridge.audio.clips import Clip, read_clip
 from bridge.audio.formats import MULAW
 from bridge.call.hours import Hours, week_spans
 from bridge.call.instructions import placeholders
-from bridge.settings import PhoneNumber, Seconds, Table, WrongKey, config_folder, shaped
+from bridge.settings import Dialable, Seconds, Table, WrongKey, config_folder, shaped
 
 
 def _clip(path: object, info: ValidationInfo) -> Clip:
@@ -64,7 +64,7 @@ class Keypad(Table):
 
 
 class Destination(Table):
-    to: PhoneNumber
+    to: Dialable
     description: str = ""
     ring_s: float = Field(25, ge=5, le=120)
     summary: bool = True

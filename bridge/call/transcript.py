@@ -54,6 +54,7 @@ class Transcript:
         self._unclaimed_speech_s: float | None = None  # when speech began that has no entry yet
         self._speech_ended_s: float | None = None  # None while it goes on
         self._speech_entry: Entry | None = None
+        self._resent: list[Entry] = []  # turns that a new session will transcribe again
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(sorted(self._entries))
@@ -80,6 +81,8 @@ class Transcript:
         self._speech_ended_s = None if speaking else at_s
 
     def _add_speech(self, at_s: float) -> Entry:
+        if self._resent:
+            return self._resent.pop(0)
         starts_s, self._unclaimed_speech_s = self._unclaimed_speech_s, None
         self._speech_entry = entry = self.add("caller", at_s)
         if starts_s is not None and at_s - (self._speech_ended_s or at_s) < _TRANSCRIPT_LAG_S:
@@ -106,24 +109,26 @@ class Transcript:
     def settle(self, entry: Entry, heard_ms: int, length_ms: int, *, whole: bool) -> None:
         """Say how much of the agent's entry the caller heard."""
         entry.heard_ms, entry.length_ms = heard_ms, length_ms
+        if self._resent and entry.number > self._resent[-1].number:
+            self._resent = []  # answered, so no transcript of them is coming any more
         entry.status = "heard" if whole else "cut" if heard_ms else "unplayed"
         entry.ends_s = entry.starts_s + heard_ms / 1000
         self._on_change(entry)
 
-    def forget_ids(self) -> None:
-        """A new session may use the old one's ids again."""
+    def on_session_lost(self, resent_from_s: float) -> None:
+        """The next one may use the same ids, and gets the caller's latest speech as audio."""
         self._by_id.clear()
+        spoken = (entry for entry in self if entry.speaker == "caller" and not entry.from_bridge)
+        self._resent = [entry for entry in spoken if entry.starts_s >= resent_from_s]
 
-    def history(self, spoken_before_s: float) -> list[PastTurn]:
-        """The latest turns as they were heard. Later speech of the caller's is resent as audio."""
+    def history(self) -> list[PastTurn]:
+        """The latest turns as they were heard, without those that are resent."""
         turns: list[PastTurn] = []
         room = _MAX_HISTORY_CHARS
         for entry in reversed(list(self)):
-            spoken = entry.speaker == "caller" and not entry.from_bridge
-            if not (text := entry.heard_text) or (spoken and entry.starts_s >= spoken_before_s):
-                continue
             if room <= 0 or len(turns) == _MAX_HISTORY_TURNS:
                 break
-            turns.append(PastTurn(entry.speaker, text[:room]))
-            room -= len(text)
+            if (text := entry.heard_text) and entry not in self._resent:
+                turns.append(PastTurn(entry.speaker, text[:room]))
+                room -= len(text)
         return turns[::-1]

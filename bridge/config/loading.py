@@ -16,7 +16,7 @@ from bridge.config.tables import Config
 from bridge.settings import Table, WrongKey
 from bridge.tools.settings import ToolSettings
 
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{|^\$[A-Z][A-Z0-9_]+$")
 _FIXES = {
     "missing": "is missing; add it",
     "string_type": "must be text, in quotes",
@@ -96,7 +96,9 @@ def _read_tables(path: Path) -> dict[str, Any]:
 
 def _environment(config_path: Path) -> dict[str, str]:
     path = config_path.with_name(".env")
-    from_file = dotenv_values(stream=StringIO(_read(path))) if path.is_file() else {}
+    from_file = dotenv_values(
+        stream=StringIO(_read(path) if path.is_file() else ""), interpolate=False
+    )
     return {name: value for name, value in from_file.items() if value is not None} | dict(
         os.environ
     )
@@ -141,6 +143,8 @@ def _expand(
     def fill(found: re.Match[str]) -> str:
         name, default = found.groups()
         if name is None:
+            if found[0] != "$${":  # as plain text it could become a secret that anyone can guess
+                problems.append(f"{_key(where)}: write a variable as ${{NAME}}, or ${{ as $${{")
             return "${"
         text = environment.get(name) or default
         if text is None:

@@ -23,6 +23,7 @@ from bridge.records.settings import CallEndHook, Price, RecordSettings, price_of
 from bridge.settings import (
     BaseUrl,
     ConfigPath,
+    Dialable,
     PhoneNumber,
     Port,
     Seconds,
@@ -52,7 +53,7 @@ class Server(Table):
     data_dir: ConfigPath = Field(Path("data"), validate_default=True)
     max_calls: int = Field(300, ge=1)
     max_lag_ms: float = Field(50, gt=0)
-    overflow_to: PhoneNumber | None = None
+    overflow_to: Dialable | None = None
     drain_s: Seconds = 300
     admin_token: Secret | None = None
     metrics_token: Secret | None = None

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
@@ -13,7 +14,7 @@ from bridge.call import builtin_tools
 from bridge.call.keypad import MAX_DIGITS
 from bridge.call.settings import Name
 from bridge.call.tools import PrivateEntry, ToolSpec
-from bridge.settings import HttpUrl, Table, WrongKey, config_folder
+from bridge.settings import HttpUrl, Table, WrongKey, config_folder, is_loopback
 from bridge.wire.webhooks import Signed
 
 if TYPE_CHECKING:
@@ -121,6 +122,9 @@ class ToolSettings(Signed):
         if entry := self.private_entry:
             if entry.argument in (*declared, *self.parameters.get("required", ())):
                 raise WrongKey("private_entry.argument", "is in parameters too; remove it there")
+            address = urlsplit(self.url or "")
+            if address.scheme == "http" and not is_loopback(address.hostname):
+                raise WrongKey("url", "would carry private digits unencrypted; use https://")
             if entry.min_digits > entry.max_digits:
                 raise WrongKey("private_entry.min_digits", "is above max_digits")
             declared.append(entry.argument)

@@ -5,13 +5,14 @@ import binascii
 import hmac
 import re
 import time
-from typing import Any
+from typing import Any, Self
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
-from pydantic import SecretStr, field_validator
+from pydantic import SecretStr, field_validator, model_validator
 
-from bridge.settings import HttpUrl, Secret, Table
+from bridge.settings import HttpUrl, Secret, Table, WrongKey
 
 MAX_ANSWER_BYTES = 64 * 1024
 _OUR_HEADERS = r"(?i)webhook-.*|idempotency-key|content-(type|length)|transfer-encoding"
@@ -57,6 +58,13 @@ class Signed(Table):
                 raise ValueError(f'"{name}" is no header name, or one that the bridge sets')
         return headers
 
+    @model_validator(mode="after")
+    def _one_login(self) -> Self:
+        has_login = urlsplit(getattr(self, "url", None) or "").username is not None
+        if has_login and "authorization" in map(str.lower, self.headers):
+            raise WrongKey("url", "has a login, as does the Authorization header; remove one")
+        return self
+
     async def post(self, http: aiohttp.ClientSession, url: str, key: str, payload: Any) -> bytes:
         """Send once and return the answer's body. The caller sets the deadline."""
         body, sent_at = msgspec.json.encode(payload), str(int(time.time()))
@@ -70,7 +78,7 @@ class Signed(Table):
         try:
             async with http.post(url, data=body, headers=headers, allow_redirects=False) as answer:
                 content = await read_bounded(answer)
-        except aiohttp.ClientError as error:
+        except (aiohttp.ClientError, ValueError) as error:  # a login that it cannot encode, say
             raise WebhookError(f"it could not be reached ({type(error).__name__})") from None
         if not 200 <= answer.status < 300:
             raise WebhookError(f"it answered HTTP {answer.status}", answer.status, content)

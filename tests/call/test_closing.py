@@ -286,3 +286,12 @@ def test_a_call_that_ends_for_silence_says_so_though_the_model_calls_end_call(be
     story.wait(15_100)
     story.model.speaks(1000, tools=[END])
     assert wait_for_end(story) is EndReason.SILENCE
+
+
+def test_a_forced_goodbye_overrules_one_that_the_caller_could_cancel(begin):
+    story = begin()
+    story.model.speaks(5000, tools=[END])
+    story.call.end_politely(EndReason.SHUTDOWN)
+    story.model.speaks(2000)
+    story.caller_says(1500)
+    assert wait_for_end(story, 1000) is EndReason.SHUTDOWN

@@ -103,6 +103,9 @@ def test_a_mute_model_is_replaced_and_the_question_asked_again_as_audio(begin):
     story.wait(200)
     assert faults(story) == [Fault.MUTE] and story.line.sounding
     assert speech()[:2400] in story.model.heard and story.model.spec.history == []
+    story.model.hears_speech()
+    story.model.ends_turn("A table for 2.")
+    assert [entry.text for entry in story.call.transcript] == ["A table for 2."]
 
 
 @pytest.mark.parametrize("reports_turns", [True, False])
