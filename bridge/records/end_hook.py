@@ -23,9 +23,14 @@ log = structlog.get_logger()
 class EndHookSender:
     def __init__(self, database: Database, http: aiohttp.ClientSession) -> None:
         self._database, self._http = database, http
+        self._sending = asyncio.Lock()
         self.problem = ""
 
     async def send_due(self, hook: CallEndHook) -> None:
+        async with self._sending:
+            await self._send_until_none_is_due(hook)
+
+    async def _send_until_none_is_due(self, hook: CallEndHook) -> None:
         while due := await self._database.write(_lease, hook.timeout_s + _LEASE_SLACK_S):
             sends = (self._send(hook, call_id, attempt) for call_id, attempt in due.items())
             for error in await asyncio.gather(*sends, return_exceptions=True):

@@ -18,6 +18,7 @@ from bridge.records.settings import Price, RecordSettings
 
 MAX_EVENTS = 5000
 _OVERTIME_S = 600  # beyond `max_call_s`: a dial's wait in the queue, its ringing, the clean-up
+_YEAR_S = 365 * 86_400
 _ROW_OVERHEAD_BYTES = 300
 
 
@@ -50,7 +51,8 @@ class Journal:
         self._closed = False
         self.recording: str | None = None
         started_us = microseconds(facts.started_at)
-        self._open_until_us = started_us + int((call.settings.max_call_s + _OVERTIME_S) * 1e6)
+        longest_s = min(call.settings.max_call_s, _YEAR_S) + _OVERTIME_S
+        self._open_until_us = started_us + int(longest_s * 1e6)
         self._fixed: Row = {
             "id": facts.id,
             "started_us": started_us,

@@ -30,6 +30,7 @@ _CHANGES_AT_ONCE = 500
 _GATHERED_AT_ONCE = 15  # between two turns of the event loop: about 0.3 ms of work
 _CATCH_UP_S = 1
 _LAST_WRITE_S = 8
+_LAST_HOOKS_S = 3
 
 log = structlog.get_logger()
 
@@ -81,12 +82,15 @@ class Keeper:
 
     async def stop(self) -> None:
         """After the last call has closed."""
+        if self._tasks or self._changed:
+            with contextlib.suppress(TimeoutError, StoreError):
+                async with asyncio.timeout(_LAST_WRITE_S):
+                    await self._write_all()
+                async with asyncio.timeout(_LAST_HOOKS_S):  # the rest stay due in the database
+                    await self._send_hooks()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        if self._tasks or self._changed:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._write_all(), _LAST_WRITE_S)
         if self._backlog:
             log.error("records lost at shutdown", changes=len(self._backlog))
         if self._catching_up:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bridge.records import export
+from bridge.records import export, search
 from bridge.records.schema import calls, now_us
 from bridge.server import Service
 from tests.records.support import ask, eventually, get, listed, short_call, stored_bytes
@@ -26,7 +26,8 @@ async def three(harness, records):
     return bridge, [(await short_call(bridge, text, caller=who))["id"] for who, text in said]
 
 
-async def test_paging_filters_and_search(three):
+async def test_paging_filters_and_search(three, monkeypatch):
+    monkeypatch.setattr(search, "_FEW_MATCHES", 2)  # so that both of its plans run
     bridge, (first, second, third) = three
     page = await get(bridge, "/api/calls", limit=2)
     assert [call["id"] for call in page["calls"]] == [third, second]

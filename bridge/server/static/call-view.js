@@ -31,7 +31,7 @@ function heading(call) {
 
 const figuresOf = (call) => [
   ["Length", clock(lengthS(call))],
-  ["Replies", call.turns],
+  ["Turns", call.turns],
   ["Mean delay", delay(call.mean_delay_ms)],
   ["Barge-ins", call.barge_ins],
   ["Recoveries", call.recoveries],

@@ -15,7 +15,7 @@ export const party = (call) => (call.direction === "outbound" ? call.to : call.f
 export const link = (call) => `#/calls/${call.id}`;
 
 export function cost({ cost_usd: usd, unpriced }) {
-  return usd == null ? "–" : `${unpriced.length ? "≥ " : ""}$${usd.toFixed(usd < 1 ? 3 : 2)}`;
+  return usd == null ? "–" : `${unpriced.length ? "≥ " : ""}$${usd.toFixed(usd < 1 ? 4 : 2)}`;
 }
 
 export function started(call) {

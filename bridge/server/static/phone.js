@@ -32,7 +32,7 @@ function showLevels(peaks) {
 }
 
 export function offerAgents(agents) {
-  const option = ({ name, model }) => el("option", { value: name }, `${name} (${model})`);
+  const option = ({ name, model }) => el("option", { value: name }, `${name} (${model.split("/")[0]})`);
   byId("agent").replaceChildren(...agents.map(option));
 }
 

@@ -1,0 +1,252 @@
+"""Crashes, dead databases, full disks and fleets."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sqlite3
+
+import pytest
+from aiohttp import web
+from standardwebhooks import Webhook
+
+from bridge.records import database, end_hook, keeper, reading, writing
+from bridge.records.schema import calls
+from bridge.server import Service
+from tests.harness import PUBLIC_URL, merged
+from tests.processes import Node, write_config
+from tests.records.support import (
+    OUTBOUND,
+    ask,
+    caller_says,
+    eventually,
+    get,
+    health,
+    listed,
+    short_call,
+)
+from tests.support import http_server, tone_ms, until
+
+SECRET = "whsec_bWFkZS11cC1zZWNyZXQtZm9yLXRlc3Rz"
+ORDER = {"json": {"to": "+12025550199"}, "headers": {"Idempotency-Key": "order-1"}}
+
+
+@pytest.fixture
+async def receiver(harness):
+    """Takes call_end webhooks, and checks them with the standard's own library."""
+
+    class Receiver:
+        status, got = 200, []
+
+    async def take(request):
+        payload = Webhook(SECRET).verify(await request.read(), dict(request.headers))
+        Receiver.got.append((Receiver.status, request.headers["webhook-id"], payload))
+        return web.Response(status=Receiver.status)
+
+    address = await harness.stack.enter_async_context(http_server(take))
+    hook = {"url": f"http://{address}/", "secret": SECRET, "first_retry_s": 0.05}
+    Receiver.hooks = {"call_end": hook}
+    return Receiver
+
+
+@contextlib.asynccontextmanager
+async def other_node(bridge, name="b", **changes):
+    """Another bridge on the same database, which takes the requests and calls meanwhile."""
+    first = bridge.service
+    async with Service(bridge.config(server={"node": name}, **changes)) as bridge.service:
+        yield bridge.service
+    bridge.service = first
+
+
+async def test_after_kill_9_the_words_are_there_and_only_its_own_calls_are_interrupted(
+    harness, records, receiver
+):
+    bridge = await harness.bridge(records=records | {"audio": True}, hooks=receiver.hooks)
+    await bridge.call()
+    (survivor,) = await listed(bridge)
+    path = write_config(harness.folder / "b.toml", merged(bridge.tables, {"server": {"node": "b"}}))
+    async with Node.serving(path) as node:
+        bridge.carrier.point_at(node, PUBLIC_URL)
+        await bridge.carrier.ring()
+        model = await bridge.provider.session(1)
+        await model.hear_speech()
+        await model.end_turn("Remember the gondola.")
+        victim, _ = await eventually(lambda: listed(bridge), lambda ids: len(ids) == 2)
+        path = f"/api/calls/{victim}"
+        await eventually(lambda: get(bridge, path), lambda call: call["transcript"])
+        assert "node b" in (await ask(bridge, "POST", f"{path}/hangup", 409))["error"]
+        node.process.kill()
+    async with other_node(bridge, "b"):
+        await eventually(lambda: listed(bridge, state="interrupted"), lambda ids: ids == [victim])
+    assert await listed(bridge, state="live") == [survivor]
+    assert await listed(bridge, q="gondola") == [victim]
+    sent = (await until(lambda: receiver.got))[0][2]["call"]
+    assert (sent["state"], sent["transcript"][0]["text"]) == (
+        "interrupted",
+        "Remember the gondola.",
+    )
+
+
+async def test_a_call_whose_node_never_returns_does_not_stay_live(harness, records):
+    bridge = await harness.bridge(records=records)
+    call_id = (await short_call(bridge))["id"]
+    abandon = calls.update().values(state="live", end_reason=None, node="gone", open_until_us=1)
+    await bridge.service.records.database.write(lambda db: db.execute(abandon).close())
+    assert (await get(bridge, f"/api/calls/{call_id}"))["state"] == "interrupted"
+    for state, expected in (("live", []), ("past", [call_id]), ("interrupted", [call_id])):
+        assert await listed(bridge, state=state) == expected
+    await ask(bridge, "DELETE", f"/api/calls/{call_id}", 204)
+
+
+async def test_the_webhook_is_retried_after_a_restart(harness, records, receiver):
+    receiver.status = 500
+    bridge = await harness.bridge(records=records)
+    async with other_node(bridge, hooks=receiver.hooks) as service:
+        bridge.carrier.point_at(service, PUBLIC_URL)
+        await (await bridge.carrier.ring()).hang_up()
+        assert await health(bridge, lambda text: "HTTP 500" in text)
+        receiver.got.clear()
+        await until(lambda: receiver.got)
+    receiver.status = 200
+    async with (
+        other_node(bridge, hooks=receiver.hooks),
+        other_node(bridge, "c", hooks=receiver.hooks),
+    ):
+        (call_id,) = await listed(bridge)
+        path = f"/api/calls/{call_id}"
+        record = await eventually(lambda: get(bridge, path), lambda x: x["webhook"] == "delivered")
+    del record["webhook"]
+    assert [x[2] for x in receiver.got if x[0] == 200] == [{"type": "call.end", "call": record}]
+    assert {x[1] for x in receiver.got} == {f"end-{call_id}"}
+
+
+async def test_the_webhook_is_given_up_in_the_end(harness, receiver, monkeypatch):
+    monkeypatch.setattr(end_hook, "MAX_ATTEMPTS", 2)
+    receiver.status = 404
+    bridge = await harness.bridge(hooks=receiver.hooks)
+    path = f"/api/calls/{(await short_call(bridge))['id']}"
+    await eventually(lambda: get(bridge, path), lambda call: call["webhook"] == "failed")
+    assert len(receiver.got) == 2
+
+
+async def test_one_key_dials_once_across_nodes_and_restarts(harness, records):
+    bridge = await harness.bridge(records=records, outbound=OUTBOUND)
+
+    async def dial(request):
+        async with request as response:
+            return response.status, (await response.json())["id"]
+
+    requests = [bridge.request("POST", "/api/calls", **ORDER) for _ in range(5)]
+    async with other_node(bridge):
+        requests += [bridge.request("POST", "/api/calls", **ORDER) for _ in range(5)]
+        answers = await asyncio.gather(*map(dial, requests))
+        await until(lambda: bridge.carrier.phones)
+    (call_id,) = {call_id for _, call_id in answers}
+    assert sorted(status for status, _ in answers) == [200] * 9 + [201]
+    async with other_node(bridge):
+        assert await ask(bridge, "POST", "/api/calls", 200, **ORDER) == {"id": call_id}
+    assert (await listed(bridge), len(bridge.carrier.phones)) == ([call_id], 1)
+
+
+async def call_goes_well(bridge, text):
+    phone, model = await bridge.call()
+    await caller_says(bridge, model, text)
+    await model.speak(100)
+    await until(lambda: tone_ms(phone.played, 500) >= 80)
+    return phone
+
+
+async def test_a_dead_database_harms_no_call_and_loses_nothing(harness, postgres):
+    url = postgres.new_database()
+    await asyncio.to_thread(postgres.stop)
+    try:
+        bridge = await harness.bridge(records={"url": url}, outbound=OUTBOUND)
+        await call_goes_well(bridge, "Anyone there?")
+        assert await health(bridge, bool) == ("degraded", "PostgreSQL is down or refuses")
+        await ask(bridge, "GET", "/ready")
+        await ask(bridge, "GET", "/api/calls", 503)
+        await ask(bridge, "GET", "/api/export", 503)
+        await ask(bridge, "POST", "/api/calls", 503, **ORDER)
+        (call_id,) = await listed(bridge, state="live")
+        await ask(bridge, "POST", f"/api/calls/{call_id}/hangup", 204)
+        await bridge.ending()
+    finally:
+        await asyncio.to_thread(postgres.start)
+    await health(bridge, lambda text: text == "ok")
+    record = await get(bridge, f"/api/calls/{call_id}")
+    assert (record["complete"], record["transcript"][0]["text"]) == (True, "Anyone there?")
+    await ask(bridge, "POST", "/api/calls", 201, **ORDER)
+
+
+async def test_a_frozen_database_harms_no_call(harness, postgres, monkeypatch):
+    bridge = await harness.bridge(records={"url": postgres.new_database()})
+    await listed(bridge)
+    monkeypatch.setattr(database, "WRITE_DEADLINE_S", 0.3)
+    ours = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+    read = bridge.service.records.database.read
+    backends = await read(lambda db: db.exec_driver_sql(ours).scalars().all())
+    with contextlib.ExitStack() as thaw:
+        for backend in backends:
+            os.kill(backend, signal.SIGSTOP)
+            thaw.callback(os.kill, backend, signal.SIGCONT)
+        await call_goes_well(bridge, "Anyone there?")
+        await health(bridge, lambda text: text == "the database does not answer")
+    await health(bridge, lambda text: text == "ok")
+    (call_id,) = await listed(bridge)
+    assert (await get(bridge, f"/api/calls/{call_id}"))["transcript"][0]["text"] == "Anyone there?"
+
+
+async def test_a_key_that_was_stored_too_late_is_freed(harness, monkeypatch):
+    bridge = await harness.bridge(outbound=OUTBOUND)
+    await listed(bridge)
+    with contextlib.closing(sqlite3.connect(bridge.folder / "data/calls.db")) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")
+        with monkeypatch.context() as patch:
+            patch.setattr(database, "WRITE_DEADLINE_S", 0.3)
+            await ask(bridge, "POST", "/api/calls", 503, **ORDER)
+    await ask(bridge, "POST", "/api/calls", 201, **ORDER)
+    assert len(await listed(bridge)) == 1
+
+
+async def test_a_full_disk_shows_and_memory_stays_bounded(harness, monkeypatch):
+    monkeypatch.setattr(keeper, "MAX_BACKLOG_BYTES", 30_000)
+    store, most_pages = writing.store, [1]
+
+    def store_on_a_small_disk(db, *arguments, **options):
+        db.exec_driver_sql(f"PRAGMA max_page_count = {most_pages[0]}").all()
+        store(db, *arguments, **options)
+
+    monkeypatch.setattr(writing, "store", store_on_a_small_disk)
+    bridge = await harness.bridge()
+    phone = await call_goes_well(bridge, "a" * 19_000)
+    assert await health(bridge, lambda x: x != "ok") == (
+        "degraded",
+        "SQLite: database or disk is full",
+    )
+    await caller_says(bridge, bridge.provider.sessions[0], "b" * 19_000)
+    await health(bridge, lambda text: "changes were lost" in text)
+    most_pages[0] = 1_000_000
+    await phone.hang_up()
+    await bridge.ending()
+    await health(bridge, lambda text: text == "ok")
+    record = json.loads(await get(bridge, "/api/export", format="jsonl"))
+    assert (record["state"], record["complete"]) == ("ended", False)
+
+
+async def test_a_data_folder_that_cannot_be_made_harms_no_call(harness):
+    (harness.folder / "data").write_text("a file in its way")
+    bridge = await harness.bridge(records={"audio": True})
+    await call_goes_well(bridge, "Hello?")
+    _, text = await health(bridge, lambda text: "a recording cannot be written" in text)
+    assert "a file cannot be written" in text and str(harness.folder) not in text
+
+
+async def test_what_was_said_just_before_a_stop_is_written(harness, monkeypatch):
+    monkeypatch.setattr(keeper, "WRITE_EVERY_S", 3600)
+    bridge = await harness.bridge()
+    async with other_node(bridge) as service:
+        bridge.carrier.point_at(service, PUBLIC_URL)
+        await bridge.call()
+    page = await bridge.service.records.database.read(reading.page, reading.Selection())
+    assert [call["end_reason"] for call in page["calls"]] == ["shutdown"]

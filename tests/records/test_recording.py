@@ -1,0 +1,82 @@
+import io
+
+import numpy as np
+import pytest
+import soundfile
+
+from bridge.audio.formats import MULAW, PCM_16K
+from bridge.call.events import BargedIn
+from bridge.records.mixdown import Mixdown
+from tests.records.support import ask, caller_says, eventually, finish, listed
+from tests.support import encode, tone, tone_ms, until
+
+PCM = ("pcm", 8000)
+
+
+def sounding_s(samples):
+    loud = np.flatnonzero(np.abs(samples) > 2000) / 8000
+    return loud[0], loud[-1]
+
+
+def mixed(steps, length_s, hides_tones=True):
+    """Fed second by second, as the steps would have come."""
+    mixdown, pcm = Mixdown(hides_tones=hides_tones), b""
+    for now_s in range(1, length_s + 1):
+        due = [step for step in steps if now_s - 1 <= step[1][0] < now_s]
+        pcm += mixdown.mix(due, now_s, last=now_s == length_s)
+    return np.frombuffer(pcm, "<i2").reshape(-1, 2).T
+
+
+def frames(audio, arrival=lambda at_s: at_s):
+    ends = range(160, len(audio) + 1, 160)
+    return [("caller", (arrival(end / 8000), audio[end - 160 : end], MULAW)) for end in ends]
+
+
+async def test_it_holds_what_was_heard_where_the_transcript_says(harness):
+    bridge = await harness.bridge(records={"audio": True})
+    phone, model = await bridge.call()
+    phone.say(tone(700, 300))
+    await model.speak(20_000, pitch_hz=500)
+    await until(lambda: phone.played_ms > 600 and phone.has_said_it)
+    await caller_says(bridge, model, "Stop.")
+    path = f"/api/calls/{(await listed(bridge))[0]}/recording"
+    # It plays while the call is still on, and so also after a crash.
+    await eventually(lambda: ask(bridge, "GET", path), lambda wav: len(wav) > 20_000)
+    assert soundfile.info(io.BytesIO(await ask(bridge, "GET", path))).duration > 0.6
+    record = await finish(bridge, phone)
+
+    samples, rate_hz = soundfile.read(io.BytesIO(await ask(bridge, "GET", path)), dtype="int16")
+    left, right = (channel.tobytes() for channel in samples.T)
+    assert len(samples) / rate_hz == pytest.approx(record["duration_s"], abs=0.05)
+    assert tone_ms(left, 700, PCM) >= 270 and tone_ms(left, 500, PCM) == 0
+    assert tone_ms(right, 500, PCM) == pytest.approx(bridge.events(BargedIn)[0].heard_ms, abs=250)
+    reply = next(line for line in record["transcript"] if line["speaker"] == "agent")
+    assert sounding_s(samples.T[1]) == pytest.approx((reply["starts_s"], reply["ends_s"]), abs=0.25)
+    assert len(await ask(bridge, "GET", path, 206, headers={"Range": "bytes=0-99"})) == 100
+
+
+def test_frames_that_were_held_up_keep_their_place():
+    audio = b"\xff" * 8000 + tone(700, 1000) + b"\xff" * 4000
+    left, _ = mixed(frames(audio, lambda at_s: 2.1 if 1.4 < at_s < 2.1 else at_s), 3)
+    assert sounding_s(left) == pytest.approx((1, 2), abs=0.002)
+    assert tone_ms(left.tobytes(), 700, PCM) == 1000
+
+
+def test_a_line_that_sends_nothing_in_silence_leaves_a_gap():
+    left, _ = mixed(frames(tone(700, 200), lambda at_s: at_s + 2.5), 4)
+    assert sounding_s(left) == pytest.approx((2.5, 2.7), abs=0.002)
+
+
+def test_a_wideband_reply_ends_where_it_was_cut():
+    reply = ("agent", (0.5, tone(500, 2400, ("pcm", 16000)), PCM_16K))
+    _, right = mixed([reply, ("cut", (2.25, b"", MULAW))], 4)
+    assert sounding_s(right) == pytest.approx((0.5, 2.25), abs=0.01)
+    assert tone_ms(right.tobytes(), 500, PCM) >= 1720
+
+
+@pytest.mark.parametrize("hides_tones", [True, False])
+def test_the_tones_of_keys_are_masked_like_their_digits(hides_tones):
+    five = sum(np.frombuffer(tone(hz, 100, PCM), "<i2") for hz in (770, 1336))
+    audio = encode(bytes(1230) + five.tobytes() + bytes(2000), ("mulaw", 8000))
+    left, _ = mixed(frames(audio), 1, hides_tones)
+    assert left.any() != hides_tones

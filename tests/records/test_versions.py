@@ -1,0 +1,42 @@
+import asyncio
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from bridge.records import schema, writing
+from bridge.records.database import Database
+from bridge.records.settings import RecordSettings
+from tests.records.support import OUTBOUND, ask, get, health, listed, short_call
+
+
+def make_version_1(folder, then=""):
+    (folder / "data").mkdir()
+    with contextlib.closing(sqlite3.connect(folder / "data/calls.db")) as db:
+        db.executescript(Path(__file__).with_name("version_1.sql").read_text() + then)
+
+
+async def test_a_database_of_version_1_still_serves(harness):
+    make_version_1(harness.folder)
+    bridge = await harness.bridge(outbound=OUTBOUND)
+    new = await short_call(bridge, "Another bicycle.")
+    (old_id,) = set(await listed(bridge, q="bicycle")) - {new["id"]}
+    old = await get(bridge, f"/api/calls/{old_id}")
+    assert (old["transcript"][0]["text"], old.keys()) == ("About my bicycle.", new.keys())
+    order = {"json": {"to": "+12025550199"}, "headers": {"Idempotency-Key": "order-1"}}
+    repeated = await ask(bridge, "POST", "/api/calls", 200, **order)
+    assert await listed(bridge, state="interrupted") == [repeated["id"]]
+
+
+async def test_a_newer_database_is_left_alone(harness):
+    make_version_1(harness.folder, "UPDATE alembic_version SET version_num = '999';")
+    assert "newer version" in (await health(await harness.bridge(), bool))[1]
+
+
+async def test_nodes_that_start_together_make_the_tables_that_the_code_expects(records, tmp_path):
+    databases = [Database(RecordSettings(**records), tmp_path) for _ in range(3)]
+    await asyncio.gather(*(database.write(writing.ping) for database in databases))
+    for table in schema.metadata.tables.values():
+        assert await databases[0].read(lambda db, t: db.execute(sa.select(t)).all(), table) == []
+    await asyncio.gather(*(database.close() for database in databases))
