@@ -32,7 +32,11 @@ def program(name):
     """The path of an outside program. Without it a test skips, or in CI fails."""
     if path := shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin"):
         return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return cannot_run(f"{name} is not installed")
+
+
+def cannot_run(why):
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(why)
 
 
 @contextlib.asynccontextmanager

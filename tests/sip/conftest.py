@@ -1,4 +1,6 @@
 import contextlib
+import random
+import socket
 
 import pytest
 
@@ -6,15 +8,33 @@ from bridge.sip import transactions
 from tests.sip.peer import Peer
 from tests.support import until
 
+PORT_BLOCKS = range(20_000, 32_000, 600)  # between the bridge's default range and ephemeral ports
+
+
+class Ports:
+    """Ports that no other test has, in any process: holding a block's first port reserves it."""
+
+    def __init__(self, lock):
+        for first in random.sample(PORT_BLOCKS, len(PORT_BLOCKS)):
+            with contextlib.suppress(OSError):
+                lock.bind(("127.0.0.1", first))
+                break
+        else:
+            pytest.fail("every block of ports is taken")
+        self.peer_sip, self.peer_control = first + 2, first + 4  # baresip takes one more, for TLS
+        self.peer_media, self.bridge_media = (first + 10, first + 99), (first + 100, first + 599)
+
 
 class Rig:
     """A bridge with a SIP line alone, and its peers. Every address is on loopback."""
 
     def __init__(self, harness, stack):
         self.harness, self.stack, self.peers, self.sip = harness, stack, [], None
+        self.ports = Ports(stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)))
 
     async def start(self, sip=(), **tables):
-        sip = {"host": "127.0.0.1", "port": 0, "allow": ["127.0.0.1"]} | dict(sip)
+        loopback = {"host": "127.0.0.1", "port": 0, "allow": ["127.0.0.1"]}
+        sip = loopback | {"media_ports": list(self.ports.bridge_media)} | dict(sip)
         self.bridge = await self.harness.bridge(sip=sip, carriers=None, **tables)
         self.sip, self.calls = self.bridge.service.carriers["sip"], self.board.calls
         self.address = ("127.0.0.1", self.sip.network.port)
@@ -34,13 +54,15 @@ class Rig:
     async def call(self, **options):
         """Ring, and return the phone and the model's session once audio can flow."""
         peer = self.peer()
-        self.ok = await peer.invite(**options)
-        assert self.ok.kind == 200
+        assert (await peer.invite(**options)).kind == 200
         return peer, await self.session()
 
     async def session(self):
         await until(lambda: self.calls and all(c.line and c.model for c in self.calls.values()))
         return self.bridge.provider.sessions[-1]
+
+    async def hang_up(self):
+        await self.bridge.request("POST", f"/api/calls/{next(iter(self.calls))}/hangup")
 
     async def cleared(self):
         await until(lambda: not self.calls and not self.sip.legs)

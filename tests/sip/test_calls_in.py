@@ -123,9 +123,12 @@ async def test_overflow_is_redirected_and_draining_is_503(rig):
 
 
 async def test_no_free_media_port_is_503(rig):
-    taken = next(p for p in iter(lambda: rig.peer().port, 0) if p % 2 == 0)
-    await rig.start({"media_ports": [taken, taken + 1]})
+    only = rig.ports.bridge_media[0]
+    await rig.start({"media_ports": [only, only + 1]})
+    phone, _ = await rig.call()
     assert (await rig.peer().invite()).kind == 503
+    await phone.ask("BYE")
+    assert (await rig.peer().invite()).kind == 200
 
 
 @pytest.mark.parametrize("allow", [[], ["127.0.0.2"]])
@@ -202,7 +205,7 @@ async def test_tcp_answers_on_its_connection_and_reconnects_for_the_bye(rig):
     await rig.session()
     writer.close()
     await until(lambda: not rig.sip.network.connections)
-    await rig.bridge.request("POST", f"/api/calls/{next(iter(rig.calls))}/hangup")
+    await rig.hang_up()
     reader, writer = await arrived.get()
     bye = Sip(await reader.readuntil(b"\r\n\r\n"), None)
     names = ("Via", "From", "To", "Call-ID", "CSeq")
@@ -235,9 +238,10 @@ async def test_a_session_that_the_peer_does_not_refresh_ends(rig, monkeypatch):
 async def test_the_bridge_refreshes_a_session_until_the_peer_forgets_it(rig, monkeypatch, method):
     monkeypatch.setattr(session_timer, "MIN_INTERVAL_S", 1)
     bridge = await rig.start()
-    phone, _ = await rig.call(headers={"Session-Expires": "1", "Allow": f"BYE, {method}"})
+    phone = rig.peer()
+    ok = await phone.invite(headers={"Session-Expires": "2", "Allow": f"BYE, {method}"})
     refresh = await phone.expect(method)
-    assert refresh.body == (rig.ok.body if method == "INVITE" else "")
+    assert refresh.body == (ok.body if method == "INVITE" else "")
     phone.reply(refresh, 200, phone.sdp() if refresh.body else "")
     phone.reply(await phone.expect(method), 481)
     assert await bridge.ending() == "line_lost"

@@ -27,10 +27,6 @@ async def dial(rig, to=DIALLED, sip=(), **outbound):
     return trunk
 
 
-async def hang_up(rig):
-    await rig.bridge.request("POST", f"/api/calls/{next(iter(rig.calls))}/hangup")
-
-
 async def test_a_call_through_the_trunk_with_loss_a_challenge_and_a_fork(rig):
     trunk = await dial(rig)
     first = await trunk.expect("INVITE")
@@ -49,7 +45,7 @@ async def test_a_call_through_the_trunk_with_loss_a_challenge_and_a_fork(rig):
     session = await rig.session()
     trunk.say(tone(900, 100))
     await until(lambda: tone(900, 100) in session.heard and trunk.packets)
-    await hang_up(rig)
+    await rig.hang_up()
     bye = await trunk.expect("BYE")
     assert bye["To"].endswith("tag=callee")
     assert bye.all("Route") == ["<sip:127.0.0.1;lr>", "<sip:127.0.0.3;lr>"]
@@ -76,7 +72,7 @@ async def test_a_dead_trunk_fails_the_call(rig, quick_timers):
 async def test_an_answer_that_crosses_the_cancel_is_hung_up_on(rig):
     trunk = await dial(rig)
     invite = await trunk.expect("INVITE")
-    await hang_up(rig)
+    await rig.hang_up()
     await rig.bridge.ending()
     assert not trunk.got("CANCEL")
     trunk.reply(invite, 180)

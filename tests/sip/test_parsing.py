@@ -101,9 +101,12 @@ async def test_damaged_traffic_crashes_nothing_and_spares_a_live_call(rig):
     for number, (method, edits, tail) in enumerate(cases):
         sender = phone if number % 2 else sink
         sink.call_id = str(number)
-        # With no address in it, the damaged SDP cannot name any host but the sender's.
+        # The damage must not aim the bridge at any socket but the sender's.
         offer = sender.sdp().replace("127.0.0.1", "nowhere")
-        data = damaged(sender.request(method, offer, extras), edits)
+        via = {"Via": f"SIP/2.0/UDP nowhere;branch=z9hG4bK{number}"}
+        data = damaged(sender.request(method, offer, extras | via), edits)
+        if b"m=audio %d " % sender.media.getsockname()[1] not in data:
+            continue
         (sender if number % 10 else stranger).socket.sendto(data, rig.address)
         header = struct.pack("!BB", 0x80 | number % 64, (0, 8, 13, 96)[number % 4])
         phone.media.sendto(header + bytes(10 * (number % 3 > 0)) + tail, phone.bridge_media)

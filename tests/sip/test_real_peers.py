@@ -1,7 +1,6 @@
 """The bridge against sipp and baresip, on loopback."""
 
 import asyncio
-import contextlib
 import errno
 import gc
 import socket
@@ -15,7 +14,7 @@ from bridge.call.events import BargedIn, CallClosed, CallStarted, TransferFinish
 from bridge.sip import transactions
 from tests.processes import running
 from tests.sip.peer import CALLER, DIALLED
-from tests.support import ALAW, decode, program, tone_ms, until, write_wav
+from tests.support import ALAW, cannot_run, decode, program, tone_ms, until, write_wav
 
 SENTENCE = "sense_and_sensibility_01_austen_64kb-0880.wav"
 HUMAN_SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox") / SENTENCE
@@ -23,6 +22,7 @@ CAPTURES = Path("/usr/share/sip-tester")
 BARESIP_CONFIG = """
 sip_listen 127.0.0.1:{port}
 net_interface 127.0.0.1
+rtp_ports {media[0]}-{media[1]}
 dns_server 127.0.0.1:{port}
 audio_source aufile,{folder}/said.wav
 audio_player aubridge,nowhere
@@ -36,21 +36,6 @@ module sndfile.so
 module_tmp account.so
 module_app menu.so
 """
-
-
-def free_port():
-    """Free over UDP and TCP, as is the next one, which baresip takes for TLS."""
-    while True:
-        with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
-            first, second, udp = (
-                stack.enter_context(socket.socket(type=kind))
-                for kind in (socket.SOCK_STREAM, socket.SOCK_STREAM, socket.SOCK_DGRAM)
-            )
-            first.bind(("127.0.0.1", 0))
-            port = first.getsockname()[1]
-            second.bind(("127.0.0.1", port + 1))
-            udp.bind(("127.0.0.1", port))
-            return port
 
 
 def is_bound(port):
@@ -69,23 +54,32 @@ def started(folder, name, *arguments):
     return running(program(name), *arguments, cwd=folder, stdin=asyncio.subprocess.DEVNULL)
 
 
-def sipp(folder, scenario, *arguments):
+def sipp(rig, folder, scenario, *arguments):
     loopback = ("-i", "127.0.0.1", "-mi", "127.0.0.1", "-ci", "127.0.0.1", "-bind_local")
+    ports = (
+        "-p",
+        rig.ports.peer_sip,
+        "-cp",
+        rig.ports.peer_control,
+        "-mp",
+        rig.ports.peer_media[0],
+    )
     limits = ("-nostdin", "-timeout", 90, "-timeout_error")
-    return started(folder, "sipp", "-sn", scenario, *loopback, *limits, *arguments)
+    return started(folder, "sipp", "-sn", scenario, *loopback, *ports, *limits, *arguments)
 
 
 async def sipp_calls(rig, folder, scenario, *arguments):
-    target = ("-p", free_port(), "-s", DIALLED, f"127.0.0.1:{rig.address[1]}")
-    async with sipp(folder, scenario, *arguments, *target) as process:
+    target = ("-s", DIALLED, f"127.0.0.1:{rig.address[1]}")
+    async with sipp(rig, folder, scenario, *arguments, *target) as process:
         return await process.wait()
 
 
-def baresip(folder, account, pcm, *commands, port=None):
-    (folder / "config").write_text(BARESIP_CONFIG.format(folder=folder, port=port or free_port()))
+def baresip(rig, folder, account, pcm, command):
+    ports = {"port": rig.ports.peer_sip, "media": rig.ports.peer_media}
+    (folder / "config").write_text(BARESIP_CONFIG.format(folder=folder, **ports))
     (folder / "accounts").write_text(account + "\n")
     write_wav(folder / "said.wav", pcm)
-    return started(folder, "baresip", "-4", "-f", folder, *(w for c in commands for w in ("-e", c)))
+    return started(folder, "baresip", "-4", "-f", folder, "-e", command)
 
 
 def quiet(seconds):
@@ -109,7 +103,7 @@ async def test_sipps_stock_caller_with_speech_and_a_key(rig, tmp_path):
     try:
         socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP).close()
     except PermissionError:
-        pytest.skip("sipp needs a raw socket to play a capture")
+        cannot_run("sipp needs root, or CAP_NET_RAW, to play a capture")
     (tmp_path / "pcap").symlink_to(CAPTURES)
     bridge = await rig.start(agent={"keypad": {"gather_s": 0.1}})
     assert await sipp_calls(rig, tmp_path, "uac_pcap", "-m", 1) == 0
@@ -136,16 +130,16 @@ async def test_200_calls_with_a_tenth_of_signalling_lost_leave_nothing(rig, tmp_
 
 
 async def test_a_call_out_to_sipps_stock_callee(rig, tmp_path):
-    trunk = {"host": "127.0.0.1", "port": free_port()}
+    trunk = {"host": "127.0.0.1", "port": rig.ports.peer_sip}
     bridge = await rig.start({"trunk": trunk}, outbound={"allow": ["+1"], "from": CALLER})
-    async with sipp(tmp_path, "uas", "-p", trunk["port"], "-m", 1, "-rtp_echo"):
+    async with sipp(rig, tmp_path, "uas", "-m", 1, "-rtp_echo"):
         await until(lambda: is_bound(trunk["port"]))
         async with bridge.request("POST", "/api/calls", json={"to": DIALLED}) as answer:
-            call_id = (await answer.json())["id"]
+            assert answer.status == 201
         session = await rig.session()
         await session.speak(400)
         await until(lambda: tone_ms(session.heard, 500) >= 100)
-        await bridge.request("POST", f"/api/calls/{call_id}/hangup")
+        await rig.hang_up()
         await rig.cleared()
 
 
@@ -156,7 +150,7 @@ async def test_a_person_on_baresip_logs_in_is_heard_and_interrupts(rig, tmp_path
     host = f"127.0.0.1:{rig.address[1]}"
     account = f"<sip:desk@{host}>;auth_pass=made-up-password;regint=0"
     pcm = quiet(2) + speech.tobytes() + quiet(1)  # baresip hangs up at the end of it
-    async with baresip(tmp_path, account, pcm, f"/dial sip:{DIALLED}@{host}"):
+    async with baresip(rig, tmp_path, account, pcm, f"/dial sip:{DIALLED}@{host}"):
         session = await rig.session()
         reply_id = await session.speak(20_000)
         await until(lambda: rig.calls and next(iter(rig.calls.values())).caller_speaking)
@@ -181,7 +175,8 @@ async def test_baresip_is_transferred_and_reports_the_outcome(rig, tmp_path, sta
         agent={"transfers": {"desk": {"to": f"sip:desk@127.0.0.1:{desk.port}"}}}
     )
     host = f"127.0.0.1:{rig.address[1]}"
-    async with baresip(tmp_path, f"<sip:me@{host}>;regint=0", quiet(30), f"/dial sip:1@{host}"):
+    account = f"<sip:me@{host}>;regint=0"
+    async with baresip(rig, tmp_path, account, quiet(30), f"/dial sip:1@{host}"):
         session = await rig.session()
         await session.call_tools(("c1", "transfer_call", {"destination": "desk"}))
         await until(lambda: session.tool_results and session.responses_due)
