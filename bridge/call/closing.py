@@ -154,7 +154,7 @@ class Closing:
     async def _run_transfer(self, transfer: Transfer) -> None:
         call = self._call
         try:
-            async with asyncio.timeout(transfer.ring_s + _TRANSFER_SLACK_S):
+            async with asyncio.timeout(transfer.ring_s + transfer.summary_s + _TRANSFER_SLACK_S):
                 outcome = await call.control.transfer(call, transfer)
         except (ControlError, TimeoutError) as error:
             call.emit(Notice("transfer_error", str(error) or "the carrier reported no outcome"))

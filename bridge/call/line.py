@@ -16,6 +16,8 @@ from bridge.call.facts import CallFacts
 if TYPE_CHECKING:
     from bridge.call.call import Call
 
+_SPOKEN_CHARS_PER_S = 14
+
 
 @dataclass(frozen=True)
 class LineTraits:
@@ -67,6 +69,11 @@ class Transfer:
     to: str  # a number or SIP address from the config, never from the model
     ring_s: float
     summary: str = ""  # the model's words, for whoever picks up
+
+    @property
+    def summary_s(self) -> float:
+        """About how long a carrier's voice takes to say it."""
+        return len(self.summary) / _SPOKEN_CHARS_PER_S
 
 
 class ControlError(Exception):

@@ -202,7 +202,7 @@ def test_a_transfer_that_the_carrier_botches_counts_as_failed(begin, fault):
     story.model.speaks(100, tools=[TO_DESK])
     if fault == "refused":
         story.transfer_outcome.set_exception(ControlError("HTTP 500"))
-    story.wait(200 if fault == "refused" else 45_200)
+    story.wait(200 if fault == "refused" else 48_200)
     assert "failed" in story.model.prompts[0] and not story.call.ended
 
 
