@@ -18,6 +18,8 @@ async def run(options: Namespace) -> None:
         raise CommandError("--keys takes 0-9, *, # and A-D")
     if options.out:
         check_writable(options.out)
+        if options.out.exists() and any(map(options.out.samefile, options.speech)):
+            raise CommandError(f"--out would overwrite {options.out}, which is to be played")
     numbers = {"from_number": options.caller, "to_number": options.to}
     try:
         async with Phone.ring(config, url=options.url, carrier=options.carrier, **numbers) as phone:

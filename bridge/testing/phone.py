@@ -14,6 +14,7 @@ import aiohttp
 from bridge.audio.clips import Clip, read_clip, write_stereo_wav
 from bridge.audio.formats import pcm16
 from bridge.config import Config
+from bridge.settings import plain_number, suggestion
 from bridge.testing.link import CallFailed, Target, link_class
 
 FRAME_S = 0.02
@@ -72,12 +73,16 @@ class Phone:
         """Call the bridge that runs this config, at `url` or at the config's own address."""
         carrier = carrier or next(iter(config.lines))
         if carrier not in config.lines:
-            raise CallFailed(f"the config has no [carriers.{carrier}] table")
+            advice = suggestion(carrier, config.lines)
+            raise CallFailed(f"the config has no [carriers.{carrier}] table; {advice}")
         local_url = (url or config.server.local_url()).rstrip("/")
+        if not local_url.startswith(("http://", "https://")):
+            raise CallFailed(f"the bridge's address must start with http:// or https://, not {url}")
         listed = [number for agent in config.agents.values() for number in agent.numbers]
         to_number = to_number or ("+12025550199" if config.agent_for("") else [*listed, ""][0])
         public_url = config.server.public_url or local_url
-        target = Target(local_url, public_url, config.lines[carrier], from_number, to_number)
+        numbers = plain_number(from_number), plain_number(to_number)  # as a carrier sends them
+        target = Target(local_url, public_url, config.lines[carrier], *numbers)
         async with aiohttp.ClientSession() as http:
             phone = cls(target, carrier, http)
             await phone._connect(local_url)
@@ -96,7 +101,8 @@ class Phone:
     @property
     def heard(self) -> Clip:
         """What the agent has said so far, silences included."""
-        return self._track(self._heard[: self._offset(self._now())])
+        pcm = bytes(self._heard[: self._offset(self._now())])
+        return Clip(pcm, pcm16(self._link.format.rate_hz))
 
     async def say(self, speech: Clip | Path | str) -> None:
         """Speak a recording, and return when it is over or the bridge has hung up."""
@@ -164,7 +170,10 @@ class Phone:
         try:
             await asyncio.wait_for(self._link.connect(), 15)
         except aiohttp.ClientResponseError as error:
-            raise CallFailed(f"{url} answered HTTP {error.status}") from None
+            advice = "is that the bridge's address, with no route after it, and is this its config?"
+            raise CallFailed(f"{url} answered HTTP {error.status}; {advice}") from None
+        except aiohttp.ClientSSLError:
+            raise CallFailed(f"{url} does not speak TLS, or its certificate is not valid") from None
         except (OSError, aiohttp.ClientError):
             raise CallFailed(f"nothing answers at {url}; is `callbridge serve` running?") from None
         self.connected, self._connected_at = True, self._now()
@@ -231,6 +240,3 @@ class Phone:
 
     def _offset(self, at: float) -> int:
         return 2 * round((at - self._connected_at) * self._link.format.rate_hz)
-
-    def _track(self, pcm: bytearray) -> Clip:
-        return Clip(bytes(pcm), pcm16(self._link.format.rate_hz))

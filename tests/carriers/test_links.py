@@ -1,13 +1,15 @@
 """The simulated phone rings as every carrier."""
 
+from argparse import Namespace
 from pkgutil import resolve_name
 
 import pytest
 
 from bridge import carriers
-from bridge.audio.clips import Clip
+from bridge.audio.clips import Clip, write_stereo_wav
 from bridge.audio.formats import PCM_8K
 from bridge.call.events import BargedIn
+from bridge.cli import CommandError, call
 from bridge.testing import CallFailed, Phone
 from bridge.testing.link import LINKS
 from tests.carriers.test_conformance import FAKES
@@ -59,3 +61,35 @@ async def test_telnyx_takes_no_test_call_unless_the_bridge_has_the_secret(harnes
             bridge.config(carriers={"telnyx": table}), url=bridge.service.local_url
         ):
             pass
+
+
+@pytest.mark.parametrize(
+    ("carrier", "url", "why"),
+    [
+        ("Twilio", "http://{}", 'did you mean "twilio"'),
+        ("twilio", "{}", "must start with http://"),
+        ("twilio", "https://{}", "does not speak TLS"),
+        ("twilio", "http://{}/twilio/voice", "HTTP 404; .* no route after it"),
+    ],
+)
+async def test_a_mistake_in_ringing_is_named(harness, carrier, url, why):
+    bridge = await harness.bridge()
+    url = url.format(bridge.service.local_url.removeprefix("http://"))
+    with pytest.raises(CallFailed, match=why):
+        async with Phone.ring(bridge.config(), url=url, carrier=carrier):
+            pass
+
+
+async def test_typed_numbers_arrive_as_a_carrier_would_send_them(harness):
+    bridge = await harness.bridge()
+    numbers = {"from_number": "+1 (202) 555-0101", "to_number": "+1 202.555.0102"}
+    async with Phone.ring(bridge.config(), url=bridge.service.local_url, **numbers):
+        facts = bridge.seen[0][0].facts
+    assert (facts.from_number, facts.to_number) == ("+12025550101", "+12025550102")
+
+
+async def test_the_call_command_does_not_write_over_its_own_recording(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_stereo_wav(path := tmp_path / "me.wav", bytes(160), b"", 8000)
+    with pytest.raises(CommandError, match="would overwrite"):
+        await call.run(Namespace(config=None, speech=[path], keys="", out=path))
