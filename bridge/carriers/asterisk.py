@@ -73,9 +73,9 @@ class AsteriskLine(SocketLine):
         self.hear(message)
 
     def decode(self, message: bytes) -> dict[str, Any]:
-        if bytes(message[:1]) == b"{":
+        if message.startswith(b"{"):
             return super().decode(message)
-        name, *pairs = str(message, "utf-8").split(" ")
+        name, *pairs = message.decode().split(" ")
         return dict(pair.partition(":")[::2] for pair in pairs) | {"event": name, "plain": True}
 
     def play(self, audio: bytes) -> None:

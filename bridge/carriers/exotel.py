@@ -67,7 +67,7 @@ class _Start(Struct):
     stream_sid: str
     call_sid: str
     caller: str | None = msgspec.field(default=None, name="from")  # it may be withheld
-    to: str = ""
+    to: str | None = None
     custom_parameters: dict[str, Any] | list[Any] | None = None
     media_format: _MediaFormat = msgspec.field(default_factory=_MediaFormat)
 
@@ -101,8 +101,8 @@ class ExotelLine(JsonLine):
     async def _admit(self, stream: _Start, audio: AudioFormat) -> None:
         params = stream.custom_parameters if isinstance(stream.custom_parameters, dict) else {}
         params.pop("sample-rate", None)
-        facts = CallFacts(self._carrier.name, stream.call_sid, stream.caller or "", stream.to)
-        facts.params = params
+        numbers = stream.caller or "", stream.to or ""
+        facts = CallFacts(self._carrier.name, stream.call_sid, *numbers, params=params)
         try:
             call = await self._carrier.call_for(stream.call_sid, facts, audio)
             if self.closed:

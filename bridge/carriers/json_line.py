@@ -40,7 +40,7 @@ class JsonLine(SocketLine):
             self.skip("malformed")
             return
         if parsed.event == "media" and (media := parsed.media):
-            if media.track == "inbound":
+            if media.track != "outbound":
                 self.hear(media.payload)
         else:
             super().on_text(message)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
 from bridge.call.facts import CallFacts, EndReason
-from bridge.call.line import LineTraits, Refused, Transfer, TransferOutcome
+from bridge.call.line import LineTraits, Refused, Transfer
 from bridge.carriers import markup, plivo_signature
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, Surroundings
 from bridge.carriers.codecs import CODECS
@@ -21,13 +21,7 @@ from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.twiml import MediaFormat
 from bridge.carriers.webhook import Webhook, with_plus
-from bridge.carriers.webhook_carrier import (
-    DETECTION_S,
-    ENDINGS,
-    TRANSFER_OUTCOMES,
-    News,
-    WebhookCarrier,
-)
+from bridge.carriers.webhook_carrier import DETECTION_S, ENDINGS, News, WebhookCarrier
 from bridge.settings import BaseUrl, Secret
 
 _MAX_AUDIO_BYTES = 12_000  # 16 KB as base64
@@ -79,8 +73,7 @@ class Plivo(WebhookCarrier[PlivoSettings]):
             case "transfer":
                 status = fields.get("DialStatus", "")
                 ending = EndReason.CALLER_HUNG_UP if status == "cancel" else ending
-                outcome = TRANSFER_OUTCOMES.get(status, TransferOutcome.FAILED)
-                return News(ending=ending, transfer=outcome)
+                return News(ending=ending, transfer=self.dial_outcome(call, status, fields))
             case "stream":
                 failed = (event := fields.get("Event")) in ("DroppedStream", "failed")
                 return News(stream_error=event if failed else None)
@@ -89,7 +82,7 @@ class Plivo(WebhookCarrier[PlivoSettings]):
     def on_event(self, call: Call, kind: str, news: News) -> web.Response:
         if kind != "detect" or call.facts.answered_by:
             return super().on_event(call, kind, news)
-        super().on_event(call, "status", news)
+        self.take_in(call, news)
         wait = verb("Wait", length=str(DETECTION_S))
         return markup.answer(wait, verb("Redirect", self.urls.event(call, "decided")))
 
@@ -127,11 +120,11 @@ class Plivo(WebhookCarrier[PlivoSettings]):
     def finish(self) -> web.Response:
         return markup.answer(verb("Hangup"))
 
-    async def hang_up(self, call: Call) -> None:
-        if (uuid := call.facts.carrier_call_id) and self.settings.auth_id:
-            found = await self._api().change("DELETE", ["Call", uuid, ""], repeatable=True)
-            if not found and not call.is_answered:  # it may still be ringing
-                await self._api().change("DELETE", ["Request", uuid, ""], repeatable=True)
+    async def end_leg(self, call: Call) -> None:
+        uuid = call.facts.carrier_call_id
+        found = await self._api().change("DELETE", ["Call", uuid, ""], repeatable=True)
+        if not found and not call.is_answered:  # it may still be ringing
+            await self._api().change("DELETE", ["Request", uuid, ""], repeatable=True)
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
         path, line = ["Call", call.facts.carrier_call_id, ""], call.line
@@ -141,7 +134,7 @@ class Plivo(WebhookCarrier[PlivoSettings]):
             call.drop_line()  # the new XML runs only once the stream has ended
         return found
 
-    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+    async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order: dict[str, Any] = {
             "from": call.facts.from_number,
             "to": call.facts.to_number,
@@ -153,9 +146,7 @@ class Plivo(WebhookCarrier[PlivoSettings]):
             order["machine_detection"] = "true"
             order["machine_detection_time"] = (DETECTION_S - 1) * 1000
             order["machine_detection_url"] = self.urls.event(call, "machine")
-        uuid = (await self._api().create(["Call", ""], json=order)).get("request_uuid")
-        if isinstance(uuid, str) and not call.facts.carrier_call_id:
-            call.facts.carrier_call_id = uuid
+        return (await self._api().create(["Call", ""], json=order)).get("request_uuid")
 
     def _api(self) -> RestApi:
         self.require("control calls")

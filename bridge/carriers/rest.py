@@ -8,7 +8,10 @@ from urllib.parse import quote
 
 import aiohttp
 
+from bridge.call import cues
+from bridge.call.call import Call
 from bridge.call.line import ControlError
+from bridge.call.model import Notice
 from bridge.carriers.socket_line import BAD_JSON, decode_object
 from bridge.wire.webhooks import WebhookError, read_bounded
 
@@ -64,13 +67,25 @@ class RestApi:
             raise answer.error()
         return answer.ok
 
+    def send_digits(self, call: Call, method: str, path: Sequence[str], digits: str) -> None:
+        """For lines whose stream cannot. The model has been told of success, so correct that."""
+
+        async def send() -> None:
+            try:
+                await self.change(method, path, repeatable=False, json={"digits": digits})
+            except ControlError as error:
+                call.emit(Notice("send_digits_error", str(error)))
+                call.prompt(cues.DIGITS_FAILED)
+
+        call.schedule.spawn(send())
+
     async def _request(self, method: str, path: Sequence[str], **options: Any) -> RestAnswer:
         url = "/".join([self.base_url, *(quote(part, safe=":") for part in path)])
         headers = {"Authorization": self.authorization}
-        return await request(self.http, method, url, headers=headers, **options)
+        return await _with_retries(self.http, method, url, headers=headers, **options)
 
 
-async def request(
+async def _with_retries(
     http: aiohttp.ClientSession, method: str, url: str, *, repeatable: bool, **options: Any
 ) -> RestAnswer:
     """Tries again after a 429, and after any other failure only if doing it twice is harmless."""

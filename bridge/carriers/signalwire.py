@@ -51,13 +51,12 @@ class SignalWire(TwimlCarrier[SignalWireSettings]):
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
         return await self._update(call, Url=self.urls.event(call, "forward"), Method="POST")
 
-    async def hang_up(self, call: Call) -> None:
-        if call.facts.carrier_call_id and not self.settings.cannot("hang up"):
-            await self._update(call, Status="completed")
+    async def end_leg(self, call: Call) -> None:
+        await self._update(call, Status="completed")
 
-    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+    async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order = self.order(call, ring_s, detect_machine)
-        self.placed(call, await self._api().create([], data=order))
+        return (await self._api().create([], data=order)).get("sid")
 
     async def _update(self, call: Call, **form: str) -> bool:
         path = [call.facts.carrier_call_id]
@@ -74,6 +73,7 @@ class SignalWire(TwimlCarrier[SignalWireSettings]):
 
 class SignalWireLine(TwimlLine):
     sends_digits = True
+    checks_call_sid = False  # nothing says that it is the webhook's; the token names the call
 
     def send_digits(self, digits: str) -> None:
         for digit in digits:

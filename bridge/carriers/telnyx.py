@@ -1,5 +1,6 @@
 """Telnyx: TeXML applications. Call Control applications are not supported."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -46,7 +47,9 @@ class TelnyxSettings(CarrierSettings):
         return f"point a TeXML application's voice webhook (POST, not GET) at {urls.voice(name)}"
 
     def cannot(self, action: str) -> str | None:
-        return self.needs("api_key", *("account_sid", "application_sid") * (action == "dial"))
+        if action == "dial":
+            return self.needs("api_key", "account_sid", "application_sid")
+        return self.needs("api_key")
 
 
 class Telnyx(TwimlCarrier[TelnyxSettings]):
@@ -65,7 +68,7 @@ class Telnyx(TwimlCarrier[TelnyxSettings]):
 
     def facts(self, webhook: Webhook) -> CallFacts:
         self._webhooks_account = webhook.fields.get("AccountSid") or self._webhooks_account
-        return super().facts(webhook)
+        return replace(super().facts(webhook), params={})  # the URL is not signed
 
     def stream_attributes(self) -> dict[str, str]:
         codec = self.settings.codec.partition("/")[0].upper()
@@ -81,15 +84,15 @@ class Telnyx(TwimlCarrier[TelnyxSettings]):
         api = self._api() if self.settings.api_key else None
         return TelnyxLine(call, self.expected_format, self.settings.l16_byte_order == "big", api)
 
-    async def hang_up(self, call: Call) -> None:
-        if call.facts.carrier_call_id and self.settings.api_key and self._account:
+    async def end_leg(self, call: Call) -> None:
+        if self._account:
             await self._update(call, {"Status": "completed"}, repeatable=True)
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
         texml = markup.document(self.dial_verb(call, transfer))
         return await self._update(call, {"Texml": texml}, repeatable=False)
 
-    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+    async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order = self.order(call, ring_s, detect_machine) | {
             "ApplicationSid": self.settings.application_sid,
             "UrlMethod": "POST",
@@ -97,7 +100,8 @@ class Telnyx(TwimlCarrier[TelnyxSettings]):
             # The call's id and the machine verdict come with these.
             "StatusCallbackEvent": "initiated answered completed",
         }
-        self.placed(call, await self._api().create(self._calls, json=order))
+        answer = await self._api().create(self._calls, json=order)
+        return answer.get("sid") or answer.get("call_sid")
 
     @property
     def _account(self) -> str:

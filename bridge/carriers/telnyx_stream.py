@@ -13,7 +13,6 @@ from bridge.call.model import Notice
 from bridge.carriers.json_line import JsonLine, Media
 from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import BAD_JSON
-from bridge.carriers.webhook_carrier import send_digits_by_rest
 
 _MIN_MESSAGE_MS = 20
 _MAX_HELD_FRAMES = 3  # while one is missing
@@ -60,7 +59,7 @@ class TelnyxLine(JsonLine):
             return
         if media is None or parsed.event != "media":
             super().on_text(message)
-        elif media.track != "inbound":
+        elif media.track == "outbound":
             pass
         elif media.chunk == self._next_chunk and not self._held:
             self._next_chunk = media.chunk + 1
@@ -92,7 +91,7 @@ class TelnyxLine(JsonLine):
     def send_digits(self, digits: str) -> None:
         assert self._api
         path = ["calls", self._control_id, "actions", "send_dtmf"]
-        send_digits_by_rest(self.call, self._api, "POST", path, digits)
+        self._api.send_digits(self.call, "POST", path, digits)
 
     def _put_in_order(self, chunk: int, audio: bytes) -> None:
         expected, held = chunk if self._next_chunk is None else self._next_chunk, self._held

@@ -1,5 +1,6 @@
 """Twilio: Programmable Voice with Media Streams."""
 
+from collections.abc import Mapping
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -49,16 +50,18 @@ class Twilio(TwimlCarrier[TwilioSettings]):
         # A transfer replaces the whole document, so this cannot end a transferred call.
         return markup.verb("Hangup")
 
-    async def hang_up(self, call: Call) -> None:
-        if call.facts.carrier_call_id and self.settings.account_sid:
-            await self._update(call, {"Status": "completed"})
+    def hung_up_in_summary(self, call: Call, fields: Mapping[str, str]) -> bool:
+        return fields.get("DialBridged") == "false"
+
+    async def end_leg(self, call: Call) -> None:
+        await self._update(call, {"Status": "completed"})
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
         return await self._update(call, {"Twiml": markup.document(self.dial_verb(call, transfer))})
 
-    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+    async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order = self.order(call, ring_s, detect_machine)
-        self.placed(call, await self._api().create(["Calls.json"], data=order))
+        return (await self._api().create(["Calls.json"], data=order)).get("sid")
 
     async def _update(self, call: Call, form: dict[str, str]) -> bool:
         path = ["Calls", f"{call.facts.carrier_call_id}.json"]

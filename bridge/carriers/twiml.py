@@ -10,13 +10,13 @@ from msgspec import Struct
 
 from bridge.call.call import Call
 from bridge.call.facts import AnsweredBy, CallFacts, EndReason
-from bridge.call.line import LineTraits, Refused, Transfer, TransferOutcome
+from bridge.call.line import LineTraits, Refused, Transfer
 from bridge.carriers import markup
 from bridge.carriers.carrier import SettingsT
 from bridge.carriers.json_line import JsonLine
 from bridge.carriers.markup import party, verb
 from bridge.carriers.webhook import Webhook
-from bridge.carriers.webhook_carrier import ENDINGS, TRANSFER_OUTCOMES, News, WebhookCarrier
+from bridge.carriers.webhook_carrier import ENDINGS, News, WebhookCarrier
 
 _ANSWERED_BY: dict[str, AnsweredBy] = {
     "human": "human",
@@ -43,7 +43,7 @@ class TwimlCarrier(WebhookCarrier[SettingsT]):
             return News(picked_up=True)
         news = News(ending=ENDINGS.get(fields.get("CallStatus", "")))
         if kind == "transfer":
-            news.transfer = _transfer_outcome(fields)
+            news.transfer = self.dial_outcome(call, fields.get("DialCallStatus", ""), fields)
         elif kind in ("answer", "status"):
             news.call_id = fields.get("CallSid", "")
             if answered_by := fields.get("AnsweredBy"):
@@ -89,18 +89,6 @@ class TwimlCarrier(WebhookCarrier[SettingsT]):
         # With this, the carrier asks for `Url` only once it has decided.
         return order | ({"MachineDetection": "Enable"} if detect_machine else {})
 
-    @staticmethod
-    def placed(call: Call, answer: Mapping[str, Any]) -> None:
-        """An answer without the call's id is made good by its first callback."""
-        if isinstance(sid := answer.get("sid") or answer.get("call_sid"), str):
-            call.facts.carrier_call_id = call.facts.carrier_call_id or sid
-
-
-def _transfer_outcome(fields: Mapping[str, str]) -> TransferOutcome:
-    outcome = TRANSFER_OUTCOMES.get(fields.get("DialCallStatus", ""), TransferOutcome.FAILED)
-    declined = outcome is TransferOutcome.CONNECTED and fields.get("DialBridged") == "false"
-    return TransferOutcome.NO_ANSWER if declined else outcome
-
 
 class MediaFormat(Struct, rename="camel"):
     encoding: str = "audio/x-mulaw"
@@ -110,16 +98,17 @@ class MediaFormat(Struct, rename="camel"):
 
 class _Start(Struct, rename="camel"):
     stream_sid: str
-    call_sid: str
+    call_sid: str = ""
     media_format: MediaFormat = msgspec.field(default_factory=MediaFormat)
 
 
 class TwimlLine(JsonLine):
     sends_digits = False
+    checks_call_sid = True
 
     def on_start(self, start: dict[str, Any]) -> None:
-        stream = msgspec.convert(start, _Start)
-        if stream.call_sid != self.call.facts.carrier_call_id:
+        stream = msgspec.convert(start, _Start, strict=False)
+        if self.checks_call_sid and stream.call_sid != self.call.facts.carrier_call_id:
             self.end(EndReason.LINE_MALFORMED, "the stream belongs to another call")
         elif audio := self.usable_format(*msgspec.structs.astuple(stream.media_format)):
             self.set_address(b"streamSid", stream.stream_sid)

@@ -31,6 +31,8 @@ from bridge.settings import BaseUrl, Secret
 PrivateKey = Annotated[RSAPrivateKey, PlainValidator(vonage_tokens.read_private_key)]
 Action = dict[str, Any]
 
+_COMPLETED_WITHIN_S = 2
+
 
 class VonageSettings(CarrierSettings):
     signature_secret: Secret
@@ -73,18 +75,21 @@ class Vonage(WebhookCarrier[VonageSettings]):
     def facts(self, webhook: Webhook) -> CallFacts:
         fields = webhook.fields
         numbers = with_plus(fields.get("from", "")), with_plus(fields.get("to", ""))
-        return CallFacts(self.name, fields.get("uuid", ""), *numbers, params=webhook.params)
+        return CallFacts(self.name, fields.get("uuid", ""), *numbers)  # a POST's URL is not signed
 
     def news(self, call: Call, kind: str, fields: Mapping[str, str]) -> News:
         """The caller, the socket and a transfer are each a leg, and each reports every status."""
-        status, uuid = fields.get("status", ""), fields.get("uuid", "")
+        status = fields.get("status", "")
+        uuid = fields.get("uuid") or fields.get("call_uuid", "")  # as a verdict calls it
         callers_leg = call.facts.carrier_call_id in ("", uuid)
         match kind, status:
             case "transfer", "answered":
                 return News(picked_up=True)
-            case "transfer", "cancelled":
+            case "transfer", "cancelled" if self._transfers.get(call):
                 return News(ending=EndReason.CALLER_HUNG_UP)
-            case "transfer", _ if status != "completed":  # which follows a failure too
+            case "transfer", "completed":  # which follows a failure too
+                return News(put_down=True)
+            case "transfer", _:
                 return News(transfer=TRANSFER_OUTCOMES.get(status))
             case "stream", "failed" | "unanswered" | "rejected" | "timeout":
                 return News(stream_error=status)
@@ -97,18 +102,18 @@ class Vonage(WebhookCarrier[VonageSettings]):
     def on_event(self, call: Call, kind: str, news: News) -> web.Response:
         """Any NCCO in an answer replaces the running one, so give one only when it is due."""
         if kind == "detect" and not call.facts.answered_by:
-            super().on_event(call, "status", news)
-            ask = {
-                "action": "notify",
-                "payload": {},
-                "eventUrl": [self.urls.event(call, "decided")],
-            }
-            return _ncco({"action": "wait", "timeout": DETECTION_S}, ask)
-        if kind == "transfer":
-            super().on_event(call, "status", news)
-            return self.connect(call) if news.transfer and call.awaits_line else self.acknowledge()
+            self.take_in(call, news)
+            return _ncco(*self._wait_then_ask(call, DETECTION_S, "decided"))
+        if kind in ("transfer", "back"):
+            self.take_in(call, news)
+            is_due = kind == "back" or news.transfer
+            returns = is_due and call.awaits_line and not self._transfers.get(call)
+            return self.connect(call) if returns else self.acknowledge()
         verdict = news.answered_by and not call.is_answered  # it cuts the wait short
         return super().on_event(call, "decided" if verdict else kind, news)
+
+    def on_repeated_question(self) -> web.Response:
+        return self.acknowledge()
 
     def on_late_event(self, kind: str) -> web.Response:
         return self.acknowledge() if kind == "transfer" else super().on_late_event(kind)
@@ -129,7 +134,7 @@ class Vonage(WebhookCarrier[VonageSettings]):
         return _ncco(_connect(facts, _endpoint(to))) if to else self.finish()
 
     def forward(self, call: Call, transfer: Transfer) -> web.Response:
-        return _ncco(self._ring(call, transfer))
+        return _ncco(*self._ring(call, transfer))
 
     def say(self, text: str) -> web.Response:
         return _ncco(*[{"action": "talk", "text": text.replace("<", " ")}] if text else [])  # SSML
@@ -137,15 +142,14 @@ class Vonage(WebhookCarrier[VonageSettings]):
     def finish(self) -> web.Response:
         return _ncco()
 
-    async def hang_up(self, call: Call) -> None:
-        if call.facts.carrier_call_id and not self.settings.cannot("hang up"):
-            await self._act(call, {"action": "hangup"})
+    async def end_leg(self, call: Call) -> None:
+        await self._act(call, {"action": "hangup"})
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
-        destination = {"type": "ncco", "ncco": [self._ring(call, transfer)]}
+        destination = {"type": "ncco", "ncco": self._ring(call, transfer)}
         return await self._act(call, {"action": "transfer", "destination": destination})
 
-    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+    async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order = {
             "to": [_endpoint(call.facts.to_number)],
             "from": _endpoint(call.facts.from_number),
@@ -154,15 +158,20 @@ class Vonage(WebhookCarrier[VonageSettings]):
             "ringing_timer": round(ring_s),
             **({"machine_detection": "continue"} if detect_machine else {}),
         }
-        if isinstance(uuid := (await self._api().create([], json=order)).get("uuid"), str):
-            call.facts.carrier_call_id = uuid
+        return (await self._api().create([], json=order)).get("uuid")
 
-    def _ring(self, call: Call, transfer: Transfer) -> Action:
+    def _ring(self, call: Call, transfer: Transfer) -> list[Action]:
         callee = _endpoint(transfer.to)
         if transfer.summary and not is_sip(transfer.to):
             callee["onAnswer"] = {"url": self.urls.event(call, "summary")}
         action = _connect(call.facts, callee, self.urls.event(call, "transfer"))
-        return action | {"timeout": round(transfer.ring_s)}
+        action["timeout"] = round(transfer.ring_s)
+        # A "completed" event takes no NCCO, so the caller's leg waits for it and then asks.
+        return [action, *self._wait_then_ask(call, _COMPLETED_WITHIN_S, "back")]
+
+    def _wait_then_ask(self, call: Call, wait_s: float, kind: str) -> list[Action]:
+        ask = {"action": "notify", "payload": {}, "eventUrl": [self.urls.event(call, kind)]}
+        return [{"action": "wait", "timeout": wait_s}, ask]
 
     async def _act(self, call: Call, action: Action) -> bool:
         path, repeatable = [call.facts.carrier_call_id], action["action"] == "hangup"

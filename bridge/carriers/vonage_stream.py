@@ -9,7 +9,6 @@ from bridge.call.line import LineTraits
 from bridge.carriers.codecs import stated_format
 from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
-from bridge.carriers.webhook_carrier import send_digits_by_rest
 
 _FRAME_MS = 20
 
@@ -49,7 +48,7 @@ class VonageLine(SocketLine):
     def send_digits(self, digits: str) -> None:
         assert self._api
         path = [self.call.facts.carrier_call_id, "dtmf"]
-        send_digits_by_rest(self.call, self._api(), "PUT", path, digits)
+        self._api().send_digits(self.call, "PUT", path, digits)
 
     def _on_connected(self, content_type: str) -> None:
         rate = re.search(r"rate=([0-9]{1,6})\b", content_type)

@@ -37,11 +37,12 @@ class Webhook:
     def fields(self) -> dict[str, str]:
         if self.method != "POST":
             return dict(self.query)
-        return dict(self.form) or {k: v for k, v in self.json.items() if isinstance(v, str)}
+        # The body decides how it is read, as Content-Type is not signed.
+        return {k: v for k, v in self.json.items() if isinstance(v, str)} or dict(self.form)
 
     @property
     def params(self) -> dict[str, str]:
-        """What the user put in the webhook's URL. In a GET, the carrier's fields are there too."""
+        """What the user put in the URL, for carriers that sign it. A GET mixes in their fields."""
         return dict(self.query) if self.method == "POST" else {}
 
 

@@ -9,24 +9,25 @@ Each callback's URL ends in its kind:
     summary   asks what to say to whoever picks up a transfer
     transfer  how a transfer went; asks what to do
     any other is news only
+
+Any of them can come twice, late or never.
 """
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
+from weakref import WeakSet
 
 import structlog
 from aiohttp import web
 
 from bridge.audio.formats import MULAW, AudioFormat
-from bridge.call import cues
 from bridge.call.call import Call
 from bridge.call.facts import AnsweredBy, CallFacts, EndReason
 from bridge.call.line import ControlError, Refused, Transfer, TransferOutcome
 from bridge.call.model import Notice
 from bridge.carriers.carrier import Carrier, SettingsT, Surroundings
-from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.transfers import PendingTransfers
 from bridge.carriers.webhook import Webhook
@@ -35,6 +36,7 @@ from bridge.wire.websocket import is_upgrade
 DETECTION_S = 4  # how long a greeting is held for a verdict that comes by itself
 _ANSWERS = ("answer", "detect", "decided")
 _ASKS_WHAT_TO_DO = (*_ANSWERS, "forward", "transfer")
+_ENDS_A_TRANSFER_TOO = (EndReason.OPERATOR_HUNG_UP, EndReason.TIME_LIMIT)
 
 # The carriers' words for the end of a phone leg, and for the end of a transfer's.
 ENDINGS = {
@@ -63,6 +65,7 @@ class News:
     ending: EndReason | None = None  # the caller's leg is over
     answered_by: AnsweredBy | None = None
     picked_up: bool = False  # the transfer was
+    put_down: bool = False  # the transfer's leg is over, for a reason that is not given
     transfer: TransferOutcome | None = None
     stream_error: str | None = None  # its code
 
@@ -76,6 +79,8 @@ class WebhookCarrier(Carrier[SettingsT]):
     def __init__(self, name: str, settings: SettingsT, surroundings: Surroundings) -> None:
         super().__init__(name, settings, surroundings)
         self._transfers = PendingTransfers()
+        self._streamed: WeakSet[Call] = WeakSet()  # have had a stream on this node
+        self._sent_away: WeakSet[Call] = WeakSet()  # by a transfer, and not back yet
 
     @property
     def expected_format(self) -> AudioFormat:
@@ -91,7 +96,8 @@ class WebhookCarrier(Carrier[SettingsT]):
     def is_authentic(self, webhook: Webhook) -> bool: ...
 
     @abstractmethod
-    def facts(self, webhook: Webhook) -> CallFacts: ...
+    def facts(self, webhook: Webhook) -> CallFacts:
+        """Only from what the signature covers."""
 
     @abstractmethod
     def news(self, call: Call, kind: str, fields: Mapping[str, str]) -> News: ...
@@ -122,28 +128,80 @@ class WebhookCarrier(Carrier[SettingsT]):
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
         """Have the carrier begin a transfer. Returns whether the call was still there."""
 
-    async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
-        async def begin() -> None:
-            if not await self.redirect(call, transfer):
-                call.end(EndReason.CALLER_HUNG_UP)
+    @abstractmethod
+    async def end_leg(self, call: Call) -> None:
+        """Hang up through the REST API."""
 
-        return await self._transfers.run(call, transfer, begin())
+    @abstractmethod
+    async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
+        """Have the carrier ring a number. Returns what its answer gives as the call's id."""
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        call_id = await self.place(call, ring_s, detect_machine)
+        if isinstance(call_id, str):  # else its first callback will name it
+            call.facts.carrier_call_id = call.facts.carrier_call_id or call_id
+
+    async def hang_up(self, call: Call) -> None:
+        """A leg that is not on our stream may be talking to another node, or to a person.
+
+        If it is not, the answers to its callbacks end it.
+        """
+        if call in self._sent_away:
+            is_ours = call.end_reason in _ENDS_A_TRANSFER_TOO
+        else:
+            is_ours = call.facts.outbound or call in self._streamed
+        if is_ours and call.facts.carrier_call_id and not self.settings.cannot("hang up"):
+            await self.end_leg(call)
+
+    async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
+        line = call.line
+
+        async def begin() -> None:
+            try:
+                if not await self.redirect(call, transfer):
+                    call.end(EndReason.CALLER_HUNG_UP)
+            except ControlError as error:
+                if call.line is line:
+                    raise
+                call.emit(Notice("transfer_error", str(error)))  # yet it has taken the caller
+
+        self._sent_away.add(call)
+        try:
+            return await self._transfers.run(call, transfer, begin())
+        finally:
+            if call.line:  # it never left, or is back
+                self._sent_away.discard(call)
+
+    def hung_up_in_summary(self, call: Call, fields: Mapping[str, str]) -> bool:
+        """Whether a Dial that is now over ended before the caller was put through."""
+        return self._transfers.in_summary(call)
+
+    def dial_outcome(self, call: Call, status: str, fields: Mapping[str, str]) -> TransferOutcome:
+        outcome = TRANSFER_OUTCOMES.get(status, TransferOutcome.FAILED)
+        if outcome is TransferOutcome.CONNECTED and self.hung_up_in_summary(call, fields):
+            return TransferOutcome.NO_ANSWER
+        return outcome
 
     def on_event(self, call: Call, kind: str, news: News) -> web.Response:
+        self.take_in(call, news)
         transfer = self._transfers.get(call)
-        self._take_in(call, news)
         if kind == "summary":
             return self.say(transfer.summary if transfer else "")
         if kind not in _ASKS_WHAT_TO_DO:
             return self.acknowledge()
-        if kind == "forward" and transfer:
-            return self.forward(call, transfer)
+        if kind == "forward":
+            return self.forward(call, transfer) if transfer else self.finish()
         if kind == "decided":
             call.facts.answered_by = call.facts.answered_by or "unknown"
         if kind in _ANSWERS:
             call.answered()
-        returns = call.awaits_line and news.transfer is not TransferOutcome.CONNECTED
-        return self.connect(call) if returns and kind != "forward" else self.finish()
+        if call.ended or news.transfer is TransferOutcome.CONNECTED:
+            return self.finish()
+        return self.connect(call) if call.awaits_line else self.on_repeated_question()
+
+    def on_repeated_question(self) -> web.Response:
+        """The call has its stream, which this answer must not end."""
+        return _has_its_stream()
 
     def on_late_event(self, kind: str) -> web.Response:
         """The call is over for us. It may have been transferred, so news must not end it."""
@@ -189,7 +247,7 @@ class WebhookCarrier(Carrier[SettingsT]):
             raise web.HTTPForbidden(text="The signature does not match.")
         return webhook
 
-    def _take_in(self, call: Call, news: News) -> None:
+    def take_in(self, call: Call, news: News) -> None:
         if call.facts.outbound and news.call_id:
             call.facts.carrier_call_id = news.call_id
         if news.answered_by and not call.facts.answered_by:
@@ -201,10 +259,12 @@ class WebhookCarrier(Carrier[SettingsT]):
         elif news.transfer:
             self._transfers.settle(call, news.transfer)
         elif news.picked_up:
-            self._transfers.picked_up(call)
+            self._transfers.on_picked_up(call)
+        elif news.put_down:
+            self._transfers.on_put_down(call)
         elif news.stream_error is not None:
             call.emit(Notice("stream_error", news.stream_error[:40]))
-            if call.awaits_line and not call.closing.transferring:
+            if call.awaits_line and call not in self._streamed:  # else it may be an old stream's
                 call.end(EndReason.NO_STREAM, "the carrier could not open the stream")
 
     async def _on_voice(self, request: web.Request) -> web.Response:
@@ -218,7 +278,7 @@ class WebhookCarrier(Carrier[SettingsT]):
                 raise web.HTTPServiceUnavailable from None  # the balancer will try another node
             return self.refuse(facts, refusal)
         if not call.awaits_line:  # a replay must not win a second stream, nor end the first
-            raise web.HTTPConflict(text="This call has its stream already.")
+            return _has_its_stream()
         return self.connect(call)
 
     async def _on_event(self, request: web.Request) -> web.Response:
@@ -237,19 +297,10 @@ class WebhookCarrier(Carrier[SettingsT]):
         if call is None:
             log.warning("stream refused", carrier=self.name, why="unknown, used or expired token")
             raise web.HTTPForbidden(text="The token is unknown, used or expired.")
+        self._streamed.add(call)
+        self._sent_away.discard(call)
         return await self.new_line(call).accept(request)
 
 
-def send_digits_by_rest(
-    call: Call, api: RestApi, method: str, path: Sequence[str], digits: str
-) -> None:
-    """For lines whose stream cannot. The model has been told of success, so correct that."""
-
-    async def send() -> None:
-        try:
-            await api.change(method, path, repeatable=False, json={"digits": digits})
-        except ControlError as error:
-            call.emit(Notice("send_digits_error", str(error)))
-            call.prompt(cues.DIGITS_FAILED)
-
-    call.schedule.spawn(send())
+def _has_its_stream() -> web.Response:
+    return web.Response(status=409, text="This call has its stream already.")

@@ -8,7 +8,7 @@ from bridge import carriers
 from bridge.call import playhead
 from bridge.call.events import BargedIn, CallEnded, LineAttached, Paused
 from bridge.call.facts import EndReason
-from bridge.carriers import direct, rest
+from bridge.carriers import direct, rest, transfers
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.support import bytes_per_ms, speech, tone, tone_ms, until
 
@@ -198,6 +198,7 @@ async def transferring(harness, carrier, rest_errors=(), summary=""):
 @every_line
 async def test_a_transfer_connects_and_is_left_alone(harness, carrier, monkeypatch):
     monkeypatch.setattr(direct, "RETURN_WITHIN_S", -24.8)  # the 25 s of ringing, shortened
+    monkeypatch.setattr(transfers, "_SUMMARY_MARGIN_S", 0.5)
     bridge, phone, _ = await transferring(harness, carrier, summary="A&B")
     assert await phone.transfer_target() == DESK
     assert tone_ms(phone.played, 500, phone.outbound) >= 50

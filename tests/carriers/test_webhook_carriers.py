@@ -6,7 +6,7 @@ import pytest
 
 from bridge.call.events import CallEnded, LineAttached, TransferFinished
 from bridge.config import ConfigError, parse_config
-from tests.carriers.test_conformance import DESK, dialling, ringing, transferring
+from tests.carriers.test_conformance import DESK, dialling, lines_with, ringing, transferring
 from tests.fakes.plivo import FakePlivo, PlivoPhone
 from tests.fakes.signalwire import FakeSignalWire
 from tests.fakes.telnyx import FakeTelnyx
@@ -137,10 +137,26 @@ async def test_the_model_learns_that_keys_sent_by_rest_failed(harness, carrier):
     await until(lambda: any("could not be pressed" in text for _, text in model.texts))
 
 
+@lines_with("has_rest")
+async def test_a_query_becomes_parameters_only_where_it_is_signed(harness, carrier):
+    bridge = await harness.bridge(carrier=carrier)
+    await bridge.call(query="?tenant=t1", **{"method": "POST"} if carrier is FakeVonage else {})
+    signed = carrier not in (FakeTelnyx, FakeVonage)
+    assert bridge.seen[0][0].facts.params == ({"tenant": "t1"} if signed else {})
+
+
+async def test_signalwire_may_name_the_call_differently_and_quote_its_numbers(harness):
+    bridge = await harness.bridge(carrier=FakeSignalWire)
+    phone = FakeSignalWire.phone_class(bridge.carrier)
+    await phone.webhook()
+    await phone.open()
+    await phone.start(callSid="another", mediaFormat={"sampleRate": "8000", "channels": "1"})
+    await bridge.event(LineAttached)
+
+
 async def test_vonage_may_post_and_its_event_url_answers(harness):
     bridge = await harness.bridge(carrier=FakeVonage)
-    phone, _ = await bridge.call(method="POST", query="?tenant=t1")
-    assert bridge.seen[0][0].facts.params == {"tenant": "t1"}
+    phone, _ = await bridge.call(method="POST")
     assert await phone.ask(f"{bridge.carrier.public_url}/vonage/event", status="answered") == 204
 
 

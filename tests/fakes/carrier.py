@@ -194,6 +194,10 @@ class FakePhone:
     async def pick_up_transfer(self):
         raise NotImplementedError
 
+    async def put_down_transfer(self):
+        """Whoever picked up hangs up again."""
+        raise NotImplementedError
+
     async def refuse_transfer(self):
         """The destination is busy."""
         raise NotImplementedError

@@ -52,6 +52,10 @@ class PlivoPhone(FakePhone):
             assert {name.lower() for name in element.attrib} <= known
         return xml
 
+    async def webhook(self, query=""):
+        url = f"{self.carrier.public_url}/plivo/voice{query}"
+        return await self.post(url, CallStatus="ringing")
+
     async def follow(self, xml):
         """Returns whether that opened a stream."""
         self.xml, self.is_up = xml, True
@@ -119,6 +123,9 @@ class PlivoPhone(FakePhone):
     async def pick_up_transfer(self):
         await self.post(self.dial.get("callbackUrl"), DialAction="answer")
 
+    async def put_down_transfer(self):
+        await self.follow(await self.post(self.dial.get("action"), DialStatus="completed"))
+
     async def refuse_transfer(self):
         await self.post(self.dial.get("callbackUrl"), DialAction="hangup", CallStatus="completed")
         await self.follow(await self.post(self.dial.get("action"), DialStatus="busy"))
@@ -139,7 +146,7 @@ class PlivoPhone(FakePhone):
 
 
 class FakePlivo(FakeCarrier):
-    name, sends_digits = "plivo", True
+    name, sends_digits, phone_class = "plivo", True, PlivoPhone
     variants = (({"codec": "l16/16000", "signed_streams": True}, {}, PCM_16K, PCM_16K),)
 
     def tables(self):
@@ -153,8 +160,7 @@ class FakePlivo(FakeCarrier):
 
     async def ring(self, to=DIALLED, caller=CALLER, query=""):
         phone = PlivoPhone(self, caller, to)
-        xml = await phone.post(f"{self.public_url}/plivo/voice{query}", CallStatus="ringing")
-        return phone if await phone.follow(xml) else None
+        return phone if await phone.follow(await phone.webhook(query)) else None
 
     async def on_rest(self, request):
         assert request.headers["Authorization"] == basic(AUTH_ID, TOKEN)

@@ -120,6 +120,10 @@ class TwilioPhone(FakePhone):
         assert 5 <= int(self.dial.get("timeout")) <= 120
         return self.dial[0].text
 
+    async def put_down_transfer(self):
+        bridged = {"DialBridged": "false"} if self.carrier.name == "twilio" else {}
+        await self.end_transfer("completed", **bridged)
+
     async def refuse_transfer(self):
         await self.end_transfer("busy")
 

@@ -54,6 +54,8 @@ class VonagePhone(FakePhone):
     async def ask(self, url, method="POST", **fields):
         """Returns the NCCO, or else the HTTP status."""
         fields = self.fields | fields
+        if fields.get("status") in ("human", "machine"):  # these name the call differently
+            fields["call_uuid"] = fields.pop("uuid")
         body = json.dumps(fields, separators=(",", ":"))
         headers = self.carrier.signature(payload_hash=hashlib.sha256(body.encode()).hexdigest())
         sent = {"params": fields} if method == "GET" else {"data": body}
@@ -63,12 +65,15 @@ class VonagePhone(FakePhone):
         async with request as response:
             return checked(await response.json()) if response.status == 200 else response.status
 
+    async def webhook(self, query="", method="GET"):
+        return await self.ask(f"{self.carrier.public_url}/vonage/voice{query}", method)
+
     async def follow(self, ncco):
         """Returns whether that opened a stream."""
         self.ncco = ncco
         if isinstance(ncco, int) or not ncco:
             return False
-        (action,), (endpoint,) = ncco, ncco[0]["endpoint"]
+        action, (endpoint,) = ncco[0], ncco[0]["endpoint"]
         if endpoint["type"] != "websocket":
             self.dial = action
             return False
@@ -122,6 +127,15 @@ class VonagePhone(FakePhone):
             self.summaries += [talk["text"] for talk in await self.ask(on_answer["url"], "GET")]
         assert await self.transfer_event("answered") == 204
 
+    async def put_down_transfer(self):
+        assert await self.transfer_event("completed") == 204  # it takes no NCCO here
+        await self.after_transfer()
+
+    async def after_transfer(self):
+        """Run what follows the transfer's `connect`. Returns whether that opened a stream."""
+        assert [action["action"] for action in self.ncco[1:]] == ["wait", "notify"]
+        return await self.follow(await self.ask(self.ncco[-1]["eventUrl"][0]))
+
     async def refuse_transfer(self):
         assert await self.transfer_event("completed") == 204  # events come in any order
         await self.follow(await self.transfer_event("busy"))
@@ -141,7 +155,7 @@ class VonagePhone(FakePhone):
 
 
 class FakeVonage(FakeCarrier):
-    name, sends_digits = "vonage", True
+    name, sends_digits, phone_class = "vonage", True, VonagePhone
     variants = (({"codec": "l16/16000", "signed_streams": True}, {}, PCM_16K, PCM_16K),)
     clock_error_s = 0
 
@@ -158,8 +172,7 @@ class FakeVonage(FakeCarrier):
 
     async def ring(self, to=DIALLED, caller=CALLER, method="GET", query=""):
         phone = VonagePhone(self, caller, to)
-        ncco = await phone.ask(f"{self.public_url}/vonage/voice{query}", method)
-        return phone if await phone.follow(ncco) else None
+        return phone if await phone.follow(await phone.webhook(query, method)) else None
 
     async def on_rest(self, request):
         token = request.headers["Authorization"].removeprefix("Bearer ")
