@@ -20,13 +20,18 @@ from .phone import Clock, Score
 
 
 def add_arguments(parser):
+    add_call_arguments(parser)
+    parser.add_argument("--calls", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=1, help="print the median of this many")
+
+
+def add_call_arguments(parser):
     parser.add_argument(
         "targets",
         nargs="+",
         help="ours, agents, pipecat, floor, NAME=COMMAND, or ours on another path: "
         "plivo, xai/opus, sip/gemini (a line, a model and its audio, in any order)",
     )
-    parser.add_argument("--calls", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=12, help="12 s is one whole script")
     parser.add_argument("--warmup", type=float, default=9)
     parser.add_argument("--audio", choices=("auto", "pcm16"), default="auto")
@@ -34,7 +39,6 @@ def add_arguments(parser):
     parser.add_argument(
         "--set", action="append", default=[], metavar="TOML", help="added to our config"
     )
-    parser.add_argument("--runs", type=int, default=1, help="print the median of this many")
 
 
 def run(options):
