@@ -9,9 +9,11 @@ from pydantic import Field, field_validator, model_validator
 from yarl import URL
 
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
-from bridge.models import backboard_native as native
 from bridge.models.backboard_session import BackboardSession
+from bridge.models.backboard_wire import GOOGLE, OPENAI, XAI
+from bridge.models.gemini_wire import speech_config
 from bridge.models.openai import TurnDetection
+from bridge.models.realtime_wire import function_object
 from bridge.models.session import BAD_JSON
 from bridge.models.settings import ModelSettings, merged
 from bridge.settings import SocketUrl, WrongKey, suggestion
@@ -71,14 +73,16 @@ class BackboardSettings(ModelSettings):
 
     @property
     def upstream(self) -> str:
-        return native.family(self.name.partition("/")[0])
+        provider = self.name.partition("/")[0].lower()
+        return {"x-ai": XAI, "gemini": GOOGLE}.get(provider, provider)
 
     @property
     def traits(self) -> ModelTraits:
         return ModelTraits(
-            takes_manual_turns=self.upstream == native.OPENAI,
+            takes_manual_turns=self.upstream == OPENAI,
             reports_turns=False,
             continues_after_tools=True,
+            turn_patience_s=self.turn_detection.patience_s if self.is_set("turn_detection") else 0,
         )
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
@@ -87,15 +91,11 @@ class BackboardSettings(ModelSettings):
     def setup(self, spec: SessionSpec) -> dict[str, Any]:
         """Memory and tools are always stated, or else the assistant's saved ones would apply."""
         provider, _, model = self.name.partition("/")
-        functions = [
-            {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-            for tool in spec.tools
-        ]
         setup: dict[str, Any] = {
             "provider": provider,
             "model": model,
             "provider_options": self._provider_options(spec),
-            "tools": [{"type": "function", "function": function} for function in functions],
+            "tools": [{"type": "function", "function": function_object(t)} for t in spec.tools],
         }
         if thread_id := spec.resume_handle or spec.thread_id:
             setup["thread_id"] = thread_id  # a thread brings its own assistant
@@ -119,8 +119,17 @@ class BackboardSettings(ModelSettings):
             heard["turn_detection"] = self.turn_detection.model_dump(exclude_none=True)
         if self.transcriber is not None:
             heard["transcription"] = {"model": self.transcriber} if self.transcriber else None
-        voice = native.voice_options(self.upstream, self.voice) if self.voice else None
-        return merged(voice or {}, {"audio": {"input": heard}} if heard else {})
+        return merged(self._voice_options(), {"audio": {"input": heard}} if heard else {})
+
+    def _voice_options(self) -> dict[str, Any]:
+        if not self.voice:
+            return {}
+        by_upstream: dict[str, dict[str, Any]] = {
+            OPENAI: {"audio": {"output": {"voice": self.voice}}},
+            XAI: {"voice": self.voice},
+            GOOGLE: {"generationConfig": speech_config(self.voice)},
+        }
+        return by_upstream.get(self.upstream, {})
 
     async def inspect(self, http: aiohttp.ClientSession) -> list[str]:
         try:
@@ -168,10 +177,10 @@ class BackboardSettings(ModelSettings):
         if self.is_set("memory") and self.memory_pro != "off":
             raise WrongKey("memory_pro", "takes the place of memory; remove one of them")
         elsewhere = f"cannot be set for {self.upstream} models; use options.provider_options"
-        if self.voice and not native.voice_options(self.upstream, self.voice):
+        if self.voice and not self._voice_options():
             raise WrongKey("voice", elsewhere)
         for key in ("transcriber", "turn_detection"):
-            if self.is_set(key) and self.upstream != native.OPENAI:
+            if self.is_set(key) and self.upstream != OPENAI:
                 raise WrongKey(key, elsewhere)
         for key in ("create_response", "interrupt_response"):
             if getattr(self.turn_detection, key) is False:

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-_MAX_PROMPTS = 16
-_MAX_OPEN_CALLS = 256
+from bridge.models.session import MAX_HELD_PROMPTS, MAX_OPEN_CALLS
 
 
 class Requests:
@@ -13,9 +12,9 @@ class Requests:
 
     def __init__(self, send: Callable[[dict[str, Any]], None], busy: Callable[[], bool]) -> None:
         self._send, self._busy = send, busy
-        self._prompts: deque[str] = deque(maxlen=_MAX_PROMPTS)
+        self._prompts: deque[str] = deque(maxlen=MAX_HELD_PROMPTS)
         self._outputs: dict[str, dict[str, Any]] = {}
-        self._open_calls: deque[str] = deque(maxlen=_MAX_OPEN_CALLS)
+        self._open_calls: deque[str] = deque(maxlen=MAX_OPEN_CALLS)
         self._outputs_want_reply = False
         self.holds_commit = False
         self.due = False  # a response must come, and has not begun

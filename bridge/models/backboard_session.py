@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from asyncio import TimerHandle
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from bridge.audio.formats import PCM_24K, RATES_HZ, AudioFormat, pcm16
 from bridge.call import model as call
 from bridge.call.model import Fault, ModelListener, Notice, SessionSpec, Skipped, Usage
-from bridge.models import backboard_native as native
 from bridge.models.backboard_responses import Responses
-from bridge.models.backboard_wire import Event, Format, Meter, decode_event
-from bridge.models.realtime_wire import decode_type
+from bridge.models.backboard_wire import OPENAI, Event, Format, Meter, decode_event, history_events
+from bridge.models.replies import Replies
 from bridge.models.session import BAD_JSON, SocketSession
 
 if TYPE_CHECKING:
@@ -21,6 +19,7 @@ if TYPE_CHECKING:
 
 SESSION_LIMIT_S = 1800
 _MAX_HOSTED_S = 60
+_WORKING_EVERY_S = 0.5
 _CANCEL_ERROR_S = 2.0
 _FATAL_ERRORS = {
     "insufficient_credits": Fault.NO_QUOTA,
@@ -40,13 +39,15 @@ class BackboardSession(SocketSession):
         super().__init__(settings, listener, settings.url, {"X-API-Key": settings.key})
         self._settings, self._spec = settings, spec
         self._input = self._output = PCM_24K
+        self._replies = Replies(self._send_native)
         self._responses = Responses(
-            self.emit, listener.on_reply_audio, self._request, self._send_truncate
+            self.schedule, self.emit, listener.on_reply_audio, self._request, self._replies
         )
         self._requests, self._transcripts = self._responses.requests, self._responses.transcripts
         self._meter = Meter()
         self._hosted: deque[str] = deque(maxlen=64)
-        self._working: TimerHandle | None = None
+        self._working = self.schedule.timer(self._report_working)
+        self._hosted_until = 0.0
         self._cancel_excuses_until = 0.0
         self._handlers: dict[str, Callable[[Event], None]] = {
             "audio.delta": self._on_audio,
@@ -71,14 +72,8 @@ class BackboardSession(SocketSession):
         if not self.is_over:  # the socket stays open after `stop`, and takes nothing more
             self.socket.send_binary(audio)
 
-    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
-        pass
-
     def prompt(self, text: str) -> None:
         self._requests.prompt(text)
-
-    def start_turn(self) -> None:
-        pass
 
     def commit_turn(self) -> None:
         self._requests.commit()
@@ -93,8 +88,8 @@ class BackboardSession(SocketSession):
             self._request({"type": "cancel"})
 
     def truncate(self, reply_id: str, heard_ms: int) -> None:
-        if self._settings.upstream == native.OPENAI:
-            self._responses.truncate(reply_id, heard_ms)
+        if self._settings.upstream == OPENAI:
+            self._replies.truncate(reply_id, heard_ms)
 
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
         self._responses.answer(call_id, name, output, reply=reply)
@@ -103,9 +98,7 @@ class BackboardSession(SocketSession):
         self.send({"type": "stop"})
 
     def before_end(self) -> None:
-        if self._working:
-            self._working.cancel()
-        self._responses.close()
+        self._transcripts.on_response_ended()
 
     def _request(self, message: Mapping[str, Any]) -> None:
         if self.is_over:
@@ -117,10 +110,6 @@ class BackboardSession(SocketSession):
     def _send_native(self, event: Mapping[str, Any]) -> None:
         self._request({"type": "provider.event", "event": event})
 
-    def _send_truncate(self, item_id: str, heard_ms: int) -> None:
-        where = {"item_id": item_id, "content_index": 0, "audio_end_ms": heard_ms}
-        self._send_native({"type": "conversation.item.truncate", **where})
-
     # From the server.
 
     def on_open(self) -> None:
@@ -130,7 +119,7 @@ class BackboardSession(SocketSession):
         try:
             event = decode_event(message)
         except BAD_JSON:
-            self.emit(Skipped(self._why_undecodable(message)))
+            self.skip_undecodable(message, self._handlers)
             return
         if (event.usage or event.billing) and (usage := self._meter.read(event)) != Usage():
             self.emit(usage)
@@ -145,12 +134,6 @@ class BackboardSession(SocketSession):
         elif event.type != "provider.event":  # the provider's own setup events come first
             self.emit(Skipped("out_of_order"))
 
-    def _why_undecodable(self, message: bytes) -> Literal["malformed", "unknown"]:
-        try:
-            return "malformed" if decode_type(message).type in self._handlers else "unknown"
-        except BAD_JSON:
-            return "malformed"
-
     def _on_begin(self, event: Event) -> None:
         heard = self._playable(event.input_format)
         if not (heard and (spoken := self._playable(event.output_format))):
@@ -160,7 +143,7 @@ class BackboardSession(SocketSession):
             self.emit(call.FormatsChanged(heard, spoken))
             return
         if self._spec.history and not self._spec.resume_handle:
-            for past in native.history_events(self._settings.upstream, self._spec.history):
+            for past in history_events(self._settings.upstream, self._spec.history):
                 self._send_native(past)
         self.ready(heard, spoken)
         self.emit(call.Expiring(SESSION_LIMIT_S))
@@ -207,22 +190,25 @@ class BackboardSession(SocketSession):
             self._output = spoken
             self.emit(call.FormatsChanged(self._input, spoken))
         length_ms = self._output.duration_ms(len(event.data))
-        self._responses.on_audio(
-            event.data, length_ms, event.response_id or "", event.item_id or ""
-        )
+        self._responses.on_audio(event.data, length_ms, event.response_id, event.item_id)
 
     def _on_transcript(self, event: Event) -> None:
-        item_id, text, final = event.item_id or "", event.text or "", "final" in event.type
-        if event.role == "user":
-            self._transcripts.on_caller_text(item_id, text, final=final)
-        else:
-            self._transcripts.on_agent_text(
-                item_id, text, final=final, reply_due=self._requests.due
-            )
+        by_caller, final = event.role == "user", event.type == "transcript.final"
+        self._responses.on_text(
+            event.item_id or "", event.text or "", by_caller=by_caller, final=final
+        )
 
     def _on_native_event(self, event: Event) -> None:
-        if native.is_barge_in(event.event):
-            self._on_interrupted(event)
+        match event.event:
+            case {"type": "input_audio_buffer.speech_started"}:
+                self._on_interrupted(event)
+            case {"serverContent": {"interrupted": True}}:
+                self._on_interrupted(event)
+        match event.event:
+            case {"type": "input_audio_buffer.speech_stopped" | "response.created"}:
+                self._responses.on_moved_on()
+            case {"serverContent": {"turnComplete": True}}:
+                self._responses.on_moved_on()
 
     def _on_interrupted(self, event: Event) -> None:
         self._responses.on_interrupted()
@@ -234,17 +220,16 @@ class BackboardSession(SocketSession):
         elif event.hosted:
             self._hosted.append(event.tool_call_id)
             self._responses.on_hosted_call()
-            self._keep_working(_MAX_HOSTED_S)
+            self._hosted_until = self._loop.time() + _MAX_HOSTED_S
+            self._report_working()
         else:
             called = call.ToolCalled(event.tool_call_id, event.name, event.arguments or {})
             self._responses.on_tool_called(called)
 
-    def _keep_working(self, left_s: int) -> None:
-        if self._working:
-            self._working.cancel()
+    def _report_working(self) -> None:
         self.emit(call.Working())
-        if self._hosted and left_s:
-            self._working = self._loop.call_later(1, self._keep_working, left_s - 1)
+        if self._hosted and self._loop.time() < self._hosted_until:
+            self._working.start(_WORKING_EVERY_S)
 
     def _on_hosted_over(self, call_ids: list[str]) -> None:
         for call_id in set(call_ids).intersection(self._hosted):

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bridge.call.model import ModelEvent, Transcribed
-from bridge.models.implicit import MAX_TEXT_CHARS
-from bridge.models.session import new_reply_id
+from bridge.models.session import MAX_TEXT_CHARS, new_reply_id
 
 _MAX_ITEMS = 32
 
@@ -42,6 +41,11 @@ class Transcripts:
         _update(item, text, final)
         self._emit(Transcribed("caller", item.owner_id, item.text))
 
+    def is_of_another_reply(self, item_id: str) -> bool:
+        """Whether it is a new item, although the latest reply has a named one already."""
+        named = any(each.item_id and each.owner_id == self._reply_id for each in self._spoken)
+        return bool(item_id) and named and _find(self._spoken, item_id) is None
+
     def on_agent_text(self, item_id: str, text: str, *, final: bool, reply_due: bool) -> None:
         item = _find(self._spoken, item_id)
         if item is None:
@@ -50,10 +54,10 @@ class Transcripts:
             self._spoken.append(item := _Item(item_id, "" if is_early else self._reply_id))
         _update(item, text, final)
         if final or not self._replying:
-            self.flush()
+            self._flush()
 
     def on_reply_begun(self, reply_id: str, item_id: str) -> None:
-        self.flush()
+        self._flush()
         self._reply_id, self._replying = reply_id, True
         for item in self._spoken:
             if not item.owner_id or (item_id and item.item_id == item_id):
@@ -65,9 +69,9 @@ class Transcripts:
 
     def on_response_ended(self) -> None:
         self._replying = False
-        self.flush()
+        self._flush()
 
-    def flush(self) -> None:
+    def _flush(self) -> None:
         for reply_id in {item.owner_id for item in self._spoken if not item.reported} - {""}:
             items = [item for item in self._spoken if item.owner_id == reply_id]
             for item in items:

@@ -1,6 +1,7 @@
-"""The fields that we read of Backboard's server events, and the usage in them."""
+"""Backboard's events and their usage, and what it passes through in its provider's own words."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from math import isfinite
 from typing import Any
@@ -8,8 +9,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from bridge.call.model import Usage
+from bridge.call.model import PastTurn, Usage
 from bridge.models import gemini_wire, realtime_wire
+from bridge.models.session import RunningTotal
+
+OPENAI, XAI, GOOGLE = "openai", "xai", "google"
 
 
 class Format(Struct):
@@ -54,7 +58,7 @@ class Meter:
     """Turns the usage and billing of any event into increments."""
 
     def __init__(self) -> None:
-        self._charged_usd = 0.0
+        self._charged_usd = RunningTotal()
         self._counted: deque[str] = deque(maxlen=16)
 
     def read(self, event: Event) -> Usage:
@@ -75,9 +79,20 @@ class Meter:
         return as_google.of_turn() if as_google.of_turn() != Usage() else as_openai.of_response()
 
     def _newly_charged_usd(self, billing: Any) -> float:
-        """A billing summary is a running total."""
-        before = self._charged_usd
         with suppress(TypeError, KeyError, ValueError, OverflowError):
             if isfinite(total := float(billing["charged_usd"])):
-                self._charged_usd = max(before, total)
-        return self._charged_usd - before
+                return self._charged_usd.increase_to(total)
+        return 0
+
+
+def history_events(upstream: str, history: Sequence[PastTurn]) -> list[dict[str, Any]]:
+    """Backboard's own text message would get a reply for each turn; these get none."""
+    if upstream == GOOGLE:
+        return [gemini_wire.history_message(history, complete=False)]
+    if upstream not in (OPENAI, XAI):
+        return []
+    kind = "output_text" if upstream == OPENAI else "text"
+    items = (
+        realtime_wire.message_item(realtime_wire.ROLES[t.speaker], t.text, kind) for t in history
+    )
+    return [{"type": "conversation.item.create", "item": item} for item in items]

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.gemini_session import GeminiSession
+from bridge.models.gemini_wire import speech_config
 from bridge.models.settings import ModelSettings
 from bridge.settings import SocketUrl, Table, WrongKey
 
@@ -55,7 +56,10 @@ class GeminiSettings(ModelSettings):
 
     @property
     def traits(self) -> ModelTraits:
-        return ModelTraits(reports_turns=False, continues_after_tools=True)
+        patience_s = (self.turn_detection.silence_duration_ms or 0) / 1000
+        return ModelTraits(
+            reports_turns=False, continues_after_tools=True, turn_patience_s=patience_s
+        )
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
         return GeminiSession(self, spec, listener, self._setup(spec), blocks=self._tools_block)
@@ -69,8 +73,7 @@ class GeminiSettings(ModelSettings):
     def _setup(self, spec: SessionSpec) -> dict[str, Any]:
         generation: dict[str, Any] = {"responseModalities": ["AUDIO"]}
         if self.voice:
-            voice = {"prebuiltVoiceConfig": {"voiceName": self.voice}}
-            generation["speechConfig"] = {"voiceConfig": voice}
+            generation |= speech_config(self.voice)
         detection = {"disabled": True} if spec.manual_turns else self.turn_detection.on_the_wire()
         setup: dict[str, Any] = {
             "model": self.name if "/" in self.name else f"models/{self.name}",

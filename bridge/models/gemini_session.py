@@ -4,27 +4,33 @@ A turn of Gemini's outlasts our response: `turnComplete` is held back until the 
 the audio has been played, and a blocking tool call leaves the turn open until it is answered.
 """
 
-import asyncio
 import re
 from binascii import b2a_base64
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
-from bridge.audio.formats import PCM_16K, PCM_24K, RATES_HZ, AudioFormat, pcm16
+from bridge.audio.formats import PCM_16K, PCM_24K
 from bridge.call import model as call
 from bridge.call.model import Fault, ModelListener, SessionSpec, Skipped
 from bridge.models import gemini_wire as wire
-from bridge.models.implicit import ImplicitResponses
-from bridge.models.session import BAD_JSON, LIMITS, SocketSession, new_reply_id
+from bridge.models.implicit import ImplicitResponses, Outcome
+from bridge.models.session import (
+    BAD_JSON,
+    LIMITS,
+    MAX_HELD_PROMPTS,
+    MAX_OPEN_CALLS,
+    TAIL_S,
+    SocketSession,
+    new_reply_id,
+    pcm_format,
+)
 from bridge.models.settings import ModelSettings
 from bridge.wire.websocket import Closure
 
 _AUDIO = b'{"realtimeInput":{"audio":{"mimeType":"audio/pcm;rate=16000","data":"%b"}}}'
 _MAX_TURN_BYTES = 150 * PCM_16K.bytes_per_s  # more than the call's longest manual turn
-_MAX_HELD_PROMPTS = 16
-_MAX_OPEN_CALLS = 256
 _WORKING_EVERY_S = 0.5
 _ORDINARY_ENDS = ("", "TURN_COMPLETE_REASON_UNSPECIFIED", "NEED_MORE_INPUT")
 _REFUSAL_CODES = (1007, 1008)
@@ -54,15 +60,15 @@ class GeminiSession(SocketSession):
         self._responses = ImplicitResponses(self.emit, listener.on_reply_audio)
         self._mime_type = "audio/pcm;rate=24000"
         self._manual_turn = bytearray() if spec.manual_turns else None
-        self._held_prompts: deque[str] = deque(maxlen=_MAX_HELD_PROMPTS)
-        self._working: asyncio.TimerHandle | None = None
+        self._held_prompts: deque[str] = deque(maxlen=MAX_HELD_PROMPTS)
+        self._working = self.schedule.timer(self._report_working)
         self._open_calls: dict[str, str] = {}  # our id of a tool call, and Gemini's if it gave one
         self._round_wants_reply = False
         self._asked = False  # for a response that has not begun
         self._sent_text = False  # the same, by text, which Gemini reports as an interruption
         self._turn_open = False  # the next `turnComplete` only closes what we have seen
         self._stopped = False  # the call has cut the running response, and Gemini cannot
-        self._interrupted = False  # audio is stale until `turnComplete`
+        self._tail = self.schedule.timer(lambda: None)  # while it runs, audio is of a cut reply
         self._caller_answered = False
 
     # From the call.
@@ -73,17 +79,12 @@ class GeminiSession(SocketSession):
         elif len(self._manual_turn) < _MAX_TURN_BYTES:
             self._manual_turn += audio
 
-    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
-        pass
-
     def prompt(self, text: str) -> None:
         self._held_prompts.append(text)
         self._send_prompts()
 
-    def start_turn(self) -> None:
-        """Gemini cannot discard a turn, so it hears of none until that is committed."""
-
     def commit_turn(self) -> None:
+        """Gemini cannot discard a turn, so it hears of none until now."""
         assert self._manual_turn is not None
         self._next_caller_turn()
         self.send({"realtimeInput": {"activityStart": {}}})
@@ -99,9 +100,6 @@ class GeminiSession(SocketSession):
 
     def stop_response(self) -> None:
         self._stopped = self._responses.active
-
-    def truncate(self, reply_id: str, heard_ms: int) -> None:
-        pass
 
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
         if (their_id := self._open_calls.pop(call_id, None)) is None:
@@ -124,7 +122,7 @@ class GeminiSession(SocketSession):
         if not self._held_prompts or (self._responses.active and not self._stopped):
             return
         if self._tools_block and self._open_calls:
-            if self._working is None:
+            if not self._working.running:
                 self._report_working()
             return
         self.send({"realtimeInput": {"text": "\n".join(self._held_prompts)}})
@@ -133,9 +131,8 @@ class GeminiSession(SocketSession):
 
     def _report_working(self) -> None:
         """The call awaits an answer to the held prompt, and must not take the wait for a fault."""
-        self._working = None
-        if self._held_prompts and self._open_calls and not self.is_over:
-            self._working = self._loop.call_later(_WORKING_EVERY_S, self._report_working)
+        if self._held_prompts and self._open_calls:
+            self._working.start(_WORKING_EVERY_S)
             self.emit(call.Working())
 
     # From the server.
@@ -163,12 +160,7 @@ class GeminiSession(SocketSession):
 
     def _on_setup_complete(self) -> None:
         if "historyConfig" in self._setup:
-            roles = {"caller": "user", "agent": "model"}
-            turns = [
-                {"role": roles[turn.speaker], "parts": [{"text": turn.text}]}
-                for turn in self._spec.history
-            ]
-            self.send({"clientContent": {"turns": turns, "turnComplete": True}})
+            self.send(wire.history_message(self._spec.history, complete=True))
         self.ready(PCM_16K, PCM_24K)
 
     def _on_message(self, said: wire.Message) -> None:
@@ -201,7 +193,7 @@ class GeminiSession(SocketSession):
             self._responses.on_caller_text(heard.text)
             if heard.finished:
                 self._responses.end_caller_turn()
-        if content.model_turn and not self._interrupted:
+        if content.model_turn and not self._tail.running:
             for part in content.model_turn.parts:
                 if (blob := part.inline_data) is None:
                     self.emit(call.Working())  # a thought
@@ -214,14 +206,11 @@ class GeminiSession(SocketSession):
 
     def _adopt(self, blob: wire.Blob) -> bool:
         """Switch to that part's format, unless it is none that we can play."""
-        kind, *parameters = blob.mime_type.lower().replace(" ", "").split(";")
-        rates = [each.removeprefix("rate=") for each in parameters if each.startswith("rate=")]
-        rate = rates[0] if rates else "24000"
-        if kind != "audio/pcm" or rate not in map(str, RATES_HZ):
+        if not (spoken := pcm_format(blob.mime_type, PCM_24K.rate_hz)):
             self.emit(Skipped("malformed"))
             return False
         self._mime_type = blob.mime_type
-        self.emit(call.FormatsChanged(PCM_16K, pcm16(int(rate))))
+        self.emit(call.FormatsChanged(PCM_16K, spoken))
         return True
 
     def _begin(self) -> None:
@@ -229,9 +218,7 @@ class GeminiSession(SocketSession):
         self._turn_open = self._caller_answered = True
         self._responses.begin()
 
-    def _end_response(
-        self, outcome: Literal["completed", "cancelled", "failed"], detail: str = ""
-    ) -> None:
+    def _end_response(self, outcome: Outcome, detail: str = "") -> None:
         self._stopped = False
         self._responses.end(outcome, detail)
         self._send_prompts()
@@ -248,14 +235,16 @@ class GeminiSession(SocketSession):
 
     def _on_interrupted(self) -> None:
         by_our_text, self._sent_text = self._sent_text, False
-        self._interrupted |= self._responses.active
+        if self._responses.active:
+            self._tail.start(TAIL_S)
         self._turn_open = True
         if not by_our_text:
             self._on_caller_speech()
         self._end_response("cancelled")
 
     def _on_turn_complete(self, content: wire.Content) -> None:
-        was_open, self._turn_open, self._interrupted = self._turn_open, False, False
+        was_open, self._turn_open = self._turn_open, False
+        self._tail.stop()
         if content.turn_complete_reason not in _ORDINARY_ENDS:
             self._begin_empty()
             self._end_response("failed", self.loggable(content.turn_complete_reason))
@@ -274,8 +263,8 @@ class GeminiSession(SocketSession):
 
     def _on_tool_call(self, tool_call: wire.ToolCall) -> None:
         calls = {each.id or new_reply_id(): each for each in tool_call.function_calls}
-        if len(self._open_calls) + len(calls) > _MAX_OPEN_CALLS:
-            self.fail(Fault.BAD_RESPONSE, f"over {_MAX_OPEN_CALLS} tool calls at once")
+        if len(self._open_calls) + len(calls) > MAX_OPEN_CALLS:
+            self.fail(Fault.BAD_RESPONSE, f"over {MAX_OPEN_CALLS} tool calls at once")
         elif calls:
             self._open_calls |= {call_id: each.id for call_id, each in calls.items()}
             self._begin()
@@ -303,6 +292,4 @@ class GeminiSession(SocketSession):
         return Fault.UNREACHABLE if self._spec.resume_handle else Fault.REJECTED
 
     def before_end(self) -> None:
-        if self._working:
-            self._working.cancel()
         self._responses.flush()

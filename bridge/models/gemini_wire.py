@@ -1,10 +1,11 @@
-"""The fields that we read of Gemini Live's server messages. One message may hold several."""
+"""Gemini Live's shapes. One server message may hold several of the fields that we read."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from bridge.call.model import Usage
+from bridge.call.model import PastTurn, Usage
 
 
 class _Camel(msgspec.Struct, rename="camel", gc=False):
@@ -120,3 +121,13 @@ class Message(_Camel):
 
 NOTHING_KNOWN = Message()
 decode_message = msgspec.json.Decoder(Message).decode
+
+
+def speech_config(voice: str) -> dict[str, Any]:
+    return {"speechConfig": {"voiceConfig": {"prebuiltVoiceConfig": {"voiceName": voice}}}}
+
+
+def history_message(history: Sequence[PastTurn], *, complete: bool) -> dict[str, Any]:
+    roles = {"caller": "user", "agent": "model"}
+    turns = [{"role": roles[turn.speaker], "parts": [{"text": turn.text}]} for turn in history]
+    return {"clientContent": {"turns": turns, "turnComplete": complete}}

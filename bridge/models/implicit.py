@@ -11,9 +11,9 @@ from bridge.call.model import (
     ToolCalled,
     Transcribed,
 )
-from bridge.models.session import new_reply_id
+from bridge.models.session import MAX_TEXT_CHARS, new_reply_id
 
-MAX_TEXT_CHARS = 20_000  # of one turn or reply; the rest is dropped
+Outcome = Literal["completed", "cancelled", "failed"]
 
 
 class ImplicitResponses:
@@ -86,9 +86,7 @@ class ImplicitResponses:
         if self._close_reply():
             self._emit(ReplyEnded(self.reply_id))
 
-    def end(
-        self, outcome: Literal["completed", "cancelled", "failed"] = "completed", detail: str = ""
-    ) -> None:
+    def end(self, outcome: Outcome = "completed", detail: str = "") -> None:
         """Does nothing unless a response is running. To report an empty one, `begin` it first."""
         if self.active:
             self._close_reply()

@@ -1,7 +1,5 @@
 """Omnia's facade. The deployed agent owns the prompt, the voice, the tools and the turns."""
 
-import re
-from asyncio import TimerHandle
 from typing import Any, Self
 
 import msgspec
@@ -9,19 +7,18 @@ from msgspec import Struct, field
 from pydantic import field_validator, model_validator
 from yarl import URL
 
-from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
+from bridge.audio.formats import RATES_HZ, pcm16
 from bridge.call import model as call
 from bridge.call.model import Fault, Model, ModelListener, ModelTraits, SessionSpec, Skipped
 from bridge.models import omnia_frames as frames
 from bridge.models.implicit import ImplicitResponses
-from bridge.models.session import BAD_JSON, SocketSession, with_query
+from bridge.models.session import BAD_JSON, PCM_NAMES, SocketSession, pcm_format, with_query
 from bridge.models.settings import ModelSettings
 from bridge.settings import WrongKey
 from bridge.wire.websocket import Closure
 
 _CONFIG_WAIT_S = 1.0  # older runtimes send no `session_config`
 _MAX_NOTICES = 16
-_PCM_NAMES = ("", "pcm", "pcm16", "l16")
 _FATAL_ERRORS = (  # a code, and how the message begins
     ("INVALID_MESSAGE", "audio session start failed", Fault.UNREACHABLE),
     ("INVALID_MESSAGE", "audio forward failed", Fault.DROPPED),
@@ -117,13 +114,12 @@ class _Session(SocketSession):
         self._parked = msgspec.json.decode(handle, type=_Parked) if handle else None
         resume = {"resume": self._parked.session_id} if self._parked else {}
         url = with_query(settings.url, agent=settings.name, binary="true", **resume)
-        headers = {"Authorization": f"Bearer {settings.key}"} if settings.key else {}
-        super().__init__(settings, listener, url, headers)
+        super().__init__(settings, listener, url, settings.bearer_header)
         self._settings = settings
         self._input, self._output = pcm16(settings.input_rate_hz), pcm16(settings.output_rate_hz)
         self._responses = ImplicitResponses(self.emit, listener.on_reply_audio)
         self._pieces, self._samples = frames.Reassembly(), frames.WholeSamples()
-        self._config_wait: TimerHandle | None = None
+        self._config_wait = self.schedule.timer(self._get_ready)
         self._session_id: str | None = None
         self._sequence = 0
         self._mime_type = ""
@@ -135,13 +131,8 @@ class _Session(SocketSession):
         self.socket.send_binary(frames.pack(self._sequence, audio))
         self._sequence += 1
 
-    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None: ...
     def prompt(self, text: str) -> None: ...
-    def start_turn(self) -> None: ...
-    def commit_turn(self) -> None: ...
-    def clear_turn(self) -> None: ...
     def stop_response(self) -> None: ...
-    def truncate(self, reply_id: str, heard_ms: int) -> None: ...
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None: ...
 
     # From the server.
@@ -193,8 +184,7 @@ class _Session(SocketSession):
         proposal = {"codec": "pcm", "sample_rate": self._input.rate_hz, "channels": 1}
         self.socket.send_binary(frames.pack(0, b"", msgspec.json.encode(proposal)))
         self._sequence = 1
-        wait_s = min(_CONFIG_WAIT_S, self._settings.connect_timeout_s / 2)
-        self._config_wait = self._loop.call_later(wait_s, self._get_ready)
+        self._config_wait.start(min(_CONFIG_WAIT_S, self._settings.connect_timeout_s / 2))
 
     def _get_ready(self) -> None:
         if not self.is_ready:
@@ -203,7 +193,7 @@ class _Session(SocketSession):
 
     def _on_config(self, config: _Config) -> None:
         rate_hz = config.sample_rate or self._input.rate_hz
-        if config.codec.lower() not in _PCM_NAMES or rate_hz not in RATES_HZ or config.channels > 1:
+        if config.codec.lower() not in PCM_NAMES or rate_hz not in RATES_HZ or config.channels > 1:
             asked = f"{config.codec} at {rate_hz} Hz in {config.channels} channels"
             self.fail(Fault.REJECTED, f"the agent asks for {asked}; it must take mono PCM16")
             return
@@ -220,18 +210,15 @@ class _Session(SocketSession):
 
     def _switch_to(self, mime_type: str) -> bool:
         """Returns whether that kind of media can be played."""
-        kind, _, codec = mime_type.lower().partition(";")[0].strip().partition("/")
-        if mime_type and kind != "audio":
+        if mime_type and not mime_type.lower().lstrip().startswith("audio"):
             self.emit(Skipped("unknown"))
             return False
-        stated = re.search(r'rate\s*=\s*"?([0-9]{1,9})', mime_type, re.IGNORECASE)
-        rate_hz = int(stated[1]) if stated else self._settings.output_rate_hz
-        if codec not in _PCM_NAMES or rate_hz not in RATES_HZ:
+        if not (spoken := pcm_format(mime_type, self._settings.output_rate_hz)):
             self.fail(Fault.REJECTED, f"the agent speaks {mime_type}; it must speak PCM16")
             return False
         self._mime_type = mime_type
-        if rate_hz != self._output.rate_hz:
-            self._output = pcm16(rate_hz)
+        if spoken != self._output:
+            self._output = spoken
             self.emit(call.FormatsChanged(self._input, self._output))
         return True
 
@@ -269,8 +256,6 @@ class _Session(SocketSession):
     def before_end(self) -> None:
         """Also on a failure: a session that is not hung up keeps one of the few audio slots."""
         self._responses.flush()
-        if self._config_wait:
-            self._config_wait.cancel()
         if self._session_id is not None:
             self.socket.send_binary(frames.pack(self._sequence, b"", flags=frames.LAST))
             self.send({"type": "hangup"})

@@ -6,14 +6,14 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 from yarl import URL
 
-from bridge.audio.formats import ALAW, MULAW, PCM_24K, RATES_HZ, AudioFormat, pcm16
+from bridge.audio.formats import ALAW, MULAW, PCM_24K, AudioFormat
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
-from bridge.models.realtime import Formats, RealtimeSession, UnknownFormat
+from bridge.models.realtime import Formats, RealtimeSession, StatedFormats
+from bridge.models.realtime_wire import UnknownFormat, field_at, format_object, read_format
 from bridge.models.session import with_query
 from bridge.models.settings import ModelSettings, g711_or
 from bridge.settings import SocketUrl, Table, WrongKey
 
-_GA_G711 = {"audio/pcmu": MULAW, "audio/pcma": ALAW}
 _PREVIEW_FORMATS = {"g711_ulaw": MULAW, "g711_alaw": ALAW, "pcm16": PCM_24K}
 _SEMANTIC_PATIENCE_S = {"low": 8, "high": 2}
 
@@ -36,6 +36,12 @@ class TurnDetection(Table):
     eagerness: Literal["low", "medium", "high", "auto"] | None = None
     create_response: bool | None = None
     interrupt_response: bool | None = None
+
+    @property
+    def patience_s(self) -> float:
+        if self.type == "semantic_vad":
+            return _SEMANTIC_PATIENCE_S.get(self.eagerness or "", 4)
+        return (self.silence_duration_ms or 500) / 1000
 
     @model_validator(mode="after")
     def _fits_type(self) -> Self:
@@ -72,18 +78,14 @@ class OpenAISettings(ModelSettings):
 
     @property
     def traits(self) -> ModelTraits:
-        turns = self.turn_detection
-        if turns.type == "semantic_vad":
-            return ModelTraits(turn_patience_s=_SEMANTIC_PATIENCE_S.get(turns.eagerness or "", 4))
-        return ModelTraits(turn_patience_s=(turns.silence_duration_ms or 500) / 1000)
+        return ModelTraits(turn_patience_s=self.turn_detection.patience_s)
 
     @property
     def speaks_preview(self) -> bool:
         return False
 
     def address(self) -> tuple[str, dict[str, str]]:
-        headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
-        return with_query(self.url, model=self.name), headers
+        return with_query(self.url, model=self.name), self.bearer_header
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
         return (_PreviewSession if self.speaks_preview else _Session)(self, spec, listener)
@@ -141,21 +143,6 @@ class EchoSettings(OpenAISettings):
     name: str = "echo"
 
 
-def ga_format(audio_format: AudioFormat) -> dict[str, Any]:
-    if audio_format.is_g711:
-        return {"type": f"audio/{audio_format.encoding}"}
-    return {"type": "audio/pcm", "rate": audio_format.rate_hz}
-
-
-def read_ga_format(stated: Any) -> AudioFormat:
-    match stated:
-        case {"type": "audio/pcmu" | "audio/pcma" as kind}:
-            return _GA_G711[kind]
-        case {"type": "audio/pcm"} if (stated.get("rate") or 24000) in RATES_HZ:
-            return pcm16(int(stated.get("rate") or 24000))
-    raise UnknownFormat(f"it chose {stated}")
-
-
 class _Session(RealtimeSession):
     def __init__(
         self, settings: OpenAISettings, spec: SessionSpec, listener: ModelListener
@@ -171,21 +158,19 @@ class _Session(RealtimeSession):
 
     def session_object(self, formats: Formats) -> dict[str, Any]:
         settings = self._settings
-        heard = {"format": ga_format(formats[0]), "turn_detection": self._turn_detection()}
+        heard = {"format": format_object(formats[0]), "turn_detection": self._turn_detection()}
         if settings.transcriber:
             heard["transcription"] = {"model": settings.transcriber}
-        spoken = {"format": ga_format(formats[1])} | self._voice()
+        spoken = {"format": format_object(formats[1])} | self._voice()
         session: dict[str, Any] = {"type": "realtime", "output_modalities": ["audio"]}
         session |= self.persona(settings.hosted_tools)
         return settings.with_options(session | {"audio": {"input": heard, "output": spoken}})
 
-    def stated_formats(self, session: Mapping[str, Any]) -> Formats | None:
-        match session:
-            case {"audio": {"input": {"format": heard}, "output": {"format": spoken}}}:
-                return read_ga_format(heard), read_ga_format(spoken)
-            case {"input_audio_format": _}:
-                raise UnknownFormat('it speaks the preview; set provider = "openai-preview"')
-        return None
+    def stated_formats(self, session: Mapping[str, Any]) -> StatedFormats:
+        if session.get("input_audio_format") and not session.get("audio"):
+            raise UnknownFormat('it speaks the preview; set provider = "openai-preview"')
+        heard, spoken = (field_at(session, "audio", side, "format") for side in ("input", "output"))
+        return read_format(heard), read_format(spoken)
 
     def _voice(self) -> dict[str, Any]:
         return {"voice": self._settings.voice} if self._settings.voice else {}
@@ -211,12 +196,10 @@ class _PreviewSession(_Session):
             session["input_audio_transcription"] = {"model": self._settings.transcriber}
         return self._settings.with_options(session)
 
-    def stated_formats(self, session: Mapping[str, Any]) -> Formats | None:
-        match session:
-            case {"input_audio_format": heard, "output_audio_format": spoken}:
-                if not {str(heard), str(spoken)} <= _PREVIEW_FORMATS.keys():
-                    raise UnknownFormat(f"it chose {heard} and {spoken}")
-                return _PREVIEW_FORMATS[heard], _PREVIEW_FORMATS[spoken]
-            case {"audio": _}:
-                raise UnknownFormat('it speaks the GA vocabulary; set provider = "openai"')
-        return None
+    def stated_formats(self, session: Mapping[str, Any]) -> StatedFormats:
+        heard, spoken = session.get("input_audio_format"), session.get("output_audio_format")
+        if session.get("audio") and not (heard or spoken):
+            raise UnknownFormat('it speaks the GA vocabulary; set provider = "openai"')
+        if any(name and str(name) not in _PREVIEW_FORMATS for name in (heard, spoken)):
+            raise UnknownFormat(f"it chose {heard} and {spoken}")
+        return _PREVIEW_FORMATS.get(str(heard)), _PREVIEW_FORMATS.get(str(spoken))

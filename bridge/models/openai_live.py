@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 
 from bridge.audio.formats import PCM_16K, PCM_24K, AudioFormat
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
-from bridge.models.openai import ga_format
-from bridge.models.openai_live_session import LiveSession, message_item
+from bridge.models.openai_live_session import LiveSession
+from bridge.models.realtime_wire import ROLES, format_object, function_object, message_item
 from bridge.models.settings import ModelSettings, g711_or
 from bridge.settings import SocketUrl, Table, WrongKey
 
@@ -58,15 +58,11 @@ class LiveSettings(ModelSettings):
         return LiveSession(self, listener, self._session(spec, audio_format), audio_format)
 
     def _session(self, spec: SessionSpec, audio_format: AudioFormat) -> dict[str, Any]:
-        audio = {"format": ga_format(audio_format) | {"rate": audio_format.rate_hz}}
+        audio = {"format": format_object(audio_format) | {"rate": audio_format.rate_hz}}
         if self.voice:
             audio["output"] = {"voice": self.voice}
         # Unless told otherwise, the backend makes a tool's optional arguments required.
-        functions = [
-            {"type": "function", "name": tool.name, "description": tool.description}
-            | {"parameters": tool.parameters, "strict": False}
-            for tool in spec.tools
-        ]
+        functions = [{"type": "function", "strict": False} | function_object(t) for t in spec.tools]
         tools = functions + self.hosted_tools
         backend = {"model": self.backend, "instructions": spec.instructions, "tools": tools}
         session = {
@@ -106,5 +102,5 @@ def _first_items(spec: SessionSpec, tools: list[dict[str, Any]]) -> list[dict[st
         if not (text := turn.text.encode()[: max(0, room)].decode(errors="ignore")):
             break
         room -= len(turn.text.encode())
-        turns.insert(0, message_item("user" if turn.speaker == "caller" else "assistant", text))
+        turns.insert(0, message_item(ROLES[turn.speaker], text))
     return [message_item("developer", note), *turns] if tools else turns

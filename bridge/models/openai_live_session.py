@@ -1,30 +1,26 @@
 """The conversation of GPT-Live. A voice model talks; a backend model calls the tools for it."""
 
 import re
-import time
 from binascii import b2a_base64
 from collections.abc import Callable, Iterator, Mapping
 from math import inf
 from typing import Any
 
 import msgspec
-import structlog
 
 from bridge.audio.formats import AudioFormat
 from bridge.call import model as call
 from bridge.call.model import Fault, ModelListener, Notice, Skipped
-from bridge.call.schedule import Schedule
 from bridge.models import openai_live_wire as wire
+from bridge.models import realtime_wire as realtime
 from bridge.models.implicit import ImplicitResponses
-from bridge.models.openai import read_ga_format
 from bridge.models.openai_live_stream import LiveResponses, SteadyInput
-from bridge.models.realtime import RealtimeSession, UnknownFormat
-from bridge.models.realtime_wire import Error, decode_audio, decode_text, decode_type
-from bridge.models.session import BAD_JSON, SocketSession
+from bridge.models.realtime_wire import Error, decode_audio, decode_text, message_item
+from bridge.models.session import BAD_JSON, MAX_OPEN_CALLS, RunningTotal, SocketSession, decode_type
 from bridge.models.settings import ModelSettings
 
 _MAX_NOTE_BYTES = 500  # it takes 500 tokens, and a token has a byte at least
-_MAX_OPEN_CALLS = 256
+_MORE_CALLS_WAIT_S = 0.3
 _NEW_TURN_AFTER_MS = 1500
 _NEW_TURN_AFTER_REPLY_MS = 300
 _TEXT_LAG_S = 1.5
@@ -32,13 +28,6 @@ _STOP = "[You were cut off. Leave the rest of what you were saying just now unsa
 _RESPOND = "[Respond now to the note that you have just been given.]"
 _BACKEND_ENDS = ("response.completed", "response.incomplete", "response.failed")
 _ACKNOWLEDGED = ("instructions", "thinking", "commentary")
-
-log = structlog.get_logger()
-
-
-def message_item(role: str, text: str) -> dict[str, Any]:
-    kind = "output_text" if role == "assistant" else "input_text"
-    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
 
 
 def _notes(text: str) -> Iterator[str]:
@@ -64,17 +53,17 @@ class LiveSession(SocketSession):
         session: Mapping[str, Any],
         audio_format: AudioFormat,
     ) -> None:
-        headers = {"Authorization": f"Bearer {settings.key}"}
-        super().__init__(settings, listener, settings.url, headers)
+        super().__init__(settings, listener, settings.url, settings.bearer_header)
         self._session, self._format = session, audio_format
-        self._schedule = Schedule(self._loop, self._on_crash)
         self._texts = ImplicitResponses(self.emit, listener.on_reply_audio)
-        self._responses = LiveResponses(self._schedule, self._texts, audio_format)
-        self._input = SteadyInput(self._schedule, self._append_audio, audio_format)
+        self._responses = LiveResponses(self.schedule, self._texts, audio_format)
+        self._input = SteadyInput(self.schedule, self._append_audio, audio_format)
         self._open_calls: set[str] = set()
         self._new_calls: list[str] = []  # of the backend's running response
         self._has_results = self._wants_reply = self._continues_silently = False
-        self._billed_s = 0.0
+        self._billed_s = RunningTotal()
+        self._backend_announced = False  # its running response began with an event of its own
+        self._more_calls = self.schedule.timer(lambda: self._on_backend_ended(failed=False))
         self._caller_fragment = self._agent_fragment = ""
         self._caller_ended_ms = -inf  # on the session's timeline
         self._reply_before_turn = ""  # the latest reply when the caller's turn began
@@ -96,9 +85,6 @@ class LiveSession(SocketSession):
     def send_audio(self, audio: bytes) -> None:
         self._input.send(audio)
 
-    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
-        pass
-
     def prompt(self, text: str) -> None:
         notes = list(_notes(text))
         if len(notes) > 1:
@@ -109,27 +95,17 @@ class LiveSession(SocketSession):
         self.send({"type": "response.item.create", "item": message_item("user", text)})
         self._responses.on_asked()
 
-    def start_turn(self) -> None:
-        pass
-
-    commit_turn = clear_turn = start_turn
-
     def stop_response(self) -> None:
         """It has no cancel, so it is asked to stop, and the call drops what still comes."""
         if self._responses.speaking and not self._responses.stopped:
             self._append("instructions", _STOP)
         self._responses.on_stopped()
 
-    def truncate(self, reply_id: str, heard_ms: int) -> None:
-        pass
-
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
         if call_id not in self._open_calls:
             return
         self._open_calls.remove(call_id)
-        text = output if isinstance(output, str) else msgspec.json.encode(output).decode()
-        item = {"type": "function_call_output", "call_id": call_id, "output": text}
-        self.send({"type": "response.item.create", "item": item})
+        self.send({"type": "response.item.create", "item": realtime.output_item(call_id, output)})
         self._has_results = True
         self._wants_reply |= reply
         if reply:
@@ -154,12 +130,7 @@ class LiveSession(SocketSession):
         self.send({"type": "session.close"})
 
     def before_end(self) -> None:
-        self._schedule.close()
         self._texts.flush()
-
-    def _on_crash(self, error: BaseException) -> None:
-        log.error("model timer crashed", exc_info=error)
-        self.fail(Fault.BAD_RESPONSE, type(error).__name__)
 
     # From the server.
 
@@ -176,23 +147,22 @@ class LiveSession(SocketSession):
             elif handler := self._handlers[event.type]:
                 handler(event)
         except BAD_JSON:
-            self.emit(Skipped("malformed"))
+            self.skip_undecodable(message, self._handlers)
 
     def _on_started(self, event: wire.Event) -> None:
-        match event.session:
-            case {"audio": {"format": dict() as stated}} if not self._is_our_format(stated):
-                self.fail(Fault.REJECTED, f"it chose the audio format {stated}")
-                return
+        stated = realtime.field_at(event.session, "audio", "format")
+        if not self._is_our_format(stated):
+            self.fail(Fault.REJECTED, f"it chose the audio format {stated}")
+            return
         self._input.start()
         self.ready(self._format, self._format)
-        match event.session:
-            case {"expires_at": int() | float() as expires_at} if expires_at > time.time():
-                self.emit(call.Expiring(expires_at - time.time()))
+        if left_s := realtime.seconds_left(event.session):
+            self.emit(call.Expiring(left_s))
 
-    def _is_our_format(self, stated: Mapping[str, Any]) -> bool:
+    def _is_our_format(self, stated: Any) -> bool:
         try:
-            return read_ga_format(stated) == self._format
-        except UnknownFormat:
+            return realtime.read_format(stated) in (None, self._format)
+        except realtime.UnknownFormat:
             return False
 
     def _on_audio(self, event: wire.Event) -> None:
@@ -221,7 +191,8 @@ class LiveSession(SocketSession):
     def _on_backend_event(self, wrapper: wire.Event) -> None:
         event = wrapper.event or wire.BackendEvent("")
         if event.type == "response.created":
-            self._new_calls = []
+            self._new_calls, self._backend_announced = [], True
+            self._more_calls.stop()
             self._responses.on_backend_started()
         elif event.type in _BACKEND_ENDS:
             response = event.response or wire.BackendResponse()
@@ -241,17 +212,20 @@ class LiveSession(SocketSession):
         item = wire.decode_item(raw)
         if not (item.call_id and item.name) or item.status not in (None, "completed"):
             return
-        if len(self._open_calls) + len(self._new_calls) >= _MAX_OPEN_CALLS:
+        if len(self._open_calls) + len(self._new_calls) >= MAX_OPEN_CALLS:
             self.fail(Fault.BAD_RESPONSE, "too many tool calls at once")
         elif item.call_id not in self._new_calls:
             self._open_calls.add(item.call_id)
             self._new_calls.append(item.call_id)
             self._responses.on_tool_called(call.ToolCalled(item.call_id, item.name, item.arguments))
+            if not self._backend_announced:  # then its end may not be announced either
+                self._more_calls.start(_MORE_CALLS_WAIT_S)
 
     def _on_backend_ended(self, *, failed: bool) -> None:
         calls, self._new_calls = self._new_calls, []
         silent, self._continues_silently = self._continues_silently, False
-        self._responses.backend_running = False
+        self._responses.backend_running = self._backend_announced = False
+        self._more_calls.stop()
         if failed and calls:  # it has discarded them, and would refuse their results
             self._open_calls.difference_update(calls)
             self._has_results = self._wants_reply = False
@@ -260,8 +234,7 @@ class LiveSession(SocketSession):
         self._responses.on_backend_ended(to_be_spoken=not (calls or silent), failed=failed)
 
     def _on_usage(self, event: wire.Event) -> None:
-        if event.usage and (more_s := event.usage.seconds - self._billed_s) > 0:
-            self._billed_s = event.usage.seconds
+        if event.usage and (more_s := self._billed_s.increase_to(event.usage.seconds)):
             self.emit(call.Usage(billed_seconds=more_s))
 
     def _on_session_closed(self, event: wire.Event) -> None:
@@ -279,17 +252,13 @@ class LiveSession(SocketSession):
             self._on_backend_ended(failed=True)
 
     def _report(self, error: Error) -> None:
-        kind = str(error.code or error.type)
-        faults = RealtimeSession.fatal_errors
-        if not self.is_ready:
-            faults = {**RealtimeSession.setup_errors, **faults}
         backend = self._session["delegation"]["responses"]["model"]
-        if fault := faults.get(kind) or faults.get(str(error.type)):
-            self.fail(fault, kind)
+        no_backend = f"`{backend}` does not exist" in (error.message or "")
+        if error.fatal_fault:
+            self.fail(error.fatal_fault, error.kind)
         elif not self.is_ready:
-            self.fail(Fault.REJECTED, f"{kind}: {error.message}")
-        elif kind == "model_not_found" or f"`{backend}` does not exist" in (error.message or ""):
+            self.fail(error.setup_fault, f"{error.kind}: {error.message}")
+        elif no_backend or error.kind == "model_not_found":
             self.fail(Fault.REJECTED, f"the backend model {backend} is not available")
-        else:  # its message may quote what was said, so it is not for the log
-            detail = f"{kind} {error.param or ''}".strip()
-            self.emit(Notice("model_error", self.loggable(detail), error.message))
+        else:
+            self.emit(Notice("model_error", self.loggable(error.summary), error.message))

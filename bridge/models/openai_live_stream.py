@@ -2,13 +2,12 @@
 
 import audioop
 from collections.abc import Callable
-from typing import Literal
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat
 from bridge.call.model import ToolCalled
 from bridge.call.schedule import Schedule
-from bridge.models.implicit import ImplicitResponses
+from bridge.models.implicit import ImplicitResponses, Outcome
 
 _MAX_BACKLOG_S = 0.2
 _KEPT_PAUSE_MS = 240  # of each pause, however late the stream is: soft sounds border on speech
@@ -88,7 +87,7 @@ class LiveResponses:
         self._whole_samples = Converter(audio_format, audio_format).feed
         self._stall = schedule.timer(self._check_stall)
         self._awaiting_speech = schedule.timer(self._settle)
-        self._outcome: Literal["completed", "cancelled", "failed"] = "cancelled"
+        self._outcome: Outcome = "cancelled"
         self._asked_at: float | None = None  # if during this response: then another is owed
         self.stopped = False  # the call drops audio until a new response begins
         self.speaking = self.backend_running = False

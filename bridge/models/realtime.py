@@ -1,62 +1,50 @@
 """The conversation of the Realtime protocol, for every provider that speaks a form of it."""
 
-import time
 from abc import abstractmethod
 from binascii import b2a_base64
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any, ClassVar
-
-import msgspec
 
 from bridge.audio.formats import AudioFormat
 from bridge.call import model as call
 from bridge.call.model import Fault, ModelListener, Notice, SessionSpec, Skipped
 from bridge.models import realtime_wire as wire
+from bridge.models.implicit import Outcome
 from bridge.models.realtime_requests import ResponseQueue
 from bridge.models.realtime_wire import Event
-from bridge.models.session import BAD_JSON, SocketSession, new_reply_id
+from bridge.models.replies import Replies, Reply
+from bridge.models.session import (
+    BAD_JSON,
+    MAX_OPEN_CALLS,
+    MAX_TEXT_CHARS,
+    RunningTotal,
+    SocketSession,
+    new_reply_id,
+)
 from bridge.models.settings import ModelSettings
 
 Formats = tuple[AudioFormat, AudioFormat]  # input, output
+StatedFormats = tuple[AudioFormat | None, AudioFormat | None]
 
-_MAX_REPLIES = 64  # how far back a truncate can reach
-_MAX_TEXT_PIECES = 20_000
-_FATAL_ERRORS = {
-    "invalid_api_key": Fault.BAD_KEY,
-    "account_deactivated": Fault.BAD_KEY,
-    "insufficient_quota": Fault.NO_QUOTA,
-    "credit_balance_exhausted": Fault.NO_QUOTA,
-    "billing_hard_limit_reached": Fault.NO_QUOTA,
-    "session_expired": Fault.DROPPED,
-}
-_SETUP_ERRORS = {"server_error": Fault.UNREACHABLE, "rate_limit_exceeded": Fault.BUSY}
 _IGNORED = """
-    session.created conversation.created rate_limits.updated ping input_audio_buffer.committed
-    input_audio_buffer.cleared conversation.item.added conversation.item.created
-    conversation.item.done conversation.item.truncated conversation.item.deleted
+    session.created conversation.created rate_limits.updated ping
+    input_audio_buffer.cleared input_audio_buffer.timeout_triggered
+    conversation.item.added conversation.item.created conversation.item.done
+    conversation.item.truncated conversation.item.deleted
     conversation.item.input_audio_transcription.delta response.content_part.added
-    response.content_part.done response.function_call_arguments.delta
+    response.content_part.done response.function_call_arguments.delta response.text.delta
+    response.output_text.delta response.mcp_call_arguments.delta mcp_list_tools.in_progress
+    mcp_list_tools.completed mcp_list_tools.failed
 """.split()  # noqa: SIM905
-
-
-class UnknownFormat(Exception):
-    pass
-
-
-@dataclass
-class _Reply:
-    length_ms: float = 0
-    text_pieces: list[str] = field(default_factory=list)  # not yet reported
+_HOSTED_PROGRESS = ("_arguments.done", ".in_progress", ".completed", ".failed")
 
 
 class RealtimeSession(SocketSession):
     """A subclass supplies the shape of the session object, which is where dialects differ."""
 
     session_limit_s: ClassVar[float] = 3600
-    fatal_errors: ClassVar[Mapping[str, Fault]] = _FATAL_ERRORS  # by code or type
-    setup_errors: ClassVar[Mapping[str, Fault]] = _SETUP_ERRORS
     assistant_text_type = "output_text"
     server_responds = True  # at the end of a turn that it has detected
     server_interrupts = True
@@ -76,31 +64,35 @@ class RealtimeSession(SocketSession):
             spec.line_inbound, spec.line_outbound
         )
         self._updating = True
-        self._cancelled = False
-        self.reply_id = ""  # of the latest item, for audio that names none
-        self._replies: dict[str, _Reply] = {}
-        self._running_replies: set[str] = set()
-        self._held_truncates: dict[str, int] = {}
-        self._called: deque[str] = deque(maxlen=256)
-        self._unconfirmed_calls: deque[wire.Item] = deque(maxlen=256)
+        self._announces = False  # it has sent a `response.created`; not every server does
+        self._past_responses: deque[str] = deque(maxlen=16)
+        self._stopping = False  # we have cancelled the running response, or the server is to
+        self._completed = False  # the last response ran to its end
+        self._replies = Replies(lambda truncate: None if self.is_over else self.send(truncate))
+        self._reply: Reply | None = None  # the one that is arriving
+        self._turn_id = new_reply_id()  # for a transcript that names no item
+        self._called: deque[str] = deque(maxlen=MAX_OPEN_CALLS)
+        self._partial_calls: dict[str, wire.Item] = {}
+        self._billed_s = RunningTotal()
         self.handlers: dict[str, Callable[[Event], None] | None] = dict.fromkeys(_IGNORED) | {
             "session.updated": self.on_session_updated,
             "error": self.on_error,
             "input_audio_buffer.speech_started": self.on_speech_started,
             "input_audio_buffer.speech_stopped": self.on_speech_stopped,
-            "input_audio_buffer.timeout_triggered": None,
-            "conversation.item.input_audio_transcription.completed": self.on_caller_text,
+            "input_audio_buffer.committed": self._on_committed,
+            "conversation.item.input_audio_transcription.updated": self._on_caller_text,
+            "conversation.item.input_audio_transcription.completed": self._on_caller_text,
             "conversation.item.input_audio_transcription.failed": self._on_caller_text_failed,
-            "response.created": self.on_response_created,
+            "response.created": self._on_response_created,
             "response.output_item.added": self._on_item_added,
             "response.output_item.done": self._on_item_done,
             "response.function_call_arguments.done": self.on_arguments_done,
-            "response.mcp_call.in_progress": lambda _: self.emit(call.Working()),
-            "response.mcp_call.completed": lambda _: self.emit(call.Working()),
-            "response.done": self.on_response_done,
+            "response.done": self._on_response_done,
         }
+        for step in _HOSTED_PROGRESS:
+            self.handlers[f"response.mcp_call{step}"] = lambda _: self.emit(call.Working())
         for audio in ("response.output_audio", "response.audio"):  # GA's name, and the preview's
-            self.handlers[f"{audio}.delta"] = self.on_audio_delta
+            self.handlers[f"{audio}.delta"] = self._on_audio_delta
             self.handlers[f"{audio}.done"] = self._on_audio_done
             self.handlers[f"{audio}_transcript.delta"] = self._on_text_delta
             self.handlers[f"{audio}_transcript.done"] = self._on_text_done
@@ -114,22 +106,17 @@ class RealtimeSession(SocketSession):
     def session_object(self, formats: Formats) -> dict[str, Any]: ...
 
     @abstractmethod
-    def stated_formats(self, session: Mapping[str, Any]) -> Formats | None:
-        """None if it states none. Raises `UnknownFormat`."""
+    def stated_formats(self, session: Mapping[str, Any]) -> StatedFormats:
+        """None for a direction that it leaves out. Raises `UnknownFormat`."""
 
     def persona(self, hosted_tools: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         """The part of the session object that every dialect shares."""
-        tools = [
-            {
-                "type": "function",
-                "name": t.name,
-                "description": t.description,
-                "parameters": t.parameters,
-            }
-            for t in self.spec.tools
-        ]
+        tools = [{"type": "function"} | wire.function_object(tool) for tool in self.spec.tools]
         persona = {"instructions": self.spec.instructions, "tools": [*tools, *hosted_tools]}
         return {key: value for key, value in persona.items() if value}
+
+    def is_hosted(self, tool_name: str) -> bool:
+        return False
 
     def create_response(self) -> None:
         """Only for `responses` to call."""
@@ -146,19 +133,8 @@ class RealtimeSession(SocketSession):
         self.update_formats()
 
     def prompt(self, text: str) -> None:
-        self.add_message("caller", text)
+        self._add_item(wire.message_item("user", text))
         self.responses.want()
-
-    def add_message(self, speaker: call.Speaker, text: str) -> None:
-        role, kind = (
-            ("user", "input_text")
-            if speaker == "caller"
-            else ("assistant", self.assistant_text_type)
-        )
-        self._add_item({"type": "message", "role": role, "content": [{"type": kind, "text": text}]})
-
-    def start_turn(self) -> None:
-        pass
 
     def commit_turn(self) -> None:
         self.send({"type": "input_audio_buffer.commit"})
@@ -169,20 +145,15 @@ class RealtimeSession(SocketSession):
 
     def stop_response(self) -> None:
         stops_itself = self.responses.caller_speaking and self.server_interrupts
-        if self.responses.active is not None and not (self._cancelled or stops_itself):
-            self._cancelled = True
+        if self.responses.active is not None and not (self._stopping or stops_itself):
+            self._stopping = True
             self.send({"type": "response.cancel"})
 
     def truncate(self, reply_id: str, heard_ms: int) -> None:
-        if reply_id in self._running_replies:  # sooner, and the text would stay in its memory
-            self._held_truncates[reply_id] = heard_ms
-        elif (reply := self._replies.get(reply_id)) and heard_ms < int(reply.length_ms):
-            where = {"item_id": reply_id, "content_index": 0, "audio_end_ms": heard_ms}
-            self.send({"type": "conversation.item.truncate", **where})
+        self._replies.truncate(reply_id, heard_ms)
 
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
-        text = output if isinstance(output, str) else msgspec.json.encode(output).decode()
-        self._add_item({"type": "function_call_output", "call_id": call_id, "output": text})
+        self._add_item(wire.output_item(call_id, output))
         self.responses.on_tool_answered(call_id, reply=reply)
 
     def _add_item(self, item: Mapping[str, Any]) -> None:
@@ -204,42 +175,31 @@ class RealtimeSession(SocketSession):
                 else:
                     self.emit(Skipped("out_of_order"))
         except BAD_JSON:
-            self._skip_undecodable(message)
-
-    def _skip_undecodable(self, message: bytes) -> None:
-        """An event that we do not read may use our field names for other types."""
-        try:
-            ours = self.handlers.get(wire.decode_type(message).type) is not None
-        except BAD_JSON:
-            ours = True
-        self.emit(Skipped("malformed" if ours else "unknown"))
+            self.skip_undecodable(message, self.handlers)
 
     def on_session_updated(self, event: Event) -> None:
-        session = event.session or {}
         try:
-            stated = self.stated_formats(session)
-        except UnknownFormat as error:
+            heard, spoken = self.stated_formats(event.session or {})
+        except wire.UnknownFormat as error:
             self.fail(Fault.REJECTED, f"it did not accept the audio format: {error}")
             return
-        refused = stated not in (None, self._asked)  # now, as `ready` may ask for another
-        self.formats, self._updating = stated or self._asked, False
+        self.formats, self._updating = (heard or self._asked[0], spoken or self._asked[1]), False
+        refused = self.formats != self._asked  # now, as `ready` may ask for another
         if self.is_ready:
             self.emit(call.FormatsChanged(*self.formats))
         else:
-            self.load_history()
+            for turn in self.spec.history:
+                role = wire.ROLES[turn.speaker]
+                self._add_item(wire.message_item(role, turn.text, self.assistant_text_type))
             self.ready(*self.formats)
-            expires_at = session.get("expires_at")
-            left_s = expires_at - time.time() if isinstance(expires_at, int | float) else 0
-            self.emit(call.Expiring(left_s if left_s > 0 else self.session_limit_s))
-        if stated is None:
+            self.emit(call.Expiring(wire.seconds_left(event.session) or self.session_limit_s))
+        if not (heard or spoken):
             self.emit(Notice("format_unconfirmed", "the server did not state its audio formats"))
         elif refused:
-            self.emit(Notice("format_refused", f"converting to {stated[0]} and from {stated[1]}"))
+            self.emit(
+                Notice("format_refused", "converting to {} and from {}".format(*self.formats))
+            )
         self.update_formats()
-
-    def load_history(self) -> None:
-        for turn in self.spec.history:
-            self.add_message(turn.speaker, turn.text)
 
     def update_formats(self) -> None:
         idle = not (self.responses.busy or self._updating)
@@ -252,143 +212,220 @@ class RealtimeSession(SocketSession):
     def on_error(self, event: Event) -> None:
         error = event.error or wire.Error()
         message = (error.message or "").lower()
-        if self._is_fatal(error):
-            return
-        if "already has an active response" in message or "already_has_active" in str(error.code):
+        if error.fatal_fault:
+            self.fail(error.fatal_fault, error.kind)
+        elif "already has an active response" in message or "already_has_active" in error.kind:
             self.responses.on_refused(try_again=True)
-        elif "no active response" in message or "response_cancel" in str(error.code):
+        elif "no active response" in message or "response_cancel" in error.kind:
             pass  # it ended while our cancel was on its way
         elif self._updating:
-            fault = self.setup_errors.get(str(error.code)) or self.setup_errors.get(str(error.type))
-            self.fail(fault or Fault.REJECTED, f"{error.code or error.type}: {error.message}")
-        else:  # its message may quote what was said, so it is not for the log
+            self.fail(error.setup_fault, f"{error.kind}: {error.message}")
+        else:
             self.responses.on_refused(try_again=False)
-            detail = f"{error.code or error.type} {error.param or ''}".strip()
-            self.emit(Notice("model_error", self.loggable(detail), error.message))
+            self.emit(Notice("model_error", self.loggable(error.summary), error.message))
 
-    def _is_fatal(self, error: wire.Error) -> bool:
-        fault = self.fatal_errors.get(str(error.code)) or self.fatal_errors.get(str(error.type))
-        if fault:
-            self.fail(fault, str(error.code or error.type))
-        return fault is not None
+    # The caller's turns.
 
     def on_speech_started(self, event: Event) -> None:
         self.responses.caller_speaking = True
+        self._stopping |= self.server_interrupts
+        self._turn_id = event.item_id or new_reply_id()
         self.emit(call.SpeechStarted(event.item_id or ""))
 
     def on_speech_stopped(self, event: Event) -> None:
+        if self._stopping and not self._announces:  # nothing else would mark off the answer
+            self.end_response("cancelled")
         self.emit(call.SpeechStopped())
         self.responses.on_speech_stopped(server_responds=self.server_responds)
 
-    def on_caller_text(self, event: Event) -> None:
-        self.emit(call.Transcribed("caller", event.item_id or "", event.transcript or ""))
+    def _on_committed(self, event: Event) -> None:
+        if self.spec.manual_turns:
+            self._turn_id = event.item_id or new_reply_id()
+        elif self.responses.caller_speaking and event.item_id in (None, self._turn_id):
+            self.on_speech_stopped(event)
+
+    def _on_caller_text(self, event: Event) -> None:
+        if event.transcript is not None:
+            self.emit(call.Transcribed("caller", event.item_id or self._turn_id, event.transcript))
         if event.usage:
             self.emit(event.usage.of_transcription())
 
     def _on_caller_text_failed(self, event: Event) -> None:
-        self.emit(Notice("transcript_failed", str(event.error.code) if event.error else ""))
+        self.emit(Notice("transcript_failed", event.error.kind if event.error else ""))
 
-    def on_response_created(self, event: Event) -> None:
-        self.settle_replies()
-        self._cancelled, self.reply_id = False, new_reply_id()
-        self.responses.on_created((event.response and event.response.id) or "")
+    # Responses.
+
+    def _on_response_created(self, event: Event) -> None:
+        self._announces = True
+        response_id = (event.response and event.response.id) or ""
+        if not response_id or response_id != self.responses.active:
+            self.begin_response(response_id)
+
+    def _joins_response(self, response_id: str | None, *, is_new: bool = False) -> bool:
+        """False for what is left of an earlier response. Begins one that was not announced."""
+        active = self.responses.active
+        if active is not None and response_id in (None, "", active):
+            return True
+        if response_id in self._past_responses:
+            return False
+        if active == "":
+            return True
+        if not (response_id or is_new) and (self._announces or self.responses.caller_speaking):
+            return False
+        self.begin_response(response_id or "")
+        return True
+
+    def begin_response(self, response_id: str) -> None:
+        if self.responses.active is not None:
+            self._settle()
+            self.emit(call.ResponseEnded("cancelled"))
+        self._stopping = False
+        self.responses.on_created(response_id)
         self.emit(call.ResponseStarted())
 
-    def _on_item_added(self, event: Event) -> None:
-        if event.item and event.item.id and event.item.type == "message":
-            self.reply_id = event.item.id
-
-    def on_audio_delta(self, event: Event) -> None:
-        self.on_reply_audio(event.item_id or self.reply_id, wire.decode_audio(event.delta))
-
-    def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
-        reply = self._replies.get(reply_id) or self._new_reply(reply_id)
-        reply.length_ms += len(audio) * 1000 / self.formats[1].bytes_per_s
-        self.listener.on_reply_audio(reply_id, audio)
-
-    def _new_reply(self, reply_id: str) -> _Reply:
-        if len(self._replies) >= _MAX_REPLIES:
-            self._running_replies.discard(oldest := next(iter(self._replies)))
-            del self._replies[oldest]
-        if self.responses.active is not None:
-            self._running_replies.add(reply_id)
-        return self._replies.setdefault(reply_id, _Reply())
-
-    def _on_audio_done(self, event: Event) -> None:
-        self.emit(call.ReplyEnded(event.item_id or self.reply_id))
-
-    def _on_text_delta(self, event: Event) -> None:
-        reply_id = event.item_id or self.reply_id
-        pieces = (self._replies.get(reply_id) or self._new_reply(reply_id)).text_pieces
-        if len(pieces) < _MAX_TEXT_PIECES:
-            pieces.append(wire.decode_text(event.delta))
-
-    def _on_text_done(self, event: Event) -> None:
-        reply_id = event.item_id or self.reply_id
-        if event.transcript is not None:
-            if reply := self._replies.get(reply_id):
-                reply.text_pieces.clear()
-            self.emit(call.Transcribed("agent", reply_id, event.transcript))
-
-    def on_arguments_done(self, event: Event) -> None:
-        """This comes for an interrupted call too, so it waits for the item's status."""
-        item = wire.Item(call_id=event.call_id, name=event.name, arguments=event.arguments)
-        self._unconfirmed_calls.append(item)
-
-    def _on_item_done(self, event: Event) -> None:
-        if event.item and event.item.type == "function_call":
-            self.on_function_call(event.item)
-
-    def on_function_call(self, item: wire.Item) -> None:
-        if not item.call_id or not item.name or item.call_id in self._called:
-            return
-        self._called.append(item.call_id)
-        if item.status in (None, "completed"):
-            self.responses.on_tool_called(item.call_id)
-            self.emit(call.ToolCalled(item.call_id, item.name, item.arguments or "{}"))
-
-    def on_response_done(self, event: Event) -> None:
+    def _on_response_done(self, event: Event) -> None:
         response = event.response or wire.Response()
-        if usage := response.usage or event.usage:
-            self.report_usage(usage)
-        active = self.responses.active
-        if active and response.id and response.id != active:
-            return  # of a response that a newer one has replaced
+        self._report_usage(response.usage, event.usage)
+        is_new = self.responses.busy or bool(response.output) or response.status == "failed"
+        running = self.responses.active is not None
+        if not (running or response.id or is_new):
+            return
+        if not self._joins_response(response.id, is_new=is_new):
+            return
         calls = [item for item in response.output or () if item.type == "function_call"]
-        for item in calls + [*self._unconfirmed_calls] * (response.status == "completed"):
+        if response.status == "completed" or not (response.status or self._stopping):
+            calls += [item for item in self._partial_calls.values() if item.arguments is not None]
+        for item in calls:
             self.on_function_call(item)
-        self.settle_replies()
         details = response.status_details
         details = details if isinstance(details, wire.StatusDetails) else wire.StatusDetails()
         error = details.error or wire.Error()
-        if self._is_fatal(error):
-            return
-        detail = self.loggable(str(error.code or error.type or details.reason or ""))
-        self.responses.on_done()
-        if response.status in ("cancelled", "failed"):
-            self.emit(
-                call.ResponseEnded("failed" if response.status == "failed" else "cancelled", detail)
-            )
+        detail = self.loggable(error.kind or details.reason or "")
+        if error.fatal_fault:
+            self.fail(error.fatal_fault, error.kind)
+        elif response.status == "failed":
+            self.end_response("failed", detail)
+        elif response.status == "cancelled" or (self._stopping and not response.status):
+            self.end_response("cancelled", detail)
         else:
-            self.emit(call.ResponseEnded("completed", detail))
-        self.update_formats()
+            self.end_response("completed", detail)
 
-    def report_usage(self, usage: wire.TokenUsage) -> None:
-        self.emit(usage.of_response())
+    def _report_usage(self, *candidates: wire.TokenUsage | None) -> None:
+        """xAI may leave the response's empty, and put the figures beside it."""
+        if usage := next((u for u in candidates if u and u != wire.TokenUsage()), None):
+            added_s = self._billed_s.increase_to(usage.billable_audio_seconds or 0)
+            self.emit(replace(usage.of_response(), billed_seconds=added_s))
 
-    def settle_replies(self) -> None:
-        """The response is over: report text that never got its final form, and truncate."""
-        running, self._running_replies = self._running_replies, set()
-        self._unconfirmed_calls.clear()
-        for reply_id in running:
-            reply = self._replies[reply_id]
+    def end_response(self, outcome: Outcome, detail: str = "") -> None:
+        if self.responses.active is not None:
+            self._settle()
+            self._completed = outcome == "completed"
+            self.responses.on_done()
+            self.emit(call.ResponseEnded(outcome, detail))
+            self.update_formats()
+
+    def _settle(self) -> None:
+        """The response is over: truncate, and report text that never got its final form."""
+        if self.responses.active:
+            self._past_responses.append(self.responses.active)
+        self._reply = None
+        self._partial_calls.clear()
+        for reply in self._replies.settle():
             if reply.text_pieces and reply.length_ms:  # with no audio, it was never said
-                self.emit(call.Transcribed("agent", reply_id, "".join(reply.text_pieces)))
+                self.emit(call.Transcribed("agent", reply.id, "".join(reply.text_pieces)))
             reply.text_pieces.clear()
-        held, self._held_truncates = self._held_truncates, {}
-        for reply_id, heard_ms in held.items():
-            self.truncate(reply_id, heard_ms)
 
     def before_end(self) -> None:
-        self._held_truncates.clear()
-        self.settle_replies()
+        self._settle()
+
+    # Replies.
+
+    def _on_audio_delta(self, event: Event) -> None:
+        self.on_reply_audio(wire.decode_audio(event.delta), event.response_id, event.item_id)
+
+    def on_reply_audio(
+        self, audio: bytes, response_id: str | None = None, item_id: str | None = None
+    ) -> None:
+        reply = self._reply
+        if reply is None or (item_id or response_id) not in (reply.item_id, None):
+            reply = self._find_reply(response_id, item_id)
+            if reply is None:
+                self.emit(Skipped("out_of_order"))
+                return
+        reply.length_ms += len(audio) * 1000 / self.formats[1].bytes_per_s
+        self.listener.on_reply_audio(reply.id, audio)
+
+    def _find_reply(self, response_id: str | None, item_id: str | None) -> Reply | None:
+        """None for what is left of a response that was cut or replaced."""
+        reply, active = self._replies.named(item_id), self.responses.active
+        if reply and not reply.running and not (active and response_id == active):
+            return reply if active is None and self._completed else None
+        if not self._joins_response(response_id, is_new=bool(item_id)):
+            return None
+        if reply and reply.running:
+            self._reply = reply
+        elif self._reply is None or (item_id and self._reply.item_id):
+            self._reply = self._replies.add(item_id or new_reply_id(), item_id)
+        elif item_id:  # binary audio came before any event had named its item
+            self._reply.item_id = item_id
+        return self._reply
+
+    def _ending_reply(self, event: Event) -> Reply | None:
+        """An event that closes a reply may follow its response, and must not begin another."""
+        reply = self._replies.named(event.item_id)
+        if reply is None and self.responses.active is not None:
+            return self._find_reply(event.response_id, event.item_id)
+        return reply or self._replies.latest
+
+    def _on_audio_done(self, event: Event) -> None:
+        if reply := self._ending_reply(event):
+            self.emit(call.ReplyEnded(reply.id))
+
+    def _on_text_delta(self, event: Event) -> None:
+        reply = self._find_reply(event.response_id, event.item_id)
+        if reply and len(reply.text_pieces) < MAX_TEXT_CHARS:
+            reply.text_pieces.append(wire.decode_text(event.delta))
+
+    def _on_text_done(self, event: Event) -> None:
+        if event.transcript is not None and (reply := self._ending_reply(event)):
+            reply.text_pieces.clear()
+            self.emit(call.Transcribed("agent", reply.id, event.transcript))
+
+    # Tool calls. Their fields may be spread over several events.
+
+    def _on_item_added(self, event: Event) -> None:
+        item = event.item or wire.Item()
+        if item.call_id:
+            self._note_call(event, wire.Item(call_id=item.call_id, name=item.name))
+        elif item.id and item.type in (None, "message"):
+            self._find_reply(event.response_id, item.id)
+
+    def on_arguments_done(self, event: Event) -> None:
+        """This comes for an interrupted call too, so it waits for the item's status."""
+        arguments = event.arguments or "{}"
+        self._note_call(
+            event, wire.Item(call_id=event.call_id, name=event.name, arguments=arguments)
+        )
+
+    def _on_item_done(self, event: Event) -> None:
+        if event.item and event.item.type == "function_call":
+            self._joins_response(event.response_id)
+            self.on_function_call(event.item)
+
+    def _note_call(self, event: Event, item: wire.Item) -> None:
+        self._joins_response(event.response_id)
+        if item.call_id and len(self._partial_calls) < MAX_OPEN_CALLS:
+            item.name = item.name or self._partial_calls.get(item.call_id, item).name
+            self._partial_calls[item.call_id] = item
+
+    def on_function_call(self, item: wire.Item) -> None:
+        noted = self._partial_calls.get(item.call_id or "", item)
+        name, arguments = item.name or noted.name, item.arguments or noted.arguments
+        if not item.call_id or not name or item.call_id in self._called:
+            return
+        self._called.append(item.call_id)
+        if self.is_hosted(name):
+            self.emit(call.Working())
+        elif item.status in (None, "completed"):
+            self.responses.on_tool_called(item.call_id)
+            self.emit(call.ToolCalled(item.call_id, name, arguments or "{}"))

@@ -1,11 +1,29 @@
-"""The fields that we read of the Realtime protocol's server events."""
+"""The Realtime protocol's shapes: the fields that we read, and the objects that we write."""
 
+import time
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from bridge.call.model import Usage
+from bridge.audio.formats import ALAW, MULAW, RATES_HZ, AudioFormat, pcm16
+from bridge.call.model import Fault, Speaker, Usage
+from bridge.call.tools import ToolSpec
+
+_FATAL_ERRORS = {  # by code or type
+    "invalid_api_key": Fault.BAD_KEY,
+    "account_deactivated": Fault.BAD_KEY,
+    "insufficient_quota": Fault.NO_QUOTA,
+    "credit_balance_exhausted": Fault.NO_QUOTA,
+    "billing_hard_limit_reached": Fault.NO_QUOTA,
+    "session_expired": Fault.DROPPED,
+}
+_PASSING_SETUP_ERRORS = {
+    "server_error": Fault.UNREACHABLE,
+    "internal_error": Fault.UNREACHABLE,
+    "rate_limit_exceeded": Fault.BUSY,
+}
+ROLES: dict[Speaker, str] = {"caller": "user", "agent": "assistant"}
 
 
 class Error(Struct):
@@ -13,6 +31,24 @@ class Error(Struct):
     code: str | int | None = None
     message: str | None = None
     param: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return str(self.code or self.type or "")
+
+    @property
+    def summary(self) -> str:
+        """For the log, which the message is not: it may quote what was said."""
+        return f"{self.kind} {self.param or ''}".strip()
+
+    @property
+    def fatal_fault(self) -> Fault | None:
+        return _FATAL_ERRORS.get(self.kind) or _FATAL_ERRORS.get(str(self.type))
+
+    @property
+    def setup_fault(self) -> Fault:
+        faults = _PASSING_SETUP_ERRORS
+        return faults.get(self.kind) or faults.get(str(self.type), Fault.REJECTED)
 
 
 class Item(Struct):
@@ -83,16 +119,58 @@ class Event(Struct):
     item: Item | None = None
     response: Response | None = None
     session: dict[str, Any] | None = None
-    conversation: Item | None = None
     usage: TokenUsage | None = None
     error: Error | None = None
 
 
-class Typed(Struct):
-    type: str
-
-
 decode_event = msgspec.json.Decoder(Event).decode
-decode_type = msgspec.json.Decoder(Typed).decode
 decode_audio = msgspec.json.Decoder(bytes).decode
 decode_text = msgspec.json.Decoder(str).decode
+
+
+class UnknownFormat(Exception):
+    pass
+
+
+def field_at(table: Any, *path: str) -> Any:
+    for key in path:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
+def read_format(stated: Any) -> AudioFormat | None:
+    """None if it states none. Raises `UnknownFormat`."""
+    if not stated:
+        return None
+    kind, rate_hz = field_at(stated, "type"), field_at(stated, "rate")
+    if kind in ("audio/pcmu", "audio/pcma"):
+        return MULAW if kind == "audio/pcmu" else ALAW
+    if (kind == "audio/pcm" or (rate_hz and not kind)) and (rate_hz or 24000) in RATES_HZ:
+        return pcm16(int(rate_hz or 24000))
+    raise UnknownFormat(f"it chose {stated}")
+
+
+def seconds_left(session: Any) -> float | None:
+    expires_at = field_at(session, "expires_at")
+    left_s = expires_at - time.time() if isinstance(expires_at, int | float) else 0
+    return left_s if left_s > 0 else None
+
+
+def format_object(audio_format: AudioFormat) -> dict[str, Any]:
+    if audio_format.is_g711:
+        return {"type": f"audio/{audio_format.encoding}"}
+    return {"type": "audio/pcm", "rate": audio_format.rate_hz}
+
+
+def function_object(tool: ToolSpec) -> dict[str, Any]:
+    return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def message_item(role: str, text: str, assistant_type: str = "output_text") -> dict[str, Any]:
+    kind = assistant_type if role == "assistant" else "input_text"
+    return {"type": "message", "role": role, "content": [{"type": kind, "text": text}]}
+
+
+def output_item(call_id: str, output: Any) -> dict[str, Any]:
+    text = output if isinstance(output, str) else msgspec.json.encode(output).decode()
+    return {"type": "function_call_output", "call_id": call_id, "output": text}

@@ -1,20 +1,28 @@
 """The life of a model session's socket, which is the same for every provider."""
 
 import asyncio
+import re
 import uuid
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import msgspec
+import structlog
 from yarl import URL
 
-from bridge.audio.formats import AudioFormat
+from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
 from bridge.call.model import Failed, Fault, ModelEvent, ModelListener, Ready, Skipped
+from bridge.call.schedule import Schedule
 from bridge.models.settings import ModelSettings
 from bridge.wire.websocket import Closure, ConnectFailed, Limits, WebSocket, Why
 
 LIMITS = Limits(message_bytes=16 << 20, messages_per_s=10_000)
+MAX_OPEN_CALLS = 256
+MAX_HELD_PROMPTS = 16
+MAX_TEXT_CHARS = 20_000  # of one turn or reply; the rest is dropped
+TAIL_S = 0.3  # a reply's audio goes on for about half this after its interruption is reported
+PCM_NAMES = ("", "pcm", "pcm16", "l16")
 _MAX_DETAIL_CHARS = 300
 _HTTP_FAULTS = {
     400: Fault.REJECTED,
@@ -28,6 +36,15 @@ _HTTP_FAULTS = {
 # What a message that is not the expected JSON makes msgspec raise.
 BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
+log = structlog.get_logger()
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+decode_type = msgspec.json.Decoder(_Typed).decode
+
 
 def with_query(url: str, **defaults: str) -> str:
     """The URL with those parameters added, unless the user has put them there."""
@@ -39,10 +56,30 @@ def new_reply_id() -> str:
     return f"reply_{uuid.uuid4().hex[:12]}"
 
 
-class SocketSession(ABC):
+def pcm_format(mime_type: str, default_rate_hz: int) -> AudioFormat | None:
+    """None unless it is PCM16 at a rate that can be played."""
+    kind, _, codec = (mime_type or "audio").lower().partition(";")[0].strip().partition("/")
+    stated = re.search(r'rate\s*=\s*"?([0-9]{1,9})', mime_type, re.IGNORECASE)
+    rate_hz = int(stated[1]) if stated else default_rate_hz
+    playable = kind == "audio" and codec in PCM_NAMES and rate_hz in RATES_HZ
+    return pcm16(rate_hz) if playable else None
+
+
+class RunningTotal:
+    """Turns a provider's totals into the increments that the call adds up."""
+
+    def __init__(self) -> None:
+        self._total = 0.0
+
+    def increase_to(self, total: float) -> float:
+        before, self._total = self._total, max(self._total, total)
+        return self._total - before
+
+
+class SocketSession:
     """Connects, keeps the deadlines, and reports one failure at most.
 
-    A subclass speaks the protocol: `on_open`, `on_text`, `on_binary` and the rest of `Model`.
+    A subclass speaks the protocol: `on_open`, `on_text`, `on_binary` and what it can of `Model`.
     """
 
     limits: ClassVar[Limits] = LIMITS
@@ -57,11 +94,18 @@ class SocketSession(ABC):
         self.is_over = False  # closed or failed
         self._key = settings.key
         self._loop = asyncio.get_running_loop()
+        self.schedule = Schedule(self._loop, self._on_crash)  # its timers stop when it is over
         self._connecting = self._loop.create_task(self._connect(url, headers))
         timeout_s = settings.connect_timeout_s
         self._deadline = self._loop.call_later(
             timeout_s, self.fail, Fault.UNREACHABLE, f"not ready within {timeout_s:g} s"
         )
+
+    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None: ...
+    def start_turn(self) -> None: ...
+    def commit_turn(self) -> None: ...
+    def clear_turn(self) -> None: ...
+    def truncate(self, reply_id: str, heard_ms: int) -> None: ...
 
     @abstractmethod
     def on_open(self) -> None: ...
@@ -72,10 +116,10 @@ class SocketSession(ABC):
     def on_binary(self, message: bytes) -> None:
         self.emit(Skipped("unknown"))
 
-    def say_goodbye(self) -> None:  # noqa: B027
+    def say_goodbye(self) -> None:
         """Send what the provider expects last. To end the wait early, close the socket."""
 
-    def before_end(self) -> None:  # noqa: B027
+    def before_end(self) -> None:
         """Runs once, on close or failure: the time to report transcripts that are half done."""
 
     def fault_for(self, closure: Closure) -> Fault:
@@ -87,6 +131,14 @@ class SocketSession(ABC):
     def emit(self, event: ModelEvent) -> None:
         if self.is_ready or isinstance(event, Skipped):
             self.listener.on_model_event(event)
+
+    def skip_undecodable(self, message: bytes, handlers: Mapping[str, object]) -> None:
+        """An event that we do not read may use our field names for other types."""
+        try:
+            ours = handlers.get(decode_type(message).type) is not None
+        except BAD_JSON:
+            ours = True
+        self.emit(Skipped("malformed" if ours else "unknown"))
 
     def ready(self, input_format: AudioFormat, output_format: AudioFormat) -> None:
         if not self.is_ready and not self.is_over:
@@ -127,8 +179,13 @@ class SocketSession(ABC):
         self.is_over = True
         self._deadline.cancel()
         self._connecting.cancel()
+        self.schedule.close()
         self.before_end()
         return True
+
+    def _on_crash(self, error: BaseException) -> None:
+        log.error("model timer crashed", exc_info=error)
+        self.fail(Fault.BAD_RESPONSE, type(error).__name__)
 
     async def _connect(self, url: str, headers: Mapping[str, str]) -> None:
         try:

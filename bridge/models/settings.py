@@ -56,6 +56,10 @@ class ModelSettings(Table):
     def key(self) -> str:
         return self.api_key.get_secret_value() if self.api_key else ""
 
+    @property
+    def bearer_header(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+
     def with_options(self, table: Mapping[str, Any]) -> dict[str, Any]:
         return merged(table, self.options)
 

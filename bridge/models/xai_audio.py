@@ -3,7 +3,7 @@
 from typing import Any
 
 from bridge.audio.formats import ALAW, MULAW, PCM_24K, AudioFormat, pcm16
-from bridge.models.openai import ga_format
+from bridge.models.realtime_wire import format_object
 
 OPUS = {"type": "audio/opus"}
 
@@ -28,4 +28,4 @@ def call_format(choice: str, line_format: AudioFormat, *, is_input: bool) -> Aud
 
 
 def wire_format(choice: str, audio_format: AudioFormat) -> dict[str, Any]:
-    return OPUS if choice == "opus" else ga_format(audio_format)
+    return OPUS if choice == "opus" else format_object(audio_format)

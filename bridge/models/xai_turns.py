@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from bridge.call import cues
@@ -32,7 +30,8 @@ class ManualSession(XaiSession):
         self._turn_open = False
         self._uncommitted = False  # the server has audio in its buffer
         self._awaits_reply = self._replied_to_audio = False
-        self._timer: asyncio.TimerHandle | None = None
+        self._reply_wait = self.schedule.timer(self._on_no_reply)
+        self._cancel_wait = self.schedule.timer(lambda: self.end_response("cancelled"))
         for edge in ("started", "stopped"):  # the turns are the bridge's, whatever it hears
             self.handlers[f"input_audio_buffer.speech_{edge}"] = None
 
@@ -47,7 +46,7 @@ class ManualSession(XaiSession):
         if len(self._held) > MAX_HELD_S * self.formats[0].bytes_per_s:
             self.stop_response()
             self.responses.on_refused(try_again=False)
-            self.abandon_response()
+            self.end_response("cancelled")
             self._release()
 
     def commit_turn(self) -> None:
@@ -65,9 +64,9 @@ class ManualSession(XaiSession):
             self.responses.on_turn_abandoned()
 
     def stop_response(self) -> None:
-        if self.responses.active is not None and not self._cancelled:
+        if self.responses.active is not None and not self._stopping:
             RealtimeSession.stop_response(self)
-            self._set_timer(CANCEL_WAIT_S, self.abandon_response)
+            self._cancel_wait.start(CANCEL_WAIT_S)
 
     def create_response(self) -> None:
         if self._replied_to_audio:  # or the request would be dropped without a word
@@ -75,10 +74,11 @@ class ManualSession(XaiSession):
             super().clear_turn()
         super().create_response()
 
-    def on_response_created(self, event: Event) -> None:
-        self._stop_timer()
+    def begin_response(self, response_id: str) -> None:
+        self._reply_wait.stop()
+        self._cancel_wait.stop()
         self._replied_to_audio, self._awaits_reply = self._awaits_reply, False
-        super().on_response_created(event)
+        super().begin_response(response_id)
 
     def update_formats(self) -> None:
         """Comes after every response. What is held is in the old format, so it goes first."""
@@ -88,10 +88,6 @@ class ManualSession(XaiSession):
     def on_error(self, event: Event) -> None:
         super().on_error(event)
         self._release()
-
-    def before_end(self) -> None:
-        self._stop_timer()
-        super().before_end()
 
     def _forward(self, audio: bytes) -> None:
         self._uncommitted = True
@@ -113,7 +109,7 @@ class ManualSession(XaiSession):
             self._uncommitted, self._awaits_reply = False, True
             self.responses.on_implied()
             self.responses.caller_speaking = self._turn_open
-            self._set_timer(REPLY_WAIT_S, self._on_no_reply)
+            self._reply_wait.start(REPLY_WAIT_S)
 
     def _on_no_reply(self) -> None:
         self._awaits_reply = self._replied_to_audio = False
@@ -122,11 +118,3 @@ class ManualSession(XaiSession):
             self._release()
         else:
             self.prompt(cues.UNANSWERED)
-
-    def _set_timer(self, delay_s: float, action: Callable[[], None]) -> None:
-        self._stop_timer()
-        self._timer = self._loop.call_later(delay_s, action)
-
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()

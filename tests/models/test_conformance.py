@@ -184,6 +184,13 @@ async def test_the_bridge_can_end_turns_by_silence(harness, provider):
     assert len(model.committed_ms) == 1 and model.committed_ms[0] >= 600
 
 
+@pytest.mark.parametrize("name", ["openai", "xai", "backboard", "gemini"])
+async def test_a_long_wait_for_the_end_of_a_turn_is_declared(harness, name):
+    patient = {"turn_detection": {"silence_duration_ms": 4000}}
+    bridge = await harness.bridge(resolve_name(FAKES[name]), model=patient)
+    assert bridge.config().agents["default"].model.traits.turn_patience_s == 4
+
+
 @providers()
 async def test_malformed_messages_cost_only_themselves(harness, provider):
     bridge = await harness.bridge(provider)
