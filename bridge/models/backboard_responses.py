@@ -61,9 +61,8 @@ class Responses:
             self._ending.start(self._quiet_s)
 
     def on_text(self, item_id: str, text: str, *, by_caller: bool, final: bool) -> None:
-        if (by_caller and final) or (
-            not by_caller and self.transcripts.is_of_another_reply(item_id)
-        ):
+        moved_on = final if by_caller else self.transcripts.is_of_another_reply(item_id)
+        if moved_on:
             self.on_moved_on()
         if by_caller:
             self.transcripts.on_caller_text(item_id, text, final=final)

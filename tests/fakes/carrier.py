@@ -123,6 +123,9 @@ class FakePhone:
     def say(self, audio):
         self._to_say += audio
 
+    def fall_silent(self):
+        self._to_say = self._to_say[:0]
+
     def play(self, audio):
         self.received += audio
         self.played += audio

@@ -72,14 +72,16 @@ async def test_prompts_wait_for_the_running_response_and_are_not_the_callers_wor
     assert len(bridge.transcript()) == 3
 
 
-async def test_with_no_signal_the_bridge_interrupts_and_cancels(harness):
+async def test_with_no_signal_the_bridge_interrupts_and_cancels(harness, monkeypatch):
+    monkeypatch.setattr("bridge.call.interruption._SUSTAINED_S", 0.3)
     bridge = await harness.bridge(FakeBackboard)
     phone, model = await bridge.call()
     await model.send_tone(10_000)  # the fake is not busy, so it refuses the cancel
     await until(lambda: phone.played)
     phone.say(speech())
     assert (await bridge.event(BargedIn)).cause == "speech"
-    await until(lambda: model.count("cancel") == 1 and phone.has_said_it)
+    phone.fall_silent()
+    await until(lambda: model.count("cancel") == 1 and not the_call(bridge).caller_speaking)
     await model.end_response()
     await model.speak(200, pitch_hz=1300)
     await until(lambda: tone_ms(phone.played, 1300) >= 180)
@@ -170,14 +172,15 @@ async def test_a_cancelled_tool_is_stopped(harness):
     assert model.received == []
 
 
-async def test_a_slow_hosted_tool_is_left_alone(harness):
-    agent = {"speak_first": True, "recovery": {"mute_s": 2}}
+async def test_a_slow_hosted_tool_is_left_alone(harness, monkeypatch):
+    monkeypatch.setattr("bridge.models.backboard_session._WORKING_EVERY_S", 0.1)
+    agent = {"speak_first": True, "recovery": {"mute_s": 0.8}}
     bridge = await harness.bridge(FakeBackboard, agent=agent)
     phone, model = await bridge.call()
     await until(lambda: model.responses_due)
     await model.announce_calls(("a", "search_web", {}), hosted=True)
     await model.end_response()
-    await until(lambda: model.heard_ms > 2600)
+    await until(lambda: model.heard_ms > 1200)
     await model.emit("tool.completed", tool_call_id="a")
     await model.speak(100)
     await until(lambda: tone_ms(phone.played, 500) >= 80)

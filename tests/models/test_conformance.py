@@ -165,7 +165,9 @@ async def test_parallel_tools_get_one_answer_each_and_one_response(harness, prov
 
 
 @providers("takes_tools")
-async def test_the_goodbye_is_heard_before_the_leg_ends(harness, provider):
+async def test_the_goodbye_is_heard_before_the_leg_ends(harness, provider, monkeypatch):
+    monkeypatch.setattr("bridge.call.closing._CONTINUATION_S", 0.1)
+    monkeypatch.setattr("bridge.call.closing._PAUSE_IN_SPEECH_S", 0.1)
     bridge = await harness.bridge(provider)
     phone, model = await bridge.call()
     await model.speak(400, "Goodbye.")

@@ -241,15 +241,18 @@ async def test_a_cancelled_tool_gets_no_answer(harness):
     assert model.tool_results == []
 
 
-async def test_keys_wait_for_a_blocking_tool_and_neither_cancel_it_nor_seem_mute(harness):
+async def test_keys_wait_for_a_blocking_tool_and_neither_cancel_it_nor_seem_mute(
+    harness, monkeypatch
+):
+    monkeypatch.setattr("bridge.models.gemini_session._WORKING_EVERY_S", 0.1)
     tool, may_answer = await slow_tool(harness)
-    bridge = await harness.bridge(FakeGemini, agent={"tools": [tool], "recovery": {"mute_s": 2}})
+    bridge = await harness.bridge(FakeGemini, agent={"tools": [tool], "recovery": {"mute_s": 0.8}})
     phone, model = await bridge.call()
     await model.call_tools(("a", "find", {}))
     await caught_up(bridge, model)
     await phone.press("4#")
     await bridge.event(DigitsEntered)
-    until_ms = model.heard_ms + 2500
+    until_ms = model.heard_ms + 1200
     await until(lambda: model.heard_ms > until_ms)
     may_answer.set()
     assert await until(lambda: model.texts) == [("user", cues.keyed("4#"))]
@@ -291,17 +294,20 @@ async def test_an_abandoned_turn_never_reaches_it(harness):
     assert model.committed_ms[0] == model.heard_ms >= 560
 
 
-async def test_after_go_away_it_resumes_at_a_quiet_moment_with_the_last_good_handle(harness):
+async def test_after_go_away_it_resumes_at_a_quiet_moment_with_the_last_good_handle(
+    harness, monkeypatch
+):
+    monkeypatch.setattr("bridge.call.link._MIN_SESSION_S", 0.1)
     bridge = await harness.bridge(FakeGemini, agent={"speak_first": True})
     phone, first = await bridge.call()
     await until(lambda: first.responses_due)
     await first.give_handle("older")
     await first.emit(goAway={"timeLeft": "50.5s"})
-    await first.speak(3500)
+    await first.speak(600)
     await first.give_handle("newer")
     await first.emit(sessionResumptionUpdate={"newHandle": "", "resumable": False})
     await bridge.event(ModelReady, 1)
-    assert phone.played_ms > 3400
+    assert phone.played_ms > 500
     second = await bridge.provider.session(1)
     await caught_up(bridge, second)
     assert (second.handle, second.texts, bridge.events(ModelFailed)) == ("newer", [], [])

@@ -85,7 +85,8 @@ async def test_the_agent_overrules_the_rate_before_any_audio_and_again_later(har
         ({"output_rate_hz": 16000}, {"output_rate_hz": 16000}),
     ],
 )
-async def test_other_deployments_keep_their_pitch(harness, deployment, settings):
+async def test_other_deployments_keep_their_pitch(harness, deployment, settings, monkeypatch):
+    monkeypatch.setattr("bridge.models.omnia._CONFIG_WAIT_S", 0.2)
     phone, model = await (await harness.bridge(omnia(**deployment), model=settings)).call()
     phone.say(tone(700, 200))
     await model.speak(200)
@@ -141,13 +142,16 @@ async def test_what_follows_an_interrupt_is_a_new_reply(harness):
     assert tone_ms(phone.played, 500) < 4000
 
 
-async def test_the_bridge_can_interrupt_it_alone(harness):
+async def test_the_bridge_can_interrupt_it_alone(harness, monkeypatch):
+    monkeypatch.setattr("bridge.call.interruption._SUSTAINED_S", 0.3)
     bridge = await harness.bridge(FakeOmnia)
     phone, model = await bridge.call()
     await model.send_tone(10_000)
     await until(lambda: phone.played)
-    phone.say(speech() + b"\xff" * 3200)
+    phone.say(speech())
     assert (await bridge.event(BargedIn)).cause == "speech"
+    phone.fall_silent()
+    phone.say(b"\xff" * 3200)
     await model.send_tone(200, pitch_hz=900)
     await model.end_reply("Never heard.")
     await until(lambda: phone.has_said_it)
@@ -190,7 +194,8 @@ async def test_a_passing_error_is_reported_once(harness):
     assert [notice.detail for notice in bridge.events(Notice)] == ["RATE_LIMITED"]
 
 
-async def test_a_drop_is_resumed_and_a_dead_resumption_starts_afresh(harness):
+async def test_a_drop_is_resumed_and_a_dead_resumption_starts_afresh(harness, monkeypatch):
+    monkeypatch.setattr("bridge.switchboard.models._PAUSES_S", (0, 0, 0))
     bridge = await harness.bridge(omnia(input_rate_hz=24000))
     phone, first = await bridge.call()
     first.drop()

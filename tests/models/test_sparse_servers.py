@@ -1,5 +1,7 @@
 """Servers that leave out what is optional: ids, announcements, ends and statuses."""
 
+import asyncio
+
 import pytest
 
 from bridge.call.events import BargedIn, ModelFailed, ToolFinished
@@ -73,7 +75,7 @@ async def test_a_cut_response_needs_no_end(harness, provider, omitted):
     await model.hear_speech()
     model.response_id = None
     await model.end_turn("Wait.")
-    model.on_conversation_item_truncate = lambda _: until(lambda: True)  # it crosses the next reply
+    model.on_conversation_item_truncate = lambda _: asyncio.sleep(0)  # it crosses the next reply
     await model.speak(60, pitch_hz=1300)
     await until(lambda: tone_ms(phone.played, 1300) >= 50)
 
@@ -139,9 +141,9 @@ async def test_with_no_sign_at_all_audio_is_dropped_only_briefly(harness, provid
     await model.send_tone(5000)
     await model.hear_speech()
     await bridge.event(BargedIn)
-    for _ in range(100):  # never a long quiet, and never an end
-        await model.send_tone(100, pitch_hz=1300)
-        await until(lambda heard=len(model.heard): len(model.heard) > heard)
+    for _ in range(500):  # never a long quiet, and never an end
+        await model.send_tone(40, pitch_hz=1300)
+        await asyncio.sleep(0.02)
         if tone_ms(phone.played, 1300):
             return
     pytest.fail("the next reply was never played")
