@@ -227,8 +227,10 @@ class Call:
             self.review()
 
     def on_line_held(self, held: bool) -> None:
-        """A caller who has put the agent on hold has not fallen silent."""
+        """A caller who has put the agent on hold has not fallen silent, and hears nothing."""
         self._held = held
+        if self.floor.playout:
+            self.floor.playout.on_line_held(held)
         self.review()
 
     def on_line_closed(self, reason: EndReason, detail: str = "") -> None:

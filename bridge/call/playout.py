@@ -68,7 +68,8 @@ class Playout:
         self._heard = self._marked = 0
         self.utterances: deque[Utterance] = deque()
         self.played = PlayedAudio()
-        self.paused = False
+        self.paused = self._line_held = False
+        self._halted = False  # for either reason
         if self._traits.has_marks:  # on an idle line it returns at once, and times the round trip
             line.mark(self._head.new_mark(self._now()))
 
@@ -98,7 +99,7 @@ class Playout:
         self._audio += self._converter.flush()
         utterance.end, utterance.finished = self._end, True
         self._audio += self._format.silence(-self._end % self._frame_bytes)
-        if self._head.sent == self._end and not self.paused:
+        if self._head.sent == self._end and not self._halted:
             self._mark()
         self._feed_line()
         self._set_timer()
@@ -114,19 +115,17 @@ class Playout:
 
     def pause(self) -> None:
         """Silence the line and keep what is unheard."""
-        if not self.paused:
-            self._silence_line()
-            self.paused = True
+        self.paused = True
+        self._halt_or_go_on()
 
     def resume(self) -> None:
-        if not self.paused:
-            return
         self.paused = False
-        earliest = self.utterances[0].start if self.utterances else self._end
-        position = max(earliest, self._heard - self._format.byte_count(REWIND_MS))
-        self._marked = position - position % self._frame_bytes
-        self._head.restart(self._marked)
-        self._tend()
+        self._halt_or_go_on()
+
+    def on_line_held(self, held: bool) -> None:
+        """Nobody is listening, so all that is unheard or yet to come waits."""
+        self._line_held = held
+        self._halt_or_go_on()
 
     def cut(self) -> list[Utterance]:
         """Silence the line and drop everything. Returns what was dropped, with its `heard_ms`."""
@@ -139,7 +138,7 @@ class Playout:
         self._audio = bytearray()
         self._audio_start = self._heard = self._marked = end
         self._head.restart(end)
-        self.paused = False
+        self.paused, self._halted = False, self._line_held
         return dropped
 
     @property
@@ -147,7 +146,7 @@ class Playout:
         return self._audio_start + len(self._audio)
 
     def _position(self) -> int:
-        return self._heard if self.paused else max(self._heard, self._head.position(self._now()))
+        return self._heard if self._halted else max(self._heard, self._head.position(self._now()))
 
     def _measured(self, utterance: Utterance) -> Utterance:
         heard = max(0, min(self._heard, utterance.end) - utterance.start)
@@ -156,6 +155,19 @@ class Playout:
             self._format.duration_ms(utterance.end - utterance.start)
         )
         return utterance
+
+    def _halt_or_go_on(self) -> None:
+        wanted = self.paused or self._line_held
+        if wanted and not self._halted:
+            self._silence_line()
+            self._halted = True
+        elif self._halted and not wanted:
+            self._halted = False
+            earliest = self.utterances[0].start if self.utterances else self._end
+            position = max(earliest, self._heard - self._format.byte_count(REWIND_MS))
+            self._marked = position - position % self._frame_bytes
+            self._head.restart(self._marked)
+            self._tend()
 
     def _silence_line(self) -> None:
         now = self._now()
@@ -173,7 +185,7 @@ class Playout:
         """Top the line up when half of its lead is used: fewer, larger messages cost less."""
         head, now, frame_bytes = self._head, self._now(), self._frame_bytes
         waiting_s = head.due_until - now
-        if self.paused or waiting_s > self._half_lead_s:
+        if self._halted or waiting_s > self._half_lead_s:
             return
         room_s = 2 * self._half_lead_s - max(0, waiting_s)
         until = min(self._end, head.sent + max(frame_bytes, int(room_s * head.bytes_per_s)))
@@ -212,7 +224,7 @@ class Playout:
             self._line.mark(self._head.new_mark(self._now()))
 
     def _tend(self) -> None:
-        if self.paused:
+        if self._halted:
             return
         self._feed_line()
         self._heard = self._position()
@@ -220,7 +232,7 @@ class Playout:
         if (surplus := min(unneeded, self._head.sent) - self._audio_start) > 0:
             del self._audio[:surplus]
             self._audio_start += surplus
-        while self.utterances and not self.paused and self._wait_for_first_s() <= 0:
+        while self.utterances and not self._halted and self._wait_for_first_s() <= 0:
             self._heard = max(self._heard, self.utterances[0].end)
             self._on_heard(self._measured(self.utterances.popleft()))
         self._set_timer()
@@ -233,7 +245,7 @@ class Playout:
         return self._head.wait_s(self._now() - unknown_delay_s, first.end)
 
     def _set_timer(self) -> None:
-        if self.paused or not self.utterances:
+        if self._halted or not self.utterances:
             self._timer.stop()
             return
         top_up_s = self._head.due_until - self._now() - self._half_lead_s

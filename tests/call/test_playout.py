@@ -220,3 +220,30 @@ def test_any_replies_are_heard_in_order_up_to_the_truncation(
         for number, (reply_id, audio) in enumerate(replies.items(), 1):
             believed_ms = truncations.get(reply_id, len(audio) / 8)
             assert believed_ms == pytest.approx(heard.count(number) / 8, abs=2)
+
+
+@on_every_network
+def test_a_reply_waits_while_the_line_is_held(begin, line):
+    story = begin(line=line)
+    story.model.speaks(reply := noise(5000))
+    story.wait(1000)
+    story.call.on_line_held(True)
+    story.wait(30_000)
+    assert story.line.heard_ms < 1100 and story.call.floor.busy
+    story.call.on_line_held(False)
+    story.wait(7000)
+    assert story.line.heard.endswith(reply[900 * 8 :]) and not story.call.floor.busy
+
+
+def test_a_reply_that_is_cut_on_hold_was_not_heard_and_the_next_one_waits(begin):
+    story = begin()
+    story.call.on_line_held(True)
+    story.model.speaks(noise(1000))
+    story.wait(5000)
+    assert story.call.floor.interrupt() == 0
+    story.model.speaks(reply := noise(1000, seed=1))
+    story.wait(5000)
+    assert story.line.heard == b""
+    story.call.on_line_held(False)
+    story.wait(2000)
+    assert story.line.heard == reply
