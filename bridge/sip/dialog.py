@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import re
 from typing import Self
 
 from aiosipua import SipDigestAuth, SipRequest, build_credentials, parse_auth, stringify_auth
 
 from bridge.sip import message as wire
 from bridge.sip.message import Headers, Message, Peer, host_of, split_address
-from bridge.sip.settings import SIP_PORT, bracketed
 from bridge.sip.transactions import Incoming, Outgoing, Transactions, new_tag
 
 # As the values of `EndReason` and `TransferOutcome`.
@@ -42,13 +42,14 @@ class Dialog:
         self._transactions, self._network, self._login = transactions, transactions.network, login
         self.peer = self.listener = peer  # they differ when the peer opened a TCP connection
         self.hosts = {peer.host}  # from which the peer's requests may come
+        self.next_hop_is_name = False  # which may stand for any machine of a cluster
         self.call_id, self.local_tag, self.remote_tag = new_tag(), new_tag(), ""
         self._local, self._remote = f"<{local_uri}>;tag={self.local_tag}", f"<{remote_uri}>"
         self.target, self.contact_user = remote_uri, "callbridge"
         self._routes: list[str] = []
         self.cseq = 0
         self._invite: Outgoing | None = None
-        self._withdrawn = self._confirmed = False
+        self._withdrawn = self.confirmed = False
         self._forks: set[str] = set()
 
     @classmethod
@@ -56,13 +57,12 @@ class Dialog:
         cls, transactions: Transactions, invite: Incoming, login: SipDigestAuth | None
     ) -> Self:
         request, peer = invite.request, invite.request.peer
-        dialog = cls(transactions, peer, "", f"sip:{bracketed(peer.host)}:{peer.port}", login)
+        dialog = cls(transactions, peer, "", f"sip:{peer.uri_host}", login)
         dialog.call_id, dialog.local_tag = request.call_id, invite.tag
         dialog._local = f"{request.header('to')};tag={invite.tag}"
         dialog._confirm(request, "from", request.from_tag, request.values("record-route"))
         if peer.transport == "tcp":
-            port = request.via.port or 0
-            dialog.listener = peer._replace(port=port if 0 < port <= 65535 else SIP_PORT)
+            dialog.listener = peer.listening_at(request.via)
         return dialog
 
     @property
@@ -79,10 +79,16 @@ class Dialog:
         """Whether our INVITE has had a provisional response."""
         return self._invite is not None and self._invite.proceeding
 
+    @property
+    def early_answer(self) -> str:
+        """The SDP that came while it rang. Some peers leave it out of their 200."""
+        return self._invite.early_sdp if self._invite else ""
+
     def retarget(self, message: Message) -> None:
         self.target = split_address(message.header("contact"))[0] or self.target
-        next_hop = split_address(self._routes[0])[0] if self._routes else self.target
-        self.hosts = {self.listener.host, self.peer.host, host_of(next_hop)[0]}
+        next_hop = host_of(split_address(self._routes[0])[0] if self._routes else self.target)[0]
+        self.hosts = {self.listener.host, self.peer.host, next_hop}
+        self.next_hop_is_name = bool(re.fullmatch(r"[\w.-]*[a-z]\.?", next_hop))
 
     async def ask(self, method: str, headers: Headers = (), sdp: bytes = b"") -> Message | None:
         """The final response, after any digest challenge. None if the peer cannot be reached."""
@@ -131,14 +137,14 @@ class Dialog:
 
     def _confirm(self, message: Message, party: str, tag: str, routes: list[str]) -> None:
         self._remote, self.remote_tag, self._routes = message.header(party), tag, routes
-        self._confirmed = True
+        self.confirmed = True
         self.retarget(message)
 
     def _acknowledge(self, ok: Message, credentials: Headers) -> None:
         """A proxy may ring several phones. Any that answers after the first is hung up on."""
-        is_fork = self._confirmed and ok.to_tag != self.remote_tag
+        is_fork = self.confirmed and ok.to_tag != self.remote_tag
         dialog = copy.copy(self) if is_fork else self
-        if is_fork or not self._confirmed:
+        if is_fork or not self.confirmed:
             dialog._confirm(ok, "to", ok.to_tag, ok.values("record-route")[::-1])
         else:
             self.retarget(ok)

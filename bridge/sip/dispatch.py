@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from bridge.carriers.carrier import Carrier
 from bridge.sip import message as wire
+from bridge.sip.dialog import Dialog
 from bridge.sip.gate import Gate
 from bridge.sip.leg import Leg
 from bridge.sip.message import ABILITIES, METHODS, SDP, Headers, Message, Rejected
@@ -42,12 +43,17 @@ class Dispatcher:
         self.network.send(wire.response(request, status, new_tag(), headers), request.peer)
 
     def _leg_of(self, request: Message) -> Leg | None:
-        if leg := self.legs.get(request.to_tag):
-            dialog = leg.dialog
-            named = (request.call_id, request.from_tag) == (dialog.call_id, dialog.remote_tag)
-            if named and request.peer.host in dialog.hosts:
-                return leg
-        return None
+        leg = self.legs.get(request.to_tag)
+        return leg if leg and self._is_from_peer_of(leg.dialog, request) else None
+
+    def _is_from_peer_of(self, dialog: Dialog, request: Message) -> bool:
+        is_early = request.to_tag and not dialog.confirmed  # several phones may be ringing
+        if request.call_id != dialog.call_id or not (
+            is_early or request.from_tag == dialog.remote_tag
+        ):
+            return False
+        host, allows = request.peer.host, self._carrier.settings.allows
+        return host in dialog.hosts or (dialog.next_hop_is_name and allows(host))
 
     def _on_ack(self, ack: Message) -> None:
         find = self.transactions.find
@@ -94,18 +100,11 @@ class Dispatcher:
         elif request.method == "REGISTER":
             self._serve(request, _humour_registration)
         elif request.method == "INVITE":
-            if any(self._repeats(request, leg) for leg in self.legs.values()):
-                raise Rejected(482)
+            if any(self._is_from_peer_of(leg.dialog, request) for leg in self.legs.values()):
+                raise Rejected(482)  # it began that call, so long ago that its transaction is gone
             self._serve(request, self._on_invite)
         else:
             raise Rejected(481) if request.method in METHODS else Rejected(405, "", ABILITIES)
-
-    @staticmethod
-    def _repeats(invite: Message, leg: Leg) -> bool:
-        """Whether this INVITE began that call, so long ago that its transaction is gone."""
-        dialog = leg.dialog
-        named = invite.call_id == dialog.call_id and invite.from_tag == dialog.remote_tag
-        return named and invite.peer.host in dialog.hosts
 
     def _serve(self, request: Message, handle: Callable[[Incoming], None]) -> None:
         incoming = self.transactions.open(request)

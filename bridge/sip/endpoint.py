@@ -12,14 +12,15 @@ from bridge.call.call import Call
 from bridge.call.facts import CallFacts, EndReason
 from bridge.call.line import ControlError, Refused, Transfer, TransferOutcome
 from bridge.carriers.carrier import Carrier, Surroundings
+from bridge.settings import plain_number
 from bridge.sip.dialog import NOT_PICKED_UP, Dialog, outcome_of
 from bridge.sip.dispatch import Dispatcher
 from bridge.sip.leg import Leg
-from bridge.sip.message import Message, Peer, Rejected, host_of, split_address, uri_for, user_of
+from bridge.sip.message import Message, Peer, Rejected, host_of, uri_for, user_of
 from bridge.sip.ports import MediaPorts
 from bridge.sip.sdp import Negotiation
 from bridge.sip.session_timer import SessionTimer
-from bridge.sip.settings import SIP_PORT, SipSettings, bracketed
+from bridge.sip.settings import SIP_PORT, SipSettings
 from bridge.sip.transactions import Incoming
 from bridge.sip.trunk import TrunkClient
 
@@ -110,11 +111,19 @@ class SipEndpoint(Carrier[SipSettings]):
         invite.reject(rejection)
 
     def _facts(self, invite: Message, dialog: Dialog) -> CallFacts:
-        caller, addressed = (user_of(split_address(invite.header(n))[0]) for n in ("from", "to"))
         dialled, trunk = user_of(invite.uri), self.settings.trunk
-        if not dialled or (trunk and dialled == trunk.username):  # sent to our registered contact
-            dialled = addressed
-        return CallFacts(self.name, _carrier_call_id(dialog), caller, dialled)
+        registered_as = trunk and trunk.username and plain_number(trunk.username)
+        if dialled in ("", registered_as):
+            dialled = invite.user("to")
+        return CallFacts(self.name, _carrier_call_id(dialog), self._caller(invite), dialled)
+
+    def _caller(self, invite: Message) -> str:
+        """A PBX may put its account in From, and the number in an assertion (RFC 3325)."""
+        sender, privacy = invite.user("from"), invite.header("privacy").lower()
+        believed = self.settings.allows(invite.peer.host) and privacy in ("", "none")
+        if believed and not sender.removeprefix("+").isdigit():
+            return invite.user("p-asserted-identity") or sender
+        return sender
 
     # Calls out.
 
@@ -192,8 +201,7 @@ class SipEndpoint(Carrier[SipSettings]):
 
     def _number_host(self, dialog: Dialog) -> str:
         """Who is to find a bare number for this peer."""
-        trunk, peer = self.settings.trunk, dialog.listener
-        return trunk.uri_host if trunk else f"{bracketed(peer.host)}:{peer.port}"
+        return (self.settings.trunk or dialog.listener).uri_host
 
 
 def _carrier_call_id(dialog: Dialog) -> str:

@@ -22,6 +22,7 @@ class KeyReader:
 
     def __init__(self) -> None:
         self._presses: deque[tuple[int, int, int]] = deque(maxlen=16)
+        self._latest_key: str | None = None
 
     def read(self, ssrc: int, timestamp: int, payload: bytes) -> str | None:
         """The key, the first time that its press is seen. Raises `ValueError`."""
@@ -30,7 +31,15 @@ class KeyReader:
             return None
         still_held = (ssrc, (timestamp - _LONGEST_EVENT) & 0xFFFFFFFF, event) in self._presses
         self._presses.append((ssrc, timestamp, event))
-        return None if still_held else _EVENTS[event]
+        if still_held:
+            return None
+        self._latest_key = _EVENTS[event]
+        return self._latest_key
+
+    def is_second_copy(self, key_by_info: str) -> bool:
+        """Some phones follow each event with an INFO for the same press."""
+        latest, self._latest_key = self._latest_key, None
+        return key_by_info == latest
 
 
 def key_events(key: str) -> Iterator[bytes]:

@@ -64,20 +64,23 @@ class Leg:
         if self._hanging_up:  # the answer crossed our CANCEL
             self._say_bye()
         else:
-            self._take_answer(ok, EndReason.DIAL_FAILED)
+            self._take_answer(ok.sdp or self.dialog.early_answer, EndReason.DIAL_FAILED)
 
     def on_ack(self, ack: Message) -> None:
         if self._unacknowledged and self._unacknowledged.request.cseq == ack.cseq:
             self._on_acknowledged()
             if self._offering:
                 self._offering = False
-                self._take_answer(ack, EndReason.LINE_MALFORMED)
+                self._take_answer(ack.sdp, EndReason.LINE_MALFORMED)
             else:
                 self._update_line()
 
     def on_request(self, incoming: Incoming) -> None:
         """Raises `Rejected`, which leaves the call as it was."""
         request = incoming.request
+        if not self.dialog.confirmed:
+            self._on_early_request(incoming)
+            return
         if request.cseq <= self._remote_cseq and request.method != "BYE":
             raise Rejected(500, "CSeq is out of order")
         self._remote_cseq, self.dialog.peer = request.cseq, request.peer
@@ -92,8 +95,10 @@ class Leg:
             self._on_bye()
         elif is_report:
             self._on_report(request)
-        elif request.method == "INFO" and (key := key_in(request)):
-            self.call.on_digit(key)
+        elif request.method == "INFO" and self._line:
+            key = key_in(request)
+            if key and not self._line.keys.is_second_copy(key):
+                self.call.on_digit(key)
 
     async def transfer(self, transfer: Transfer, number_host: str) -> TransferOutcome:
         self._referral = Referral(self.dialog)
@@ -136,6 +141,15 @@ class Leg:
         if self._bye_due and not self._peer_left:
             self._bye_due = False
             self._carrier.exchange.spawn(bye())
+
+    def _on_early_request(self, incoming: Incoming) -> None:
+        """A PBX may UPDATE the callee's name while it rings, and would take 481 for a hang-up."""
+        request = incoming.request
+        if request.method in ("BYE", "NOTIFY"):
+            raise Rejected(481)
+        if request.method == "INVITE" or request.sdp:
+            raise Rejected(491)
+        incoming.respond(200, self.dialog.introduction)
 
     def _on_acknowledged(self) -> None:
         if self._unacknowledged:
@@ -186,9 +200,9 @@ class Leg:
         self.accept(incoming, sdp or (self._negotiation.offer() if is_invite else b""), session)
         self._update_line()
 
-    def _take_answer(self, message: Message, failure: EndReason) -> None:
+    def _take_answer(self, sdp: str, failure: EndReason) -> None:
         try:
-            self._negotiation.accept(message.sdp)
+            self._negotiation.accept(sdp)
         except Rejected as rejection:
             self._end(failure, f"the peer's answer is of no use: {rejection}")
         else:
@@ -235,7 +249,7 @@ class Leg:
             return
         else:
             self._offering = True
-            response = await self.dialog.ask("INVITE", headers, self._negotiation.offer())
+            response = await self.dialog.ask("INVITE", headers, self._negotiation.unchanged_offer())
             self._offering = False
         self._session_expiry.stop()
         if response is None or response.status in (408, 481):
@@ -244,7 +258,10 @@ class Leg:
             # A peer without timers grants none, but the proxy that asked still counts on us.
             self._on_refreshed(response, SessionTimer.granted_by(response) or session)
             if response.method == "INVITE":
-                self._take_answer(response, EndReason.LINE_MALFORMED)
+                self._take_answer(response.sdp, EndReason.LINE_MALFORMED)
+        elif longer := session.lengthened_by(response):
+            self._on_refreshed(response, longer)
+            self._session_due.start(0)
         else:
             self._takes_update &= response.status not in (405, 501)
             glare = response.status == 491

@@ -27,7 +27,7 @@ _MAX_PACKET_BYTES = 2048
 _MAX_PACKETS_A_FRAME = 2
 _MAX_WAITING_KEYS = 128
 _MAX_EARLY_PACKETS = 1000
-_OLD_SOURCE_TICKS = 25  # for so long, packets of a stream that has moved may still arrive
+_SETTLING_TICKS = 25  # for so long, packets of a stream that has moved may still arrive
 
 
 class RtpLine(PacedLine):
@@ -40,7 +40,7 @@ class RtpLine(PacedLine):
         self._call, self._socket, self._format = call, media, terms.format
         self._silence = self._format.silence(FRAME_BYTES)
         self._reorderer = Reorderer(self._format, call.on_caller_audio, self._skip)
-        self._key_reader = KeyReader()
+        self.keys = KeyReader()
         self._presses: deque[Iterator[bool]] = deque()
         self._ssrc, self._sequence, self._timestamp = map(secrets.randbits, (32, 15, 31))
         self._marker = _MARKER
@@ -88,7 +88,7 @@ class RtpLine(PacedLine):
         if self._closed:
             return
         try:
-            if not self._presses:
+            if not self._presses or not self._terms.peer_listens:
                 super().tick()
             elif not next(self._presses[0]):  # speech waits until the keys are out
                 self._presses.popleft()
@@ -173,7 +173,7 @@ class RtpLine(PacedLine):
             return
         kind, terms, audio = packet.payload_type, self._terms, b""
         known = kind in terms.formats or kind in terms.key_types or kind == _COMFORT_NOISE
-        if source != self._source and not (known and self._latch(source)):
+        if source != self._source and not (known and self._latch(source, packet.ssrc)):
             self._skip("stranger")
             return
         self._idle_ticks = 0
@@ -188,18 +188,22 @@ class RtpLine(PacedLine):
 
     def _read_key(self, packet: RtpPacket) -> None:
         try:
-            key = self._key_reader.read(packet.ssrc, packet.timestamp, packet.payload)
+            key = self.keys.read(packet.ssrc, packet.timestamp, packet.payload)
         except ValueError:
             self._skip("malformed")
             return
         if key:
             self._call.on_digit(key)
 
-    def _latch(self, source: Any) -> bool:
+    def _latch(self, source: Any, ssrc: int) -> bool:
         """The address in the SDP always wins. Until it is heard, NAT may have changed it."""
         if source[:2] != self._terms.destination:
-            lingers = source == self._old_source and self._idle_ticks < _OLD_SOURCE_TICKS
-            if self._source or lingers or source[0] not in self._terms.source_hosts:
+            settled = self._idle_ticks >= _SETTLING_TICKS
+            if self._source:  # a NAT may give the same stream a new port, and tell nobody
+                is_open = settled and ssrc == self._reorderer.ssrc
+            else:
+                is_open = settled or source != self._old_source
+            if not is_open or source[0] not in self._terms.source_hosts:
                 return False
         self._source = self._destination = source
         return True

@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote
 from aiosipua import SipMessage, SipRequest, SipResponse, Via, parse_params, stringify_via
 
 from bridge.settings import plain_number
+from bridge.sip.settings import SIP_PORT, bracketed
 
 MAX_MESSAGE_BYTES = 16_384
 SDP = "application/sdp"
@@ -60,6 +61,13 @@ class Peer(NamedTuple):
     host: str  # an IP address
     port: int
 
+    @property
+    def uri_host(self) -> str:
+        return f"{bracketed(self.host)}:{self.port}"
+
+    def listening_at(self, via: Via) -> "Peer":
+        return self._replace(port=via.port if via.port and 0 < via.port <= 65535 else SIP_PORT)
+
 
 @dataclass(frozen=True)
 class Message:
@@ -83,6 +91,10 @@ class Message:
 
     def values(self, name: str) -> list[str]:
         return self.raw.get_header_values(name)
+
+    def user(self, name: str) -> str:
+        """The number or name in a header such as From."""
+        return user_of(split_address(self.header(name))[0])
 
     def with_params(self, name: str) -> tuple[str, dict[str, str | None]]:
         """A header such as `1800;refresher=uac`, in lower case."""
@@ -122,9 +134,14 @@ def parse(data: bytes, peer: Peer) -> Message:
         uri, status, sound = "", raw.status_code, 100 <= raw.status_code < 700
     if not sound or len(vias) > _MAX_HOPS or not re.fullmatch(r"[!-~]{1,256}", call_id):
         raise Malformed
+    via = vias[0]
+    # Some gateways send from any port (RFC 3261, 18.2.2). Behind NAT, Via names another host.
+    names_its_port = via.host.strip("[]") == peer.host and "rport" not in via.params
+    if names_its_port and peer.transport == "udp" and not status:
+        peer = peer.listening_at(via)
     tags = (split_address(each)[1].get("tag") or "" for each in (sender, receiver))
     return Message(
-        raw, peer, cseq.method, uri, status, vias[0], call_id, next(tags), next(tags), cseq.seq
+        raw, peer, cseq.method, uri, status, via, call_id, next(tags), next(tags), cseq.seq
     )
 
 

@@ -11,7 +11,8 @@ from bridge.sip.message import Rejected
 
 _CODECS = {"PCMU": MULAW, "PCMA": ALAW}
 _NAMES = {audio_format: name for name, audio_format in _CODECS.items()}
-_KEYS = "telephone-event"
+_STATIC_TYPES: dict[int, AudioFormat] = {0: MULAW, 8: ALAW}
+_KEYS, _USUAL_KEY_TYPE = "telephone-event", 101
 _DIRECTIONS = {  # whether its writer sends, and receives
     "sendrecv": (True, True),
     "sendonly": (True, False),
@@ -45,13 +46,20 @@ class Negotiation:
     def __init__(self, address: str, port: int, peer_host: str) -> None:
         self._address, self._port, self._peer_host = address, port, peer_host
         self.terms: Terms | None = None
-        self._formats: dict[int, AudioFormat] = {0: MULAW, 8: ALAW}
-        self._key_type: int | None = 101
+        self._formats: dict[int, AudioFormat] = {}
+        self._key_type: int | None = None
         self._streams: list[MediaDescription | None] = [None]  # None stands for the one we take
         self._session_id, self._version = str(secrets.randbits(31)), 0
         self._described: list[MediaDescription] = []
 
     def offer(self) -> bytes:
+        """All that we can do, the present codec first: a PBX may be putting a new party on."""
+        self._formats |= _STATIC_TYPES
+        if self._key_type is None and _USUAL_KEY_TYPE not in self._formats:
+            self._key_type = _USUAL_KEY_TYPE
+        return self.unchanged_offer()
+
+    def unchanged_offer(self) -> bytes:
         return self._describe("sendrecv")
 
     def answer(self, offer: str) -> bytes:
@@ -66,9 +74,8 @@ class Negotiation:
         ]
         return self._describe(_DIRECTION_NAMES[terms.peer_listens, terms.peer_sends])
 
-    def accept(self, answer: str) -> Terms:
+    def accept(self, answer: str) -> None:
         self.terms = self._read(answer, self._key_type)[2]
-        return self.terms
 
     def _read(
         self, text: str, offered_key_type: int | None
@@ -108,7 +115,7 @@ class Negotiation:
             destination=(host, stream.port),
             source_hosts=frozenset({host, self._peer_host}),
             audio_type=next(unchanged, next(iter(formats))),
-            formats={0: MULAW, 8: ALAW} | formats,
+            formats=_STATIC_TYPES | formats,
             key_type=key_type,
             key_types=frozenset(n for n in (key_type, offered_key_type) if n is not None),
             peer_sends=sends,

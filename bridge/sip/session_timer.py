@@ -1,6 +1,6 @@
 """Session timers (RFC 4028): who refreshes a call, and how often."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from bridge.sip.message import Headers, Message, Rejected, number_in
@@ -12,6 +12,7 @@ MIN_INTERVAL_S = 90
 class SessionTimer:
     interval_s: int
     we_refresh: bool
+    is_peers_minimum: bool = False
 
     @classmethod
     def asked_by(cls, request: Message) -> Self | None:
@@ -30,6 +31,12 @@ class SessionTimer:
         interval_s, refresher = _session_expires(response)
         return cls(max(interval_s, MIN_INTERVAL_S), refresher != "uas") if interval_s else None
 
+    def lengthened_by(self, refusal: Message) -> Self | None:
+        least_s = number_in(refusal.with_params("min-se")[0]) or 0
+        if refusal.status == 422 and least_s > self.interval_s:
+            return replace(self, interval_s=least_s, is_peers_minimum=True)
+        return None
+
     @property
     def due_s(self) -> float:
         """When to refresh, or else when to give up on the peer's refresh."""
@@ -42,7 +49,8 @@ class SessionTimer:
         return [("Session-Expires", granted), *[("Require", "timer")] * _has_timers(request)]
 
     def in_refresh(self) -> Headers:
-        return [("Session-Expires", f"{self.interval_s};refresher=uac")]
+        minimum = [("Min-SE", str(self.interval_s))] * self.is_peers_minimum
+        return [("Session-Expires", f"{self.interval_s};refresher=uac"), *minimum]
 
 
 def _session_expires(message: Message) -> tuple[int | None, str | None]:

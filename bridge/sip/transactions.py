@@ -107,6 +107,7 @@ class Outgoing:
         self._table, self._request, self._peer = table, request, peer
         self._key = (request.via[0].branch, request.method)
         self.proceeding = self._cancelled = False
+        self.early_sdp = ""
         self.final: asyncio.Future[Message | None] = table.network.loop.create_future()
         self.on_accepted: Callable[[Message], None] | None = None  # each 2xx, repeated or forked
         self.timers = _Timers(table.network.loop)
@@ -138,10 +139,12 @@ class Outgoing:
                 self._table.network.send(bytes(ack), self._peer)
             elif self.on_accepted:
                 self.on_accepted(response)
-        elif not self.proceeding and not self.final.done():
-            self.proceeding = True
-            self.timers.stop()  # it rings until its sender cancels it
-            self._send_cancel()
+        elif not self.final.done():
+            self.early_sdp = response.sdp or self.early_sdp
+            if not self.proceeding:
+                self.proceeding = True
+                self.timers.stop()  # it rings until its sender cancels it
+                self._send_cancel()
 
     def _send_cancel(self) -> None:
         if self._cancelled and self.proceeding:

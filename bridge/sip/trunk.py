@@ -58,7 +58,7 @@ class TrunkClient:
             await asyncio.wait([self._task])
         if self._dialog and self.state == "ok":
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(_register(self._dialog, 0), _LEAVE_DEADLINE_S)
+                await asyncio.wait_for(_send_register(self._dialog, 0), _LEAVE_DEADLINE_S)
 
     async def _stay_registered(self) -> None:
         failures = 0
@@ -92,11 +92,11 @@ class TrunkClient:
         return self._dialog
 
     async def _register(self, dialog: Dialog) -> Message | None:
-        response = await _register(dialog, self._expires_s)
+        response = await _send_register(dialog, self._expires_s)
         least_s = number_in(response.header("min-expires")) if response else None
         if response and response.status == 423 and least_s:
             self._expires_s = min(least_s, _MAX_EXPIRES_S)
-            return await _register(dialog, self._expires_s)
+            return await _send_register(dialog, self._expires_s)
         return response
 
     def _granted_s(self, dialog: Dialog, response: Message) -> int:
@@ -125,5 +125,5 @@ class TrunkClient:
         self.state = state
 
 
-async def _register(dialog: Dialog, expires_s: int) -> Message | None:
+async def _send_register(dialog: Dialog, expires_s: int) -> Message | None:
     return await dialog.ask("REGISTER", [*dialog.introduction, ("Expires", str(expires_s))])

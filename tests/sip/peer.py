@@ -51,7 +51,8 @@ class Peer:
         self.socket = self._listen(lambda data, source: self.inbox.append(Sip(data, source)))
         self.port = self.socket.getsockname()[1]
         self.media = self.new_media()
-        self.bridge = self.bridge_media = None
+        self.bridge = self.bridge_media = self.via = None
+        self.ssrc = 7
         self.call_id, self.cseq, self.sequence, self.timestamp = secrets.token_hex(8), 0, 0, 0
         self.me = f"<sip:{CALLER}@{host}>;tag={secrets.token_hex(4)}"
         self.them = f"<sip:{DIALLED}@127.0.0.1>"
@@ -91,7 +92,7 @@ class Peer:
         self.cseq += method not in ("ACK", "CANCEL")
         self.branch = self.branch if same_branch else f"z9hG4bK{secrets.token_hex(6)}"
         identity = {
-            "Via": f"SIP/2.0/UDP {self.host}:{self.port};branch={self.branch}",
+            "Via": f"SIP/2.0/UDP {self.via or f'{self.host}:{self.port}'};branch={self.branch}",
             "From": self.me,
             "To": self.them,
             "Call-ID": self.call_id,
@@ -153,13 +154,14 @@ class Peer:
 
     def rtp(self, kind, payload, media=None):
         self.sequence += 1
-        header = struct.pack("!BBHII", 0x80, kind, self.sequence, self.timestamp, 7)
+        counts = (self.sequence % 2**16, self.timestamp % 2**32)
+        header = struct.pack("!BBHII", 0x80, kind, *counts, self.ssrc)
         (media or self.media).sendto(header + payload, self.bridge_media)
 
-    def say(self, audio, kind=0, media=None):
-        for at in range(0, len(audio), 160):
-            self.rtp(kind, audio[at : at + 160], media)
-            self.timestamp += 160
+    def say(self, audio, kind=0, media=None, size=160):
+        for at in range(0, len(audio), size):
+            self.rtp(kind, audio[at : at + size], media)
+            self.timestamp += size
 
     def heard(self, kind=0):
         return b"".join(payload for each, _, _, payload in self.packets if each & 127 == kind)

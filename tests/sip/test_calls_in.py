@@ -251,3 +251,68 @@ async def test_the_public_address_is_given_for_signalling_and_media(rig):
     await rig.start({"public_address": "127.0.0.9"})
     ok = await rig.peer().invite()
     assert f"@127.0.0.9:{rig.address[1]}>" in ok["Contact"] and "c=IN IP4 127.0.0.9" in ok.body
+
+
+async def test_a_gateway_that_sends_from_another_port_is_answered_where_it_listens(rig):
+    await rig.start()
+    gateway, sender = rig.peer(), rig.peer()
+    gateway.socket = sender.socket
+    await gateway.invite()
+    await rig.session()
+    await rig.hang_up()
+    gateway.reply(await gateway.expect("BYE"), 200)
+    await rig.cleared()
+    assert not sender.inbox
+
+
+@pytest.mark.parametrize("via", ["127.0.0.1:{port};rport", "127.0.0.2:{port}"])
+async def test_a_phone_behind_nat_is_answered_where_it_was_heard(rig, via):
+    await rig.start()
+    phone, named = rig.peer(), rig.peer(via.partition(":")[0])
+    phone.via = via.format(port=named.port)
+    assert (await phone.invite()).kind == 200 and not named.inbox
+
+
+async def test_any_allowed_host_may_stand_for_a_next_hop_that_is_a_name(rig):
+    bridge = await rig.start({"allow": ["127.0.0.1", "127.0.0.2"]})
+    phone, _ = await rig.call(headers={"Record-Route": "<sip:edge.invalid;lr>"})
+    for host, status in (("127.0.0.3", 481), ("127.0.0.2", 200)):
+        node = rig.peer(host)
+        node.call_id, node.me, node.them, node.cseq = phone.call_id, phone.me, phone.them, 5
+        assert (await node.ask("BYE")).kind == status
+    assert await bridge.ending() == "caller_hung_up"
+
+
+@pytest.mark.parametrize(
+    ("sender", "privacy", "allowed", "number"),
+    [
+        ("pbx", "none", True, "+12025550199"),
+        (CALLER, "none", True, CALLER),
+        ("anonymous", "id", True, "anonymous"),
+        ("desk", "none", False, "desk"),
+    ],
+)
+async def test_an_asserted_number_stands_in_for_a_name(rig, sender, privacy, allowed, number):
+    await rig.start({} if allowed else USERS)
+    phone = rig.peer()
+    phone.me = f"<sip:{sender}@127.0.0.1>;tag=1"
+    headers = {"P-Asserted-Identity": '"A, B" <tel:+12025550199>', "Privacy": privacy}
+    await phone.invite(headers=headers | ({} if allowed else login(await phone.invite())))
+    assert [call.facts.from_number for call in rig.calls.values()] == [number]
+
+
+async def test_a_call_to_our_login_name_is_routed_by_its_to_header(rig):
+    trunk = {"host": "127.0.0.1", "port": rig.peer().port, "username": "12-34", "password": "p"}
+    await rig.start({"trunk": trunk})
+    await rig.call(to="12-34")
+    assert [call.facts.to_number for call in rig.calls.values()] == [DIALLED]
+
+
+async def test_a_refresh_that_is_too_brief_is_repeated_with_the_peers_minimum(rig, monkeypatch):
+    monkeypatch.setattr(session_timer, "MIN_INTERVAL_S", 1)
+    await rig.start()
+    phone = rig.peer()
+    await phone.invite(headers={"Session-Expires": "2", "Allow": "UPDATE"})
+    phone.reply(await phone.expect("UPDATE"), 422, headers={"Min-SE": "600"})
+    again = await phone.expect("UPDATE")
+    assert (again["Session-Expires"], again["Min-SE"]) == ("600;refresher=uac", "600")

@@ -116,9 +116,6 @@ async def test_registration_logs_in_renews_and_leaves(rig, harness):
     renewal = await trunk.expect("REGISTER")
     assert renewal["Call-ID"] == register["Call-ID"] and await health() == "ok"
     trunk.reply(renewal, 200)
-    phone, _ = await rig.call(to="account")
-    assert [call.facts.to_number for call in rig.calls.values()] == [DIALLED]
-    await phone.ask("BYE")
     stopping = trunk.loop.create_task(harness.stack.aclose())
     trunk.reply(await trunk.take(lambda message: message["Expires"] == "0"), 200)
     await stopping
@@ -211,3 +208,24 @@ async def test_stopping_the_bridge_says_bye(rig, harness):
     phone.reply(await phone.expect("BYE"), 200)
     await stopping
     assert await rig.bridge.ending() == "shutdown"
+
+
+async def test_an_answer_that_came_while_ringing_need_not_be_repeated(rig):
+    trunk = await dial(rig)
+    invite = await trunk.expect("INVITE")
+    trunk.reply(invite, 183, trunk.sdp())
+    trunk.reply(invite, 180)
+    trunk.reply(invite, 200)
+    await (await rig.session()).speak(100)
+    await until(lambda: tone(500, 100) in trunk.heard())
+
+
+async def test_an_update_while_ringing_neither_fails_the_call_nor_answers_it(rig):
+    trunk = await dial(rig)
+    invite = await trunk.expect("INVITE")
+    trunk.reply(invite, 180)
+    assert (await trunk.ask("UPDATE")).kind == 200
+    assert (await trunk.ask("UPDATE", trunk.sdp())).kind == 491
+    assert [call.is_answered for call in rig.calls.values()] == [False]
+    trunk.reply(invite, 200, trunk.sdp())
+    await rig.session()

@@ -1,11 +1,19 @@
 import struct
 import time
 
+import pytest
+
 from tests.support import ALAW, tone, tone_ms, until
 
 
 def keys_told(session):
-    return " ".join(text for _, text in session.texts)
+    return "".join(text for _, text in session.texts).replace(" ", "")
+
+
+def press(phone, event):
+    for end, duration in [(0, 160), (0, 320), (128, 480), (128, 480), (128, 480)]:
+        phone.rtp(96, struct.pack("!BBH", event, end, duration))
+    phone.timestamp += 1600
 
 
 async def test_hold_is_mirrored_and_stops_the_timeouts(rig):
@@ -22,6 +30,64 @@ async def test_hold_is_mirrored_and_stops_the_timeouts(rig):
     assert "a=sendrecv" in (await phone.invite()).body
     phone.say(tone(900, 200))
     await until(lambda: tone(900, 200) in session.heard and len(phone.packets) > sent)
+
+
+async def test_speech_and_keys_wait_for_the_end_of_a_hold(rig):
+    await rig.start(agent={"keypad": {"send": True}})
+    phone = rig.peer()
+    await phone.invite(phone.sdp(direction="inactive"))
+    session = await rig.session()
+    await session.call_tools(("c1", "send_digits", {"digits": "1"}))
+    await until(lambda: session.tool_results)
+    await session.speak(300)
+    since_ms = session.heard_ms
+    await until(lambda: session.heard_ms > since_ms + 600)
+    assert not phone.packets
+    await phone.invite()
+    await until(lambda: tone(500, 300) in phone.heard() and len(phone.heard(96)) == 7 * 4)
+
+
+@pytest.mark.parametrize("packet_ms", [10, 30, 60])
+async def test_any_packet_length_is_heard_across_wraparound_noise_and_a_new_stream(rig, packet_ms):
+    await rig.start()
+    phone, session = await rig.call()
+    starts = [(7, 2**16 - 3, 2**32 - 500), (8, 100, 0), (8, 30_000, 99_999), (8, 5, 7)]
+    for number, (phone.ssrc, phone.sequence, phone.timestamp) in enumerate(starts):
+        phone.say(audio := tone(710 + 110 * number, 180), size=8 * packet_ms)
+        phone.rtp(13, b"\x40")
+        await until(lambda audio=audio: audio in session.heard)
+    assert not rig.bridge.skipped("line")
+
+
+async def test_the_stream_is_followed_when_a_nat_gives_it_a_new_port(rig):
+    bridge = await rig.start()
+    phone, neighbour, stranger = rig.peer(), rig.peer(), rig.peer("127.0.0.2")
+    await phone.invite(phone.sdp(port=rig.peer().media.getsockname()[1]))
+    session = await rig.session()
+    phone.say(tone(900, 100))
+    await until(lambda: tone(900, 100) in session.heard)
+    since_ms, neighbour.ssrc = session.heard_ms, 8
+    await until(lambda: session.heard_ms > since_ms + 1000)
+    for other in (neighbour, stranger):
+        other.bridge_media = phone.bridge_media
+        other.say(tone(500, 20))
+    await until(lambda: bridge.skipped("line") == 2)
+    phone.loop.remove_reader(phone.media.fileno())
+    phone.packets.clear()
+    phone.say(tone(700, 100), media=phone.new_media())
+    await until(lambda: tone(700, 100) in session.heard and phone.packets)
+    assert not neighbour.packets and not stranger.packets
+
+
+async def test_a_reinvite_with_no_offer_may_lead_to_the_other_codec(rig):
+    await rig.start()
+    phone = rig.peer()
+    await phone.invite(phone.sdp("8"))
+    assert " RTP/AVP 8 0 101\r\n" in (await phone.invite("", answer=phone.sdp("0"))).body
+    session = await rig.session()
+    await until(phone.heard)
+    await session.speak(200)
+    await until(lambda: tone_ms(phone.heard(), 500) >= 180)
 
 
 async def test_a_call_whose_media_stops_is_ended(rig):
@@ -62,16 +128,14 @@ async def test_each_key_counts_once_with_no_marker_and_by_info(rig):
     await rig.start(agent={"keypad": {"gather_s": 5}})
     phone, session = await rig.call()
     for event in (4, 4, 2):
-        for end, duration in [(0, 160), (0, 320), (128, 480), (128, 480), (128, 480)]:
-            phone.rtp(96, struct.pack("!BBH", event, end, duration))
-        phone.timestamp += 1600
+        press(phone, event)
     phone.say(marker := tone(900, 20))
     await until(lambda: marker in session.heard)
-    for key in "7#":
+    for key in "227#":  # some phones send each key both ways, as this one does its first 2
         relay = {"Content-Type": "application/dtmf-relay"}
         assert (await phone.ask("INFO", f"Signal={key}\r\nDuration=160\r\n", relay)).kind == 200
     await until(lambda: session.texts)
-    assert "4427" in keys_told(session).replace(" ", "")
+    assert "44227" in keys_told(session)
 
 
 async def test_the_agents_keys_go_out_as_paced_events(rig):
@@ -80,11 +144,11 @@ async def test_the_agents_keys_go_out_as_paced_events(rig):
     await session.call_tools(("c1", "send_digits", {"digits": "1#"}))
     await until(lambda: len(phone.heard(96)) == 14 * 4)
     events = [packet for packet in phone.packets if packet[0] & 127 == 96]
-    for event, press in ((1, events[:7]), (11, events[7:])):
-        assert [kind >> 7 for kind, *_ in press] == [1, 0, 0, 0, 0, 0, 0]
-        assert len({timestamp for _, _, timestamp, _ in press}) == 1
+    for event, packets in ((1, events[:7]), (11, events[7:])):
+        assert [kind >> 7 for kind, *_ in packets] == [1, 0, 0, 0, 0, 0, 0]
+        assert len({timestamp for _, _, timestamp, _ in packets}) == 1
         expected = [(event, 10, 160 * n) for n in (1, 2, 3, 4)] + [(event, 138, 800)] * 3
-        assert [struct.unpack("!BBH", packet[3]) for packet in press] == expected
+        assert [struct.unpack("!BBH", packet[3]) for packet in packets] == expected
     assert events[7][2] - events[0][2] == 12 * 160
 
 

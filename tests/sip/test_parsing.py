@@ -89,6 +89,7 @@ async def test_damaged_traffic_crashes_nothing_and_spares_a_live_call(rig):
     sink, stranger = rig.peer(), rig.peer("127.0.0.2")
     for peer in (sink, phone, stranger):  # what comes back is as damaged as what they send
         peer.loop.remove_reader(peer.socket.fileno())
+        peer.via = "nowhere"
     extras = {"x": "90;refresher=uas", "Authorization": 'Digest realm="callbridge", nonce="1.a.b"'}
     cases = []
 
@@ -103,8 +104,7 @@ async def test_damaged_traffic_crashes_nothing_and_spares_a_live_call(rig):
         sink.call_id = str(number)
         # The damage must not aim the bridge at any socket but the sender's.
         offer = sender.sdp().replace("127.0.0.1", "nowhere")
-        via = {"Via": f"SIP/2.0/UDP nowhere;branch=z9hG4bK{number}"}
-        data = damaged(sender.request(method, offer, extras | via), edits)
+        data = damaged(sender.request(method, offer, extras), edits)
         if b"m=audio %d " % sender.media.getsockname()[1] not in data:
             continue
         (sender if number % 10 else stranger).socket.sendto(data, rig.address)
@@ -143,8 +143,9 @@ def test_an_answer_keeps_the_offers_order_numbers_and_our_public_address():
 
 @pytest.mark.parametrize("stated", ["127.0.0.1", "169.254.0.9", "224.0.0.9", "::1", "pbx.example"])
 def test_media_is_not_sent_where_the_peer_cannot_be(stated):
-    terms = Negotiation("10.0.0.2", 10_000, "10.0.0.1").accept(OFFER.replace("192.168.1.9", stated))
-    assert terms.destination == ("10.0.0.1", 4000)
+    negotiation = Negotiation("10.0.0.2", 10_000, "10.0.0.1")
+    negotiation.accept(OFFER.replace("192.168.1.9", stated))
+    assert negotiation.terms.destination == ("10.0.0.1", 4000)
 
 
 def test_an_offer_is_found_in_a_multipart_body():

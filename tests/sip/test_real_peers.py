@@ -103,7 +103,7 @@ async def test_sipps_stock_caller_with_speech_and_a_key(rig, tmp_path):
     try:
         socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP).close()
     except PermissionError:
-        cannot_run("sipp needs root, or CAP_NET_RAW, to play a capture")
+        cannot_run("sipp needs root to play a capture")
     (tmp_path / "pcap").symlink_to(CAPTURES)
     bridge = await rig.start(agent={"keypad": {"gather_s": 0.1}})
     assert await sipp_calls(rig, tmp_path, "uac_pcap", "-m", 1) == 0
