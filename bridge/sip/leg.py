@@ -20,6 +20,7 @@ from bridge.sip.transactions import Incoming
 
 LAST_NOTIFY_WAIT_S = 2  # some peers send their BYE just before the transfer's outcome
 _GLARE_WAIT_S = (0.5, 4)
+_GONE = (408, 481)  # the answers that end a dialog (RFC 3261, 12.2.1.2)
 
 
 class Leg:
@@ -40,7 +41,7 @@ class Leg:
         self._unacknowledged: Incoming | None = None  # an INVITE that we have accepted
         self._offering = False  # an offer of ours awaits its answer
         self._established = self._hanging_up = self._bye_due = self._peer_left = False
-        self._takes_update = False
+        self._takes_update = self._probing = False
         self._session: SessionTimer | None = None
         self._session_due = call.schedule.timer(self._on_session_due)
         self._session_expiry = call.schedule.timer(self._on_session_expired)
@@ -183,6 +184,27 @@ class Leg:
         elif not (self.call.closing.transferring and self._referral.connected()):
             self._end(EndReason.TRANSFERRED, "it was picked up after ring_s")
 
+    @property
+    def _on_hold(self) -> bool:
+        terms = self._negotiation.terms
+        return terms is not None and not (terms.peer_sends and terms.peer_listens)
+
+    def _on_no_media(self) -> None:
+        if self.call.closing.transferring:
+            return
+        if not self._on_hold:
+            self._end(EndReason.LINE_LOST, "no RTP came within sip.media_timeout_s")
+        elif not self._probing:
+            self._probing = True
+            self.call.schedule.spawn(self._probe())
+
+    async def _probe(self) -> None:
+        """On hold no RTP is due, so only a request can show that the peer's BYE was lost."""
+        response = await self.dialog.ask("OPTIONS")
+        self._probing = False
+        if self._on_hold and (response is None or response.status in _GONE):
+            self._end(EndReason.LINE_LOST, f"the call was lost on hold: {outcome_of(response)}")
+
     # Offers, answers and refreshes.
 
     def _renegotiate(self, incoming: Incoming) -> None:
@@ -217,7 +239,9 @@ class Leg:
             self._line.agree(terms)
         else:
             timeout_s = carrier.settings.media_timeout_s
-            self._line = RtpLine(carrier.pacer, call, self._media, terms, timeout_s)
+            self._line = RtpLine(
+                carrier.pacer, call, self._media, terms, timeout_s, self._on_no_media
+            )
             call.attach_line(self._line)
         call.on_line_held(not terms.peer_listens)
 
@@ -252,7 +276,7 @@ class Leg:
             response = await self.dialog.ask("INVITE", headers, self._negotiation.unchanged_offer())
             self._offering = False
         self._session_expiry.stop()
-        if response is None or response.status in (408, 481):
+        if response is None or response.status in _GONE:
             self._end(EndReason.LINE_LOST, f"a session refresh failed: {outcome_of(response)}")
         elif response.accepted:
             # A peer without timers grants none, but the proxy that asked still counts on us.

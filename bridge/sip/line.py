@@ -4,7 +4,7 @@ import secrets
 import socket
 import struct
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from aiortp import RtpPacket
@@ -12,7 +12,6 @@ from aiortp import RtpPacket
 from bridge.audio.convert import Converter
 from bridge.audio.tones import keypad_tone
 from bridge.call.call import Call
-from bridge.call.facts import EndReason
 from bridge.call.pacer import FRAME_MS, PacedLine, Pacer
 from bridge.sip.keys import KEY_FRAMES, PAUSE_FRAMES, KeyReader, key_events
 from bridge.sip.reorder import FRAME_BYTES, Reorderer
@@ -34,7 +33,13 @@ class RtpLine(PacedLine):
     """Sends a packet every 20 ms, speech or not: peers and NATs take a pause for a dead call."""
 
     def __init__(
-        self, pacer: Pacer, call: Call, media: socket.socket, terms: Terms, timeout_s: float
+        self,
+        pacer: Pacer,
+        call: Call,
+        media: socket.socket,
+        terms: Terms,
+        timeout_s: float,
+        on_no_media: Callable[[], None],
     ) -> None:
         super().__init__(pacer, terms.format, terms.format, call.on_mark, sends_digits=True)
         self._call, self._socket, self._format = call, media, terms.format
@@ -48,6 +53,7 @@ class RtpLine(PacedLine):
         self._old_source: Any = None
         self._destination: tuple[Any, ...] = terms.destination
         self._idle_ticks, self._timeout_ticks = 0, timeout_s * 1000 / FRAME_MS
+        self._on_no_media = on_no_media
         self._closed = False
         self._terms = terms
         self.agree(terms)
@@ -95,6 +101,7 @@ class RtpLine(PacedLine):
             self._timestamp = (self._timestamp + FRAME_BYTES) & 0xFFFFFFFF
             self._idle_ticks += 1
             if self._idle_ticks > self._timeout_ticks:
+                self._idle_ticks = 0
                 self._on_no_media()
             if self._reorderer.is_starving:
                 self._catch_up()
@@ -139,11 +146,6 @@ class RtpLine(PacedLine):
         """After a stall of our own, timers run before sockets are read."""
         for _ in range(_MAX_PACKETS_A_FRAME):
             self._read()
-
-    def _on_no_media(self) -> None:
-        self._idle_ticks, terms = 0, self._terms
-        if terms.peer_sends and terms.peer_listens and not self._call.closing.transferring:
-            self._call.end(EndReason.LINE_LOST, "no RTP came within sip.media_timeout_s")
 
     # From the peer.
 

@@ -32,6 +32,16 @@ async def test_hold_is_mirrored_and_stops_the_timeouts(rig):
     await until(lambda: tone(900, 200) in session.heard and len(phone.packets) > sent)
 
 
+async def test_a_held_call_ends_once_the_peer_has_forgotten_it(rig):
+    bridge, phone = await rig.start({"media_timeout_s": 0.2}), rig.peer()
+    await phone.invite(phone.sdp(direction="inactive"))
+    for status in (200, 405, 481):
+        phone.reply(await phone.expect("OPTIONS"), status)
+    phone.reply(await phone.expect("BYE"), 200)
+    assert await bridge.ending() == "line_lost"
+    await rig.cleared()
+
+
 async def test_speech_and_keys_wait_for_the_end_of_a_hold(rig):
     await rig.start(agent={"keypad": {"send": True}})
     phone = rig.peer()
