@@ -38,7 +38,8 @@ def run(options):
 
 def _climb(target, options):
     failures = 0
-    for options.calls in options.steps:
+    for calls in options.steps:
+        options.calls = calls
         try:
             step = uvloop.run(compare.measure(target, options))
         except SystemExit as stop:
