@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.gemini_session import GeminiSession
 from bridge.models.gemini_wire import speech_config
-from bridge.models.settings import ModelSettings
+from bridge.models.settings import HostedTools, ModelSettings
 from bridge.settings import SocketUrl, Table, WrongKey
 
 
@@ -50,7 +50,7 @@ class GeminiSettings(ModelSettings):
     name: str = Field("gemini-3.8-live", min_length=1)
     voice: str | None = None
     turn_detection: TurnDetection = TurnDetection()
-    hosted_tools: list[dict[str, Any]] = []
+    hosted_tools: HostedTools = []
     blocking_tools: bool | None = None
     resume: bool = True
 
@@ -105,6 +105,13 @@ class GeminiSettings(ModelSettings):
             for tool in spec.tools
         ]
         return [{"functionDeclarations": declarations}] if declarations else []
+
+    @model_validator(mode="after")
+    def _has_such_tools(self) -> Self:
+        lacks_them = "extended-thinking" if self._tools_block else "gemini-3.1-"
+        if lacks_them in self.name:
+            raise WrongKey("blocking_tools", f"cannot be chosen for {self.name}; remove it")
+        return self
 
     @model_validator(mode="after")
     def _one_spelling(self) -> Self:

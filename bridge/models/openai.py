@@ -11,7 +11,7 @@ from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.realtime import Formats, RealtimeSession, StatedFormats
 from bridge.models.realtime_wire import UnknownFormat, field_at, format_object, read_format
 from bridge.models.session import with_query
-from bridge.models.settings import ModelSettings, g711_or
+from bridge.models.settings import HostedTools, ModelSettings, g711_or
 from bridge.settings import SocketUrl, Table, WrongKey
 
 _PREVIEW_FORMATS = {"g711_ulaw": MULAW, "g711_alaw": ALAW, "pcm16": PCM_24K}
@@ -74,7 +74,7 @@ class OpenAISettings(ModelSettings):
     voice: str | None = None
     transcriber: Transcriber = "gpt-transcribe"
     turn_detection: TurnDetection = TurnDetection()
-    hosted_tools: list[dict[str, Any]] = []
+    hosted_tools: HostedTools = []
 
     @property
     def traits(self) -> ModelTraits:
@@ -94,6 +94,10 @@ class OpenAISettings(ModelSettings):
     def _fits_vocabulary(self) -> Self:
         if self.speaks_preview and self.turn_detection.idle_timeout_ms:
             raise WrongKey("turn_detection.idle_timeout_ms", "is not in the preview; remove it")
+        if self.speaks_preview and any(tool.get("type") == "mcp" for tool in self.hosted_tools):
+            raise WrongKey(
+                "hosted_tools", "holds an MCP server, which the preview lacks; remove it"
+            )
         return self
 
 

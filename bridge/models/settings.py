@@ -2,17 +2,26 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 import aiohttp
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from bridge.audio.formats import AudioFormat
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.settings import Secret, SocketUrl, Table, WrongKey, is_loopback
 
 NULL = "@null"  # TOML has no null
+
+
+def _run_by_the_provider(tool: dict[str, Any]) -> dict[str, Any]:
+    if tool.get("type") == "function" or "functionDeclarations" in tool:
+        raise ValueError("is a function; put it in the agent's tools")
+    return tool
+
+
+HostedTools = list[Annotated[dict[str, Any], AfterValidator(_run_by_the_provider)]]
 
 
 class Directions(Table):

@@ -11,7 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from yarl import URL
 
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
-from bridge.models.settings import ModelSettings
+from bridge.models.settings import HostedTools, ModelSettings
 from bridge.models.xai_audio import AUDIO_CHOICES
 from bridge.models.xai_session import XaiSession
 from bridge.models.xai_turns import ManualSession
@@ -53,7 +53,7 @@ class XaiSettings(ModelSettings):
     transport: Transports = Transports()
     transcriber: str | Literal[False] = "grok-transcribe"
     turn_detection: TurnDetection = TurnDetection()
-    hosted_tools: list[dict[str, Any]] = []
+    hosted_tools: HostedTools = []
 
     @property
     def traits(self) -> ModelTraits:
@@ -75,9 +75,6 @@ class XaiSettings(ModelSettings):
     def _fits_xai(self) -> Self:
         if "conversation_id" in URL(self.url).query:
             raise WrongKey("url", "would put all callers in one conversation; drop conversation_id")
-        for at, tool in enumerate(self.hosted_tools):
-            if tool.get("type") == "function":
-                raise WrongKey(f"hosted_tools[{at}]", "is a function; put it in the agent's tools")
         if "opus" in (self.audio.input, self.audio.output):
             try:
                 import_module("bridge.audio.opus")  # now, so that no call pays for it

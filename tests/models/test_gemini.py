@@ -99,6 +99,9 @@ async def test_its_settings_reach_the_setup(harness):
     ("table", "named"),
     [
         ({"audio": "opus"}, "audio"),
+        ({"name": "gemini-3.8-live-extended-thinking", "blocking_tools": True}, "blocking_tools"),
+        ({"name": "gemini-3.1-flash-live-preview", "blocking_tools": False}, "blocking_tools"),
+        ({"hosted_tools": [{"functionDeclarations": []}]}, "hosted_tools"),
         ({"options": {"systemInstruction": {}}}, "options.systemInstruction"),
         ({"options": {"generation_config": {"temperature": 1}}}, "generationConfig"),
         ({"options": {"generationConfig": {"response_modalities": []}}}, "responseModalities"),

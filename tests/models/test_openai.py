@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, ToolFinished
 from bridge.call.model import Fault, Notice, Ready, SessionSpec, Usage
+from bridge.config import ConfigError
 from bridge.models.openai import OpenAISettings
 from bridge.models.trial import try_session
 from bridge.wire import websocket
@@ -47,6 +48,12 @@ async def test_semantic_turn_detection(harness, provider):
     detection = {"type": "semantic_vad", "eagerness": "low"}
     _, model = await (await harness.bridge(provider, model={"turn_detection": detection})).call()
     assert json.dumps(detection) in json.dumps(model.settings)
+
+
+@pytest.mark.parametrize(("provider", "kind"), [(FakeOpenAI, "function"), (FakePreview, "mcp")])
+async def test_a_tool_that_it_cannot_host_is_refused_by_name(harness, provider, kind):
+    with pytest.raises(ConfigError, match="hosted_tools"):
+        await harness.bridge(provider, model={"hosted_tools": [{"type": kind}]})
 
 
 async def test_azure_speaks_the_preview_at_a_preview_address(harness):
