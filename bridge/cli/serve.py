@@ -9,7 +9,7 @@ from bridge.config import Config
 from bridge.server import Service, StartError, process
 
 # How long a thread, such as the records' writer, may keep the audio loop from the interpreter.
-THREAD_TURN_S = 0.0005
+_THREAD_TURN_S = 0.0005
 
 
 async def run(options: Namespace) -> None:
@@ -25,7 +25,7 @@ async def run(options: Namespace) -> None:
 
     config = read_config()
     logs.configure(config.server.log_level, config.server.log_style)
-    sys.setswitchinterval(THREAD_TURN_S)
+    sys.setswitchinterval(_THREAD_TURN_S)
     try:
         await process.run(config, read_config, print_link)
     except StartError as error:

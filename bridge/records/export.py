@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -11,11 +11,13 @@ import sqlalchemy as sa
 
 from bridge.records import reading
 from bridge.records.database import Database
-from bridge.records.reading import Selection
+from bridge.records.reading import Selection, StoredCall
 from bridge.records.schema import Row
 
 MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
-_CALLS_AT_ONCE = 25
+_CALLS_AT_ONCE = 200
+_ENTRIES_AT_ONCE = 120
+_CALL_WEIGHT = 10  # a call costs as much as that many entries
 _MAX_CELL_CHARS = 32_000  # Excel breaks the row at 32,767
 _COLUMNS = (
     *("id", "started_at", "direction", "from", "to", "agent", "carrier", "node", "model", "state"),
@@ -26,24 +28,43 @@ _FORMULA_OR_NUMBER = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|[\
 
 
 async def export(database: Database, wanted: Selection, form: str) -> AsyncIterator[bytes]:
-    """Every call that is wanted, or as many as `limit` says if it was set."""
-    left = wanted.limit if wanted.is_set("limit") else float("inf")
+    """Every call that is wanted, or as many as `limit` says if it was set. At least one chunk."""
     head = "\ufeff".encode() + _csv([(*_COLUMNS, "transcript")]) if form == "csv" else b""
+    async for rows in _pages(database, wanted):
+        for group in _groups(rows):
+            yield head + await database.read(_chunk, group, form)
+            head = b""
+
+
+async def _pages(database: Database, wanted: Selection) -> AsyncIterator[Sequence[StoredCall]]:
+    left = wanted.limit if wanted.is_set("limit") else float("inf")
     while left > 0:
         wanted = wanted.model_copy(update={"limit": min(left, _CALLS_AT_ONCE)})
-        chunk, before = await database.read(_chunk, wanted, form)
-        yield head + chunk
+        rows, before = await database.read(reading.page_rows, wanted)
+        yield rows
         if before is None:
             return
-        wanted, head, left = wanted.model_copy(update={"before": before}), b"", left - wanted.limit
+        wanted, left = wanted.model_copy(update={"before": before}), left - len(rows)
 
 
-def _chunk(db: sa.Connection, wanted: Selection, form: str) -> tuple[bytes, str | None]:
-    page = reading.page(db, wanted, whole=True)
+def _groups(rows: Sequence[StoredCall]) -> Iterator[list[StoredCall]]:
+    """About a millisecond of work each, so that live audio never waits long for the interpreter."""
+    group: list[StoredCall] = []
+    weight = 0
+    for row in rows:
+        if weight >= _ENTRIES_AT_ONCE:
+            yield group
+            group, weight = [], 0
+        group.append(row)
+        weight += row.entry_count + _CALL_WEIGHT
+    yield group
+
+
+def _chunk(db: sa.Connection, rows: list[StoredCall], form: str) -> bytes:
+    calls = reading.whole(db, rows)
     if form == "jsonl":
-        return msgspec.json.Encoder().encode_lines(page["calls"]), page["next"]
-    rows = ([*(call[key] for key in _COLUMNS), _spoken(call)] for call in page["calls"])
-    return _csv(rows), page["next"]
+        return msgspec.json.Encoder().encode_lines(calls)
+    return _csv([*(call[key] for key in _COLUMNS), _spoken(call)] for call in calls)
 
 
 def line_text(line: Row) -> str:

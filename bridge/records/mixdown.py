@@ -11,6 +11,7 @@ RATE_HZ = PCM_8K.rate_hz
 HINDSIGHT_S = 1.0  # frames that were held up for less than this are put back in their place
 _CALLER_GAP_S = 0.1  # less is jitter
 _AGENT_GAP_S = 0.03
+_QUIETEST_TONE_RMS = 50  # spares most frames the search for one
 
 Sound = tuple[float, bytes, AudioFormat]  # with its time since the call began
 Step = tuple[Literal["caller", "agent", "cut"], Sound]
@@ -68,10 +69,7 @@ class Mixdown:
 
     def _arrive(self, sound: Sound) -> None:
         """A key's tone begins and ends inside a frame, so its neighbours are hidden too."""
-        _, audio, audio_format = sound
-        is_tone = self._hides_tones and has_keypad_tone(
-            audio_format.decode(audio), audio_format.rate_hz
-        )
+        is_tone = self._hides_tones and _is_tone(sound)
         if is_tone and self._arrived:
             self._arrived[-1] = _silenced(self._arrived[-1])
         self._arrived.append(_silenced(sound) if is_tone or self._after_tone else sound)
@@ -87,6 +85,12 @@ class Mixdown:
         for start_s, (_, audio, audio_format) in zip(due, self._arrived, strict=False):
             self._caller.add((start_s, audio, audio_format), _CALLER_GAP_S)
         del self._arrived[: len(due)]
+
+
+def _is_tone(sound: Sound) -> bool:
+    _, audio, audio_format = sound
+    pcm = audio_format.decode(audio)
+    return audioop.rms(pcm, 2) > _QUIETEST_TONE_RMS and has_keypad_tone(pcm, audio_format.rate_hz)
 
 
 def _silenced(sound: Sound) -> Sound:

@@ -17,6 +17,8 @@ from bridge.settings import Table
 MAX_PAGE = 500
 _PRINTABLE = r"^[^\x00-\x1f]*$"
 
+StoredCall = sa.Row[Any]
+
 
 def _iso(text: object) -> object:
     return datetime.fromisoformat(text) if isinstance(text, str) else text
@@ -74,19 +76,21 @@ def _conditions(db: sa.Connection, wanted: Selection) -> Iterator[sa.ColumnEleme
             yield not_ended & ((call.state == "interrupted") | is_over())
 
 
-def page(db: sa.Connection, wanted: Selection, *, whole: bool = False) -> Row:
+def page_rows(db: sa.Connection, wanted: Selection) -> tuple[Sequence[StoredCall], str | None]:
     """The newest calls first, and where the next page begins."""
     query = sa.select(calls).where(*_conditions(db, wanted)).limit(wanted.limit + 1)
     rows = db.execute(query.order_by(calls.c.started_us.desc(), calls.c.id.desc())).all()
     rows, more = rows[: wanted.limit], rows[wanted.limit :]
-    return {
-        "calls": _whole(db, rows) if whole else [overview(row._asdict()) for row in rows],
-        "next": f"{rows[-1].started_us}-{rows[-1].id}" if more else None,
-    }
+    return rows, f"{rows[-1].started_us}-{rows[-1].id}" if more else None
+
+
+def page(db: sa.Connection, wanted: Selection) -> Row:
+    rows, following = page_rows(db, wanted)
+    return {"calls": [overview(row._asdict()) for row in rows], "next": following}
 
 
 def one(db: sa.Connection, call_id: str) -> Row | None:
-    return next(iter(_whole(db, db.execute(_by_id(call_id)).all())), None)
+    return next(iter(whole(db, db.execute(_by_id(call_id)).all())), None)
 
 
 def stored(db: sa.Connection, call_id: str) -> Row | None:
@@ -112,7 +116,7 @@ def overview(row: Row) -> Row:
     }
 
 
-def _whole(db: sa.Connection, rows: Sequence[sa.Row[Any]]) -> list[Row]:
+def whole(db: sa.Connection, rows: Sequence[StoredCall]) -> list[Row]:
     found: dict[str, dict[str, list[Row]]] = {row.id: {"line": [], "event": []} for row in rows}
     query = sa.select(entries.c.call_id, entries.c.kind, entries.c.data)
     query = query.where(entries.c.call_id.in_(found)).order_by(*entries.primary_key)

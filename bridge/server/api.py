@@ -1,5 +1,6 @@
 """`/api`, behind the admin token."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -23,6 +24,7 @@ from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler, DialRefused, DialRequest
 
 _MAX_KEY_CHARS = 255
+_EXPORT_REST_S = 0.002  # leaves most of the time to the calls
 _STATUS = {"invalid": 400, "forbidden": 403, "conflict": 409, "busy": 429, "unavailable": 503}
 _NO_SUCH_CALL = "There is no such call."
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -157,6 +159,7 @@ class Api:
             await response.write(first)
             async for chunk in chunks:
                 await response.write(chunk)
+                await asyncio.sleep(_EXPORT_REST_S)
         except (StoreError, ConnectionError):
             if request.transport:  # half an export must not look like a whole one
                 request.transport.abort()

@@ -1,8 +1,6 @@
 """Times the call list over HTTP with many records: python -m tests.records.measure [COUNT]"""
 
-import asyncio
 import contextlib
-import gc
 import itertools
 import json
 import random
@@ -16,9 +14,7 @@ from pathlib import Path
 import uvloop
 
 from bridge import logs
-from bridge.cli import serve
 from bridge.records import deleting, reading, writing
-from bridge.records.export import export
 from bridge.records.journal import Change
 from bridge.records.schema import now_us
 from tests.harness import Harness
@@ -42,7 +38,7 @@ def made_up_call(template, started_us):
         lines.append(
             {"call_id": call_id, "kind": "line", "number": number, "data": json.dumps(line)}
         )
-    return Change(template | row, lines, is_last=True, size_bytes=0)
+    return Change(template | row | {"entry_count": LINES}, lines, is_last=True, size_bytes=0)
 
 
 async def measure(harness, records, count):
@@ -85,32 +81,13 @@ async def measure(harness, records, count):
             took_ms.append((time.perf_counter() - began) * 1000)
         figures = f"median {statistics.median(took_ms):6.1f} ms, worst {max(took_ms):6.1f} ms"
         print(f"  {name:20} {figures}, {len(page['calls'])} calls", flush=True)
-    await measure_export(database)
     began = time.perf_counter()
     await deleting.delete_call(database, calls[0].call["id"])
     print(f"  deleting a call takes {time.perf_counter() - began:.2f} s", flush=True)
 
 
-async def measure_export(database):
-    """How late the event loop's timers are while everything is exported."""
-
-    async def export_all():
-        return sum([len(chunk) async for chunk in export(database, reading.Selection(), "csv")])
-
-    exporting, late_ms, start = asyncio.create_task(export_all()), [], time.perf_counter()
-    while not exporting.done():
-        began = time.perf_counter()
-        await asyncio.sleep(0.002)
-        late_ms.append((time.perf_counter() - began) * 1000 - 2)
-    size = f"{exporting.result() / 1e6:.0f} MB in {time.perf_counter() - start:.1f} s"
-    lateness = f"{statistics.quantiles(late_ms, n=100)[-1]:.1f} ms, worst {max(late_ms):.1f} ms"
-    print(f"  export of {size}; the loop is late by p99 {lateness}", flush=True)
-
-
 async def main(count):
     logs.configure("error")
-    sys.setswitchinterval(serve.THREAD_TURN_S)
-    gc.freeze()  # as `serve` does
     with Postgres.running() as postgres:
         for name, records in (("SQLite", {}), ("PostgreSQL", {"url": postgres.new_database()})):
             print(name, flush=True)

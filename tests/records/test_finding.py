@@ -86,7 +86,10 @@ async def test_old_calls_go_only_when_retention_is_set(three):
 
 async def test_an_export_holds_every_call_and_stays_text(harness, monkeypatch):
     monkeypatch.setattr(export, "_CALLS_AT_ONCE", 2)
+    monkeypatch.setattr(export, "_ENTRIES_AT_ONCE", 1)
     bridge = await harness.bridge()
+    assert (await get(bridge, "/api/export")).count(b"\n") == 1
+    assert await get(bridge, "/api/export", format="jsonl") == b""
     callers = ("=1+1", "02079460001", "@SUM(A1)", ANNA, " -2+3")
     ids = [(await short_call(bridge, f'"{who}",\n=é', caller=who))["id"] for who in callers]
     body = await get(bridge, "/api/export")
