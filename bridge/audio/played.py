@@ -5,18 +5,25 @@ from collections import deque
 
 from bridge.audio.formats import PCM_8K, AudioFormat
 
-_KEPT_S = 2.0
+KEPT_S = 1.5  # the furthest back that the speech detector looks
 
 
 class PlayedAudio:
     def __init__(self) -> None:
         self._chunks: deque[tuple[float, bytes, AudioFormat]] = deque()
 
-    def add(self, now: float, starts_at: float, audio: bytes, audio_format: AudioFormat) -> None:
-        chunks = self._chunks
-        chunks.append((starts_at, audio, audio_format))
-        while len(chunks) > 1 and chunks[1][0] < now - _KEPT_S:
-            chunks.popleft()
+    def __bool__(self) -> bool:
+        return bool(self._chunks)
+
+    def add(self, starts_at: float, audio: bytes, audio_format: AudioFormat) -> None:
+        self._chunks.append((starts_at, audio, audio_format))
+
+    def forget_old(self, now: float) -> None:
+        while self._chunks:
+            starts_at, audio, audio_format = self._chunks[0]
+            if starts_at + len(audio) / audio_format.bytes_per_s > now - KEPT_S:
+                return
+            self._chunks.popleft()
 
     def cut(self, at: float) -> None:
         """The line was flushed: what was due after `at` never played."""

@@ -5,10 +5,11 @@ Every frame costs one level measurement. Only sound that stays above the line's 
 """
 
 import audioop
-import random
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
+from bridge.audio.clips import shipped_clip
 from bridge.audio.echo_path import FORECAST_FRAMES, EchoPath
 from bridge.audio.formats import PCM_8K, AudioFormat, Encoding
 from bridge.audio.spectra import FRAME_MS
@@ -30,8 +31,10 @@ _EXPANDERS = {Encoding.MULAW: audioop.ulaw2lin, Encoding.ALAW: audioop.alaw2lin}
 
 def prepare() -> None:
     """Load and run the costly code once, so that no call waits for it."""
-    noise = random.Random(0).randbytes(PCM_8K.byte_count(_BLOCK_FRAMES * FRAME_MS))
-    is_voice(noise, PCM_8K.rate_hz, noise, b"", EchoPath())
+    voice = shipped_clip("goodbye").in_format(PCM_8K)
+    for played in (b"", voice[:16_000]):  # the second takes the way that an echo does
+        detector = SpeechDetector(PCM_8K, partial(lambda audio, _: audio, played))
+        detector.hear(bytes(16_000) + audioop.mul(voice, 2, 0.1))
 
 
 class SpeechDetector:

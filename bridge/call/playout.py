@@ -14,7 +14,7 @@ from typing import Literal
 from bridge.audio.clips import Clip
 from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat
-from bridge.audio.played import PlayedAudio
+from bridge.audio.played import KEPT_S, PlayedAudio
 from bridge.call.events import AudioTap
 from bridge.call.line import Line
 from bridge.call.playhead import Playhead
@@ -139,6 +139,7 @@ class Playout:
         self._audio_start = self._heard = self._marked = end
         self._head.restart(end)
         self.paused, self._halted = False, self._line_held
+        self._set_timer()
         return dropped
 
     @property
@@ -210,7 +211,7 @@ class Playout:
         self._line.play(audio)
         starts_at = max(now, self._head.plays_until)
         self._head.advance(now, len(audio))
-        self.played.add(now, starts_at, audio, self._format)
+        self.played.add(starts_at, audio, self._format)
         if self._tap:
             self._tap.on_agent_audio(starts_at, audio, self._format)
 
@@ -227,6 +228,7 @@ class Playout:
         if self._halted:
             return
         self._feed_line()
+        self.played.forget_old(self._now())
         self._heard = self._position()
         unneeded = self._heard - self._format.byte_count(REWIND_MS) - self._frame_bytes
         if (surplus := min(unneeded, self._head.sent) - self._audio_start) > 0:
@@ -245,8 +247,11 @@ class Playout:
         return self._head.wait_s(self._now() - unknown_delay_s, first.end)
 
     def _set_timer(self) -> None:
-        if self._halted or not self.utterances:
+        if self._halted or not (self.utterances or self.played):
             self._timer.stop()
+            return
+        if not self.utterances:
+            self._timer.start(KEPT_S)  # to let go of the last of it
             return
         top_up_s = self._head.due_until - self._now() - self._half_lead_s
         if top_up_s <= 0 and self._end - self._head.sent < self._frame_bytes:
