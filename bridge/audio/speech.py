@@ -43,6 +43,13 @@ class SpeechDetector:
     `played(duration_ms)` gives the agent's latest audio, as `PlayedAudio.window` does.
     """
 
+    __slots__ = (
+        "_backlog_bytes", "_echo", "_echo_frames", "_expand", "_format", "_frame_bytes", "_frames",
+        "_frames_since_voice", "_fresh_frames", "_gate", "_last_median", "_levels", "_loud_frames",
+        "_noise", "_noise_level", "_noise_spread", "_pending", "_played", "_raised_blocks",
+        "_soft_frames", "_trusted_frames", "quiet_ms", "speaking",
+    )  # fmt: skip
+
     def __init__(self, audio_format: AudioFormat, played: Callable[[int], bytes]) -> None:
         self.quiet_ms = 0.0  # since anything rose above the line's noise, speech or not
         self.speaking = False

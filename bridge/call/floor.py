@@ -209,3 +209,5 @@ class Floor:
         playing = self.playout.utterances if self.playout else ()
         protected = any(each.protected for each in playing)
         self.shielded = protected or self._protects_response or self._always_shielded
+        if hearing := self._call.hearing:
+            hearing.review()

@@ -21,14 +21,19 @@ _BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering
 
 
 class Hearing:
+    __slots__ = (
+        "_after_tone", "_allowance", "_allowed_at", "_batch_after_ms", "_call", "_detector",
+        "_format", "_hides_keys", "_now", "_screens", "_speech_began_at", "_uplink", "speaking",
+    )  # fmt: skip
+
     def __init__(self, call: Call, line_format: AudioFormat, played: PlayedAudio) -> None:
         self._call, self._format, self._now = call, line_format, call.schedule.now
-        self._floor, self._uplink = call.floor, call.uplink
+        self._uplink = call.uplink
         self._detector = SpeechDetector(line_format, lambda ms: played.window(self._now(), ms))
         self._allowance = MAX_AHEAD_S * line_format.bytes_per_s
         self._allowed_at = self._now()
         self._hides_keys = call.keypad.takes_private_entries
-        self._has_onlookers = self._hides_keys or call.tap is not None
+        self._screens = True
         self._after_tone = False
         self._speech_began_at = -inf
         self._batch_after_ms = inf
@@ -48,7 +53,7 @@ class Hearing:
         """Quiet frames may share a message, unless a model could be listening for the quiet."""
         call, watch = self._call, self._call.watch
         self._detector.vouch(watch.turn_open)
-        self._has_onlookers = self._hides_keys or call.tap is not None
+        self._screens = self._hides_keys or call.floor.shielded or call.tap is not None
         if watch.turn_open or call.manual_turns or call.link.traits.full_duplex:
             self._batch_after_ms = inf
         elif watch.responding and not watch.unanswered_speech:
@@ -65,7 +70,7 @@ class Hearing:
             return
         detector.hear(audio)
         speaking = detector.speaking
-        if self._has_onlookers or self._floor.shielded:
+        if self._screens:
             audio, speaking = self._screened(audio, speaking)
         if speaking is not self.speaking:
             self._on_speech(speaking)
@@ -82,7 +87,7 @@ class Hearing:
         if call.tap:
             call.tap.on_caller_audio(self._now(), audio, self._format)
         return (
-            (self._format.silence(len(audio)), False) if self._floor.shielded else (audio, speaking)
+            (self._format.silence(len(audio)), False) if call.floor.shielded else (audio, speaking)
         )
 
     def _on_speech(self, speaking: bool) -> None:

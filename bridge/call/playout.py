@@ -111,7 +111,8 @@ class Playout:
 
     def on_mark(self, name: str) -> None:
         self._head.on_mark(self._now(), name)
-        self._tend()
+        if self.utterances and self._head.sent >= self.utterances[0].end:
+            self._tend()  # else it cannot end anything, and the timer sees to the rest
 
     def pause(self) -> None:
         """Silence the line and keep what is unheard."""

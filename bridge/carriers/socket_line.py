@@ -102,8 +102,8 @@ class SocketLine(ABC):
         self.traits, self.started = traits, True
         self._start_deadline.cancel()
         self.call.attach_line(self)
-        one_byte = traits.inbound.sample_bytes == 1
-        self.hear = self.call.on_caller_audio if one_byte else self.hear_samples
+        hearing = self.call.hearing if traits.inbound.sample_bytes == 1 else None
+        self.hear = hearing.on_audio if hearing else self.hear_samples
         early, self._early = self._early, []
         for audio in early:
             self.hear(audio)

@@ -82,6 +82,11 @@ def _discard(message: bytes) -> None:
 
 
 class WebSocket(picows.WSListener):
+    __slots__ = (
+        "_allowance", "_awaiting_pong", "_fragments", "_limits", "_loop", "_receiver",
+        "_refilled_at", "_timer", "_traffic_at_ping", "_transport", "send_binary", "send_text",
+    )  # fmt: skip
+
     def __init__(self, receiver: Receiver, limits: Limits) -> None:
         self._receiver: Receiver | None = receiver
         self._limits = limits
