@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import resource
 import signal
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import structlog
 
 from bridge.config import Config, ConfigError
 from bridge.server.connections import MAX_WAITING
+from bridge.server.garbage import GarbageTimer
 from bridge.server.service import Service, StartError
 
 _FILES_PER_CALL = 5  # the line, the model, and now and then RTP, a tool or a recording
@@ -39,8 +39,7 @@ async def run(
     async with Service(config) as service:
         for number in (signal.SIGTERM, signal.SIGINT):  # only now: they must end a slow start
             loop.add_signal_handler(number, on_signal, number)
-        gc.collect()
-        gc.freeze()  # a full collection would stall every call to walk what start-up made
+        service.switchboard.observers.append(GarbageTimer().observe)
         log.info("listening", url=service.local_url, node=config.server.node)
         for name, line in config.lines.items():
             log.info("taking calls", carrier=name, how=line.how_to_connect(name, service.urls))

@@ -56,7 +56,9 @@ messages = (events | audio).map(lambda event: json.dumps(event).encode()) | st.b
 
 
 def new_call():
-    return Mock(facts=SimpleNamespace(carrier_call_id="1"))
+    call = Mock(facts=SimpleNamespace(carrier_call_id="1"))
+    call.hearing.on_audio = call.on_caller_audio
+    return call
 
 
 def given_to(method):

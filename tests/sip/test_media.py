@@ -183,19 +183,19 @@ async def test_packets_out_of_order_or_with_extensions_are_heard_in_order(rig):
     await until(lambda: audio in session.heard)
 
 
-async def test_a_stall_of_the_bridge_puts_no_silence_into_speech(rig):
+async def test_a_stall_of_the_bridge_puts_no_silence_into_speech(rig, monkeypatch):
     await rig.start()
     phone, session = await rig.call()
     audio, (call,) = tone(930, 400), rig.calls.values()
-    hear = call.hearing.on_audio
+    hear = type(call.hearing).on_audio
 
-    def stall_once(frame):
+    def stall_once(hearing, frame):
         if frame == audio[:160]:
-            call.hearing.on_audio = hear
+            monkeypatch.setattr(type(hearing), "on_audio", hear)
             time.sleep(0.2)
-        hear(frame)
+        hear(hearing, frame)
 
-    call.hearing.on_audio = stall_once
+    monkeypatch.setattr(type(call.hearing), "on_audio", stall_once)
     phone.say(audio)
     await until(lambda: audio[-160:] in session.heard and tone_ms(session.heard, 930) >= 380)
     assert audio in session.heard
