@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
-from bridge.audio.formats import AudioFormat
+from bridge.audio.formats import MULAW, AudioFormat
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.settings import Secret, SocketUrl, Table, WrongKey, is_loopback
 
@@ -123,4 +123,6 @@ def merged(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
 
 def g711_or(pcm: AudioFormat, choice: str, line_format: AudioFormat) -> AudioFormat:
     """The format to ask for in one direction, of a provider that takes G.711."""
-    return line_format if choice == "auto" and line_format.is_g711 else pcm
+    if choice != "auto" or line_format.rate_hz != 8000:
+        return pcm
+    return line_format if line_format.is_g711 else MULAW  # narrow already, so nothing to resample

@@ -55,6 +55,7 @@ async def test_sound_crosses_both_ways_to_its_end(harness, carrier, audio):
     bridge = await harness.bridge(carrier=carrier, model={"audio": audio})
     phone, model = await bridge.call()
     await sound_crosses(phone, model)
+    assert (model.input_format[1] == 8000) == (audio == "auto" and phone.inbound[1] == 8000)
     await phone.hang_up()
     assert await bridge.ending() == "caller_hung_up"
     await until(lambda: model.closed)
