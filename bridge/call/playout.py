@@ -233,7 +233,10 @@ class Playout:
         self._heard = self._position()
         unneeded = self._heard - self._format.byte_count(REWIND_MS) - self._frame_bytes
         if (surplus := min(unneeded, self._head.sent) - self._audio_start) > 0:
-            del self._audio[:surplus]
+            if self._head.sent == self._end:  # only a lead is left: a copy frees the rest
+                self._audio = self._audio[surplus:]
+            else:
+                del self._audio[:surplus]
             self._audio_start += surplus
         while self.utterances and not self._halted and self._wait_for_first_s() <= 0:
             self._heard = max(self._heard, self.utterances[0].end)

@@ -10,6 +10,8 @@ T = TypeVar("T")
 class Timer:
     """A one-shot timer that can be restarted."""
 
+    __slots__ = ("_callback", "_handle", "_schedule")
+
     def __init__(self, schedule: "Schedule", callback: Callable[[], None]) -> None:
         self._schedule, self._callback = schedule, callback
         self._handle: asyncio.TimerHandle | None = None

@@ -22,11 +22,13 @@ from picows.picows import WSProtocol  # type: ignore[attr-defined]
 _TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
 _CLOSE_DEADLINE_S = 1.0
 _RATE_WINDOW_S = 5.0
-_READ_BUFFER_BYTES = 4096
+_READ_BUFFER_BYTES = 2048  # at first; it grows with the messages
 # Room for one TLS record each way. The default is sixteen, which doubles the memory of a call.
 _TLS_BUFFERS: dict[str, Any] = {"ssl_incoming_bio_size": 16640, "ssl_outgoing_bio_size": 16640}
 
 log = structlog.get_logger()
+# Given a plain logger, picows makes another for each socket.
+_PICOWS_LOG = logging.LoggerAdapter(logging.getLogger("picows"))
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,7 @@ class WebSocket(picows.WSListener):
                 url,
                 ssl_context=tls_context() if secure else None,
                 extra_headers=headers,
+                logger_name=_PICOWS_LOG,
                 websocket_handshake_timeout=None,
                 enable_auto_pong=False,
                 max_frame_size=self._limits.message_bytes,
@@ -143,7 +146,7 @@ class WebSocket(picows.WSListener):
             ws_path=None,
             is_client_side=False,
             ws_listener_factory=lambda _: picows.WSUpgradeResponseWithListener(answer, self),
-            logger=logging.getLogger("picows.server"),
+            logger=_PICOWS_LOG,
             disconnect_on_exception=True,
             websocket_handshake_timeout=_CLOSE_DEADLINE_S,
             enable_auto_ping=False,
