@@ -11,6 +11,7 @@ from bridge.carriers import asterisk, direct
 from tests.carriers.test_conformance import transferring
 from tests.fakes.asterisk import AudioSocketPhone, FakeAsterisk, FakeAudioSocket
 from tests.fakes.carrier import PCM_8K, PCM_16K
+from tests.fakes.direct import DirectPhone
 from tests.fakes.exotel import FakeExotel
 from tests.support import http_server, tone, tone_ms, until
 
@@ -36,6 +37,7 @@ async def test_audiosocket_has_no_transfer_route_without_a_password(harness):
 
 async def test_a_dialplan_that_asks_late_is_still_told_the_destination(harness, monkeypatch):
     monkeypatch.setattr(direct, "ASK_WITHIN_S", 0)
+    monkeypatch.setattr(DirectPhone, "on_stream_closed", lambda phone: asyncio.sleep(0))
     bridge, phone, _ = await transferring(harness, FakeAsterisk)
     assert await bridge.ending() == "transferred"
     assert await phone.get(f"transfer/{phone.id}") == (200, "+12025550103|25")

@@ -101,3 +101,16 @@ async def test_a_repeat_is_answered_even_when_the_bridge_is_full(harness):
     await dial("two", 429)
     await ask(bridge, "POST", f"/api/calls/{first['id']}/hangup", 204)
     await dial("two", 201)
+
+
+async def test_dials_wait_for_the_carriers_rate_and_the_queue_is_bounded(harness):
+    bridge = await harness.bridge(outbound=OUTBOUND | {"calls_per_s": 1 / 50})
+    for status in (201, 201, 429):
+        await ask(bridge, "POST", "/api/calls", status, json=ORDER)
+    await until(lambda: bridge.carrier.phones)
+    assert len(await listed(bridge)) == 2 and len(bridge.carrier.phones) == 1
+
+
+async def test_an_empty_allow_list_allows_no_call(harness):
+    bridge = await harness.bridge(outbound=OUTBOUND | {"allow": []})
+    await ask(bridge, "POST", "/api/calls", 403, json=ORDER)

@@ -1,0 +1,32 @@
+"""The manual keeps up with the code."""
+
+import re
+
+import pytest
+
+from bridge import carriers, models
+from bridge.config import Config
+from bridge.settings import Table
+from bridge.sip.settings import SipSettings
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def tables(base=Table):
+    for table in base.__subclasses__():
+        yield from (table, *tables(table))
+
+
+def test_every_key_is_documented():
+    known = {Config, SipSettings, *map(carriers.settings_class, carriers.CARRIERS)}
+    known |= {*map(models.settings_class, models.PROVIDERS), *tables()}
+    keys = {field.alias or name for table in known for name, field in table.model_fields.items()}
+    as_code = re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text() for page in PAGES), re.S)
+    assert keys - set(re.findall(r"\w+", " ".join(as_code))) == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_link_leads_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
