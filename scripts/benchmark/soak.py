@@ -14,7 +14,7 @@ from .phone import Clock, Score
 
 WAYS = ("plain", "plain", "plain", "model reset", "outage", "line reset", "no stream", "bad frame")
 AT_ONCE = 150
-MAX_CALLS = 260
+MAX_CALLS = 170  # so that some are refused
 
 
 def add_arguments(parser):
