@@ -127,7 +127,7 @@ def _sqlite(file: Path) -> Engine:
         file.touch(0o600)  # SQLite gives its other files the same mode
 
     def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect(file, _SQLITE_LOCK_WAIT_S, check_same_thread=False)
+        connection = sqlite3.connect(file, timeout=_SQLITE_LOCK_WAIT_S, check_same_thread=False)
         connection.executescript("PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON")
         return connection
 
