@@ -16,6 +16,7 @@ from bridge.audio.spectra import FRAME_MS
 from bridge.audio.voice import JUDGED_FRAMES, is_voice
 
 _HANGOVER_FRAMES = 12
+HANGOVER_MS = _HANGOVER_FRAMES * FRAME_MS  # for this long after speech ends, it is still reported
 _TRUSTED_FRAMES = 30  # after a voice is found, this much sound is taken for more of it
 _VOUCHED_FRAMES = 200
 _DOUBTED_FRAMES = 20  # and this much more may pass without one, as consonants do

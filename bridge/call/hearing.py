@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from bridge.audio.formats import AudioFormat
 from bridge.audio.played import PlayedAudio
-from bridge.audio.speech import SpeechDetector
+from bridge.audio.speech import HANGOVER_MS, SpeechDetector
 from bridge.audio.tones import has_keypad_tone
 from bridge.call.facts import EndReason
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from bridge.call.call import Call
 
 MAX_AHEAD_S = 60  # how far a line may get ahead of real time
-HANGOVER_S = 0.24  # for this long after speech ends, the detector still reports it
+HANGOVER_S = HANGOVER_MS / 1000
 _BATCH_AFTER_QUIET_MS = 800
 _BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering it
 

@@ -10,7 +10,8 @@ from msgspec import Struct
 from bridge.audio.formats import AudioFormat
 from bridge.call.facts import EndReason
 from bridge.carriers.codecs import stated_format
-from bridge.carriers.socket_line import BAD_JSON, SocketLine
+from bridge.carriers.socket_line import SocketLine
+from bridge.wire.messages import BAD_JSON
 
 
 class Media(Struct, gc=False):

@@ -12,7 +12,8 @@ from bridge.call import cues
 from bridge.call.call import Call
 from bridge.call.line import ControlError
 from bridge.call.model import Notice
-from bridge.carriers.socket_line import BAD_JSON, decode_object
+from bridge.carriers.socket_line import decode_object
+from bridge.wire.messages import BAD_JSON
 from bridge.wire.webhooks import WebhookError, read_bounded
 
 _TRY_TIMEOUT_S = 5

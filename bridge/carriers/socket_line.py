@@ -12,14 +12,13 @@ from aiohttp import web
 from bridge.call.call import Call
 from bridge.call.facts import EndReason
 from bridge.call.line import LineTraits
+from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure, Limits, WebSocket, Why
 
 LIMITS = Limits(message_bytes=256 << 10, messages_per_s=1000, unsent_bytes=512 << 10)
 START_DEADLINE_S = 5
 _MAX_EARLY_BYTES = 96_000
 
-# What a message that is not the expected JSON makes msgspec raise.
-BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 

@@ -12,7 +12,7 @@ from bridge.call.line import LineTraits
 from bridge.call.model import Notice
 from bridge.carriers.json_line import JsonLine, Media
 from bridge.carriers.rest import RestApi
-from bridge.carriers.socket_line import BAD_JSON
+from bridge.wire.messages import BAD_JSON
 
 _MIN_MESSAGE_MS = 20
 _MAX_HELD_FRAMES = 3  # while one is missing

@@ -4,13 +4,12 @@ from typing import Literal
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import AudioFormat
-from bridge.audio.speech import SpeechDetector
+from bridge.audio.speech import HANGOVER_MS, SpeechDetector
 from bridge.echo.requests import Detection
 
 FRAME_MS = 20
 _PRE_ROLL_MS = 500
 _POST_ROLL_MS = 200
-_HANGOVER_MS = 240  # silence that the detector has waited out already
 _MAX_BUFFER_MS = 30_000
 
 
@@ -34,7 +33,7 @@ class Ear:
         if detection:
             self._detector.hear(frame)
             if self._detector.speaking:
-                self._silent_ms = _HANGOVER_MS
+                self._silent_ms = HANGOVER_MS
                 if not self._in_turn:
                     self._in_turn = True
                     return "started"

@@ -14,9 +14,9 @@ from bridge.models.backboard_wire import GOOGLE, OPENAI, XAI
 from bridge.models.gemini_wire import speech_config
 from bridge.models.openai import TurnDetection
 from bridge.models.realtime_wire import function_object
-from bridge.models.session import BAD_JSON
 from bridge.models.settings import ModelSettings, merged
 from bridge.settings import SocketUrl, WrongKey, suggestion
+from bridge.wire.messages import BAD_JSON
 from bridge.wire.webhooks import WebhookError, read_bounded
 
 _CATALOGUE_BYTES = 4 << 20

@@ -12,7 +12,8 @@ from bridge.call.model import Fault, ModelListener, Notice, SessionSpec, Skipped
 from bridge.models.backboard_responses import Responses
 from bridge.models.backboard_wire import OPENAI, Event, Format, Meter, decode_event, history_events
 from bridge.models.replies import Replies
-from bridge.models.session import BAD_JSON, SocketSession
+from bridge.models.session import SocketSession
+from bridge.wire.messages import BAD_JSON
 
 if TYPE_CHECKING:
     from bridge.models.backboard import BackboardSettings

@@ -17,7 +17,6 @@ from bridge.call.model import Fault, ModelListener, SessionSpec, Skipped
 from bridge.models import gemini_wire as wire
 from bridge.models.implicit import ImplicitResponses, Outcome
 from bridge.models.session import (
-    BAD_JSON,
     LIMITS,
     MAX_HELD_PROMPTS,
     MAX_OPEN_CALLS,
@@ -27,6 +26,7 @@ from bridge.models.session import (
     pcm_format,
 )
 from bridge.models.settings import ModelSettings
+from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure
 
 _AUDIO = b'{"realtimeInput":{"audio":{"mimeType":"audio/pcm;rate=16000","data":"%b"}}}'

@@ -12,9 +12,10 @@ from bridge.call import model as call
 from bridge.call.model import Fault, Model, ModelListener, ModelTraits, SessionSpec, Skipped
 from bridge.models import omnia_frames as frames
 from bridge.models.implicit import ImplicitResponses
-from bridge.models.session import BAD_JSON, PCM_NAMES, SocketSession, pcm_format, with_query
+from bridge.models.session import PCM_NAMES, SocketSession, pcm_format, with_query
 from bridge.models.settings import ModelSettings
 from bridge.settings import WrongKey
+from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure
 
 _CONFIG_WAIT_S = 1.0  # older runtimes send no `session_config`

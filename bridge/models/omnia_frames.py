@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from bridge.models.session import BAD_JSON
+from bridge.wire.messages import BAD_JSON
 
 CHUNKED, LAST = 0x02, 0x04
 MAX_PAYLOAD_BYTES = 16 << 20

@@ -16,8 +16,9 @@ from bridge.models import realtime_wire as realtime
 from bridge.models.implicit import ImplicitResponses
 from bridge.models.openai_live_stream import LiveResponses, SteadyInput
 from bridge.models.realtime_wire import Error, decode_audio, decode_text, message_item
-from bridge.models.session import BAD_JSON, MAX_OPEN_CALLS, RunningTotal, SocketSession, decode_type
+from bridge.models.session import MAX_OPEN_CALLS, RunningTotal, SocketSession, decode_type
 from bridge.models.settings import ModelSettings
+from bridge.wire.messages import BAD_JSON
 
 _MAX_NOTE_BYTES = 500  # it takes 500 tokens, and a token has a byte at least
 _MORE_CALLS_WAIT_S = 0.3

@@ -12,10 +12,10 @@ from bridge.models import realtime_wire as wire
 from bridge.models.realtime_responses import ResponseReader
 from bridge.models.realtime_wire import Event
 from bridge.models.session import (
-    BAD_JSON,
     new_reply_id,
 )
 from bridge.models.settings import ModelSettings
+from bridge.wire.messages import BAD_JSON
 
 Formats = tuple[AudioFormat, AudioFormat]  # input, output
 StatedFormats = tuple[AudioFormat | None, AudioFormat | None]

@@ -15,6 +15,7 @@ from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
 from bridge.call.model import Failed, Fault, ModelEvent, ModelListener, Ready, Skipped
 from bridge.call.schedule import Schedule
 from bridge.models.settings import ModelSettings
+from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure, ConnectFailed, Limits, WebSocket, Why
 
 LIMITS = Limits(message_bytes=16 << 20, messages_per_s=10_000)
@@ -33,8 +34,6 @@ _HTTP_FAULTS = {
     429: Fault.BUSY,
 }
 
-# What a message that is not the expected JSON makes msgspec raise.
-BAD_JSON = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 log = structlog.get_logger()
 
