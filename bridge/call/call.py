@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import secrets
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from math import inf
@@ -21,7 +22,7 @@ from bridge.call.hearing import HANGOVER_S, Hearing
 from bridge.call.interruption import Interruption
 from bridge.call.keypad import KEYS, Keypad
 from bridge.call.ledger import ToolLedger
-from bridge.call.line import CallControl, ControlError, Line
+from bridge.call.line import CallControl, ControlError, Line, Transfer, TransferOutcome
 from bridge.call.link import ModelLink
 from bridge.call.model import Model, ModelEvent, ModelSource, Usage
 from bridge.call.opening import Opening
@@ -69,22 +70,24 @@ class Call:
         self._stream: Line | None = None  # the line, or the socket that is about to become it
         self._closed = asyncio.Event()
 
-        self.schedule = Schedule(loop, self._on_crash)
+        # The parts refer back weakly, so that an ended call is freed without a garbage collection.
+        call = weakref.proxy(self)
+        self.schedule = Schedule(loop, self.on_crash)
         self.began_at = self.schedule.now()
-        self.transcript = Transcript(lambda entry: self.emit(events.Said(entry)))
+        self.transcript = Transcript(lambda entry: call.emit(events.Said(entry)))
         self.uplink = Uplink(self.schedule)
-        self.floor = Floor(self)
+        self.floor = Floor(call)
         self.hearing: Hearing | None = None
-        self.interruption = Interruption(self)
-        self.manual_turns = None if settings.turns.ended_by == "model" else ManualTurns(self)
-        self.watch = ReplyWatch(self)
-        self.ledger = ToolLedger(self, toolbox)
+        self.interruption = Interruption(call)
+        self.manual_turns = None if settings.turns.ended_by == "model" else ManualTurns(call)
+        self.watch = ReplyWatch(call)
+        self.ledger = ToolLedger(call, toolbox)
         private = any(spec.private_entry for spec in self.ledger.specs)
-        self.keypad = Keypad(self, takes_private_entries=private)
-        self.link = ModelLink(self, models)
-        self.opening = Opening(self)
-        self.closing = Closing(self)
-        self._silence = SilenceTimer(self)
+        self.keypad = Keypad(call, takes_private_entries=private)
+        self.link = ModelLink(call, models)
+        self.opening = Opening(call)
+        self.closing = Closing(call)
+        self._silence = SilenceTimer(call)
         self._line_deadline = self.schedule.timer(lambda: self.end(EndReason.NO_STREAM))
 
     @property
@@ -154,7 +157,8 @@ class Call:
         if self.ended:
             return
         self.end_reason = reason
-        line, self.line, self.model, self.hearing = self._stream, None, None, None
+        line, self._stream, self.line = self._stream, None, None
+        self.model = self.hearing = None
         self.schedule.close()
         self._clean_up_task = self.schedule.loop.create_task(self._clean_up(reason, line))
         try:
@@ -181,7 +185,7 @@ class Call:
         self.emit(events.CallClosed())
         self._closed.set()
 
-    def _on_crash(self, error: BaseException) -> None:
+    def on_crash(self, error: BaseException) -> None:
         self.log.error("call crashed", exc_info=error)
         self.end(EndReason.INTERNAL_ERROR, type(error).__name__)
 
@@ -362,6 +366,9 @@ class Call:
                 self.transcript.note(cue, self.elapsed_s)
             self.model.prompt(cue)
             self.watch.expect()
+
+    async def transfer_leg(self, transfer: Transfer) -> TransferOutcome:
+        return await self.control.transfer(self, transfer)
 
     def review(self) -> None:
         """Something has changed: let each rule that waits for a state look again."""

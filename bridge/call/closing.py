@@ -155,7 +155,7 @@ class Closing:
         call = self._call
         try:
             async with asyncio.timeout(transfer.ring_s + transfer.summary_s + _TRANSFER_SLACK_S):
-                outcome = await call.control.transfer(call, transfer)
+                outcome = await call.transfer_leg(transfer)
         except (ControlError, TimeoutError) as error:
             call.emit(Notice("transfer_error", str(error) or "the carrier reported no outcome"))
             outcome = TransferOutcome.FAILED

@@ -27,9 +27,9 @@ class Hearing:
     )  # fmt: skip
 
     def __init__(self, call: Call, line_format: AudioFormat, played: PlayedAudio) -> None:
-        self._call, self._format, self._now = call, line_format, call.schedule.now
-        self._uplink = call.uplink
-        self._detector = SpeechDetector(line_format, lambda ms: played.window(self._now(), ms))
+        self._call, self._format, self._uplink = call, line_format, call.uplink
+        self._now = now = call.schedule.now
+        self._detector = SpeechDetector(line_format, lambda ms: played.window(now(), ms))
         self._allowance = MAX_AHEAD_S * line_format.bytes_per_s
         self._allowed_at = self._now()
         self._hides_keys = call.keypad.takes_private_entries

@@ -55,7 +55,7 @@ class _Session:
             call.floor.interrupt()
             call.link.fail(Failed(Fault.BAD_RESPONSE, f"over {MAX_UNHEARD_S} s of unheard audio"))
         except Exception as error:
-            call.schedule.on_crash(error)
+            call.on_crash(error)
 
     def on_model_event(self, event: ModelEvent) -> None:
         call = self._call
@@ -67,7 +67,7 @@ class _Session:
             ):
                 call.on_model_event(event)
         except Exception as error:
-            call.schedule.on_crash(error)
+            call.on_crash(error)
 
 
 class ModelLink:
@@ -215,9 +215,10 @@ class ModelLink:
             return 0
         session.current = False
         self._call.uplink.shut()
-        session.model.close()  # it reports its half-finished transcripts
+        model, session.model = session.model, None
+        model.close()  # it reports its half-finished transcripts
         session.transcribes = self._call.ended  # else its ids would be taken for the next session's
-        closed = self._call.schedule.loop.create_task(session.model.wait_closed())
+        closed = self._call.schedule.loop.create_task(model.wait_closed())
         self._closing.add(closed)
         closed.add_done_callback(self._closing.discard)
         return self._source.released(fault)

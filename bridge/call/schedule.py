@@ -4,7 +4,11 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+import structlog
+
 T = TypeVar("T")
+
+log = structlog.get_logger()
 
 
 class Timer:
@@ -31,6 +35,10 @@ class Timer:
             self._handle.cancel()
             self._handle = None
 
+    def dispose(self) -> None:
+        self.stop()
+        del self._callback
+
     def _fire(self) -> None:
         self._handle = None
         try:
@@ -39,11 +47,16 @@ class Timer:
             self._schedule.on_crash(error)
 
 
+def _log_late_crash(error: BaseException) -> None:
+    log.error("clean-up crashed", exc_info=error)
+
+
 class Schedule:
     def __init__(
         self, loop: asyncio.AbstractEventLoop, on_crash: Callable[[BaseException], None]
     ) -> None:
-        self.loop, self.on_crash = loop, on_crash
+        self.loop = loop
+        self.on_crash: Callable[[BaseException], None] = on_crash
         self.now = loop.time
         self.closed = False
         self._timers: list[Timer] = []
@@ -62,9 +75,10 @@ class Schedule:
         return task
 
     def close(self) -> None:
-        self.closed = True
-        for timer in self._timers:
-            timer.stop()
+        """Stop everything, and let go of the owner so that it can be freed at once."""
+        self.closed, self.on_crash = True, _log_late_crash
+        while self._timers:
+            self._timers.pop().dispose()
         for task in self._tasks:
             task.cancel()
 
