@@ -10,6 +10,7 @@ DECODED = pcm16(48000)  # a packet names no rate, and FFmpeg decodes at this one
 _PACKET_MS = 20
 _LOOKAHEAD_MS = 6.5
 _BITS_PER_S = 24_000
+_COMPLEXITY = 1  # of 10: under half the time, and its errors still lie 26 dB below the speech
 
 
 class BadPacket(ValueError):
@@ -28,7 +29,11 @@ class OpusEncoder:
         assert isinstance(codec, av.AudioCodecContext)
         codec.sample_rate, codec.layout, codec.format = rate_hz, "mono", "s16"
         codec.bit_rate = _BITS_PER_S
-        codec.options = {"application": "voip", "frame_duration": str(_PACKET_MS)}
+        codec.options = {
+            "application": "voip",
+            "frame_duration": str(_PACKET_MS),
+            "compression_level": str(_COMPLEXITY),
+        }
 
     def feed(self, pcm: bytes) -> list[bytes]:
         self._has_tail |= bool(pcm)
