@@ -24,6 +24,7 @@ class ManualTurns:
         self._speech_s = 0.0
         self._awaits_model = False  # a finished turn that no session has yet
         self.open = False
+        call.uplink.keeps = not self._by_key
 
     def on_caller_speech(self, speaking: bool) -> None:
         now = self._call.schedule.now()
@@ -63,6 +64,7 @@ class ManualTurns:
         if not self._awaits_model:
             self._call.uplink.forget(pre_roll_ms)
         self.open, self._speech_s = True, 0
+        self._call.uplink.keeps = True
         self._limit.start(_MAX_TURN_S)
         self._start_at_model()
 
@@ -74,6 +76,7 @@ class ManualTurns:
     def _end(self) -> None:
         call, now = self._call, self._call.schedule.now()
         self.open = False
+        call.uplink.keeps = not self._by_key
         self._silence.stop()
         self._limit.stop()
         if call.caller_speaking:

@@ -19,7 +19,7 @@ class Uplink:
 
     __slots__ = (
         "_batch", "_batch_bytes", "_batch_timer", "_converter", "_kept", "_max_kept_bytes",
-        "_model", "_now", "_passes_through", "_restart_timer_at", "kept_since",
+        "_model", "_now", "_restart_timer_at", "keeps", "kept_since",
     )  # fmt: skip
 
     def __init__(self, schedule: Schedule) -> None:
@@ -30,6 +30,7 @@ class Uplink:
         self._kept = bytearray()
         self._model: Model | None = None
         self._converter = Converter(MULAW, MULAW)
+        self.keeps = True  # false while what the caller says is not meant for any model
         self.kept_since = self._now()
         self.set_line_format(MULAW)
 
@@ -40,13 +41,13 @@ class Uplink:
     def set_line_format(self, line_format: AudioFormat) -> None:
         self._send_batch()
         self._kept.clear()
-        self._convert(line_format, self._converter.target)
+        self._converter = Converter(line_format, self._converter.target)
         self._batch_bytes = line_format.byte_count(_BATCH_MS)
         self._max_kept_bytes = MAX_KEPT_S * line_format.bytes_per_s
 
     def set_model_format(self, model_format: AudioFormat) -> None:
         if model_format != self._converter.target:
-            self._convert(self._converter.source, model_format)
+            self._converter = Converter(self._converter.source, model_format)
 
     def open(self, model: Model) -> None:
         """Give the model what was kept, and from now on all that comes."""
@@ -70,7 +71,8 @@ class Uplink:
             audio = self._take_batch() + audio
         if audio:
             self._forward(audio)
-        self._kept += audio
+        if self.keeps:
+            self._kept += audio
         if len(self._kept) > self._max_kept_bytes:
             del self._kept[: -self._max_kept_bytes]
             self.kept_since = self._now() - MAX_KEPT_S
@@ -87,9 +89,6 @@ class Uplink:
         if len(self._batch) >= self._batch_bytes:
             self._send_batch()
 
-    def _convert(self, source: AudioFormat, target: AudioFormat) -> None:
-        self._converter, self._passes_through = Converter(source, target), source == target
-
     def _take_batch(self) -> bytes:
         audio, self._batch = self._batch, b""
         return audio
@@ -99,5 +98,5 @@ class Uplink:
             self._forward(self._take_batch())
 
     def _forward(self, audio: bytes) -> None:
-        if self._model and (self._passes_through or (audio := self._converter.feed(audio))):
+        if self._model and (audio := self._converter.feed(audio)):
             self._model.send_audio(audio)

@@ -134,6 +134,18 @@ def test_a_turn_that_ends_before_the_model_is_ready_is_committed_when_it_is(begi
     assert story.model.turn_steps == ["start", "commit"] and speech()[:8000] in story.model.heard
 
 
+def test_what_is_said_after_the_closing_key_reaches_no_later_session_either(begin):
+    story = begin(turns={"ended_by": "key"})
+    story.caller_presses("*")
+    story.caller_says(1000)
+    story.caller_presses("*")
+    story.caller_says(2000)
+    story.model.emit(said.Failed(said.Fault.DROPPED))
+    story.wait(100)
+    first, second = story.models
+    assert second.turn_steps == ["start", "commit"] and second.heard == first.heard
+
+
 def test_a_committed_turn_is_given_again_to_the_next_session(begin):
     story = begin(turns={"ended_by": "silence"})
     story.caller_says(1000)
