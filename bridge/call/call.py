@@ -341,7 +341,7 @@ class Call:
             case said.Notice():
                 self.emit(event)
             case said.Working():
-                self.watch.on_progress()
+                self.watch.deadline.extend()
             case said.Skipped(why):
                 self.note_skipped("model", why)
         self.review()
@@ -377,7 +377,7 @@ class Call:
             return
         watch, link = self.watch, self.link
         still_waiting = self.floor.holding and watch.expecting and not self.caller_speaking
-        waiting = self.ledger.keeps_caller_waiting() or link.out or still_waiting
+        waiting = self.ledger.keeps_caller_waiting() or link.keeps_caller_waiting or still_waiting
         self.floor.hold(waiting and not self.closing.transferring)
         if self.hearing:
             self.hearing.review()

@@ -158,7 +158,7 @@ class ToolLedger:
             call.transcript.note(told, call.elapsed_s)
             run.model.send_tool_result(request.call_id, request.name, output, reply=reply)
             if reply and not any(other.model is run.model for other in self._running):
-                call.watch.on_progress()  # its time runs from now
+                call.watch.deadline.extend()  # its time runs from now
                 call.watch.expect()
         call.review()
 

@@ -50,7 +50,7 @@ class _Session:
         call = self._call
         try:
             call.floor.on_reply_audio(reply_id, audio)
-            call.watch.on_progress()
+            call.watch.deadline.extend()
         except PlayoutFull:
             call.floor.interrupt()
             call.link.fail(Failed(Fault.BAD_RESPONSE, f"over {MAX_UNHEARD_S} s of unheard audio"))
@@ -79,11 +79,11 @@ class ModelLink:
         self._waiting_cues: list[str] = []
         self._slow = call.schedule.timer(self._on_slow)
         self._renew_from = call.schedule.timer(self._on_renewal_due)
-        self._renew_by = call.schedule.timer(self._renew)
+        self._renew_by = call.schedule.timer(self._replace)
         self._renewal_due = self._after_fault = self._was_owed = False
         self._last_detail = "no model could be opened"
         self.traits = ModelTraits()
-        self.out = False  # the caller should know that something is being waited for
+        self.keeps_caller_waiting = False
         self.exhausted = False
 
     def open(self) -> None:
@@ -131,7 +131,7 @@ class ModelLink:
 
     def review(self, quiet: bool) -> None:
         if quiet and self._renewal_due:
-            self._renew()
+            self._replace()
 
     def fail(self, failure: Failed) -> None:
         call = self._call
@@ -139,11 +139,12 @@ class ModelLink:
             return
         call.emit(ModelFailed(self._source.name, failure.fault, failure.detail))
         self._last_detail = f"{failure.fault}: {failure.detail}"
-        self._after_fault = self.out = True
+        self._after_fault = self.keeps_caller_waiting = True
         self._replace(failure.fault)
 
     def close(self) -> None:
-        self._release(None)
+        self._close_session()
+        self._source.release()
 
     async def wait_closed(self) -> None:
         await asyncio.gather(*self._closing)
@@ -158,14 +159,16 @@ class ModelLink:
         call.emit(ModelReady(self._source.name, ready.input, ready.output, setup_ms, recovered))
         waiting, self._waiting_cues = self._waiting_cues, []
         call.attach_model(session.model, ready, waiting, was_owed=was_owed)
-        self.out = False  # only now, so that the holding sound goes on if an answer is due
+        # Only now, so that the holding sound goes on if an answer is due.
+        self.keeps_caller_waiting = False
         call.review()
 
     def _on_slow(self) -> None:
-        self.out = self._after_fault or not self._call.has_had_model or self._call.caller_waits
-        if not self.out:
+        call = self._call
+        self.keeps_caller_waiting = self._after_fault or not call.has_had_model or call.caller_waits
+        if not self.keeps_caller_waiting:
             self._slow.start(_HOLD_AFTER_S)
-        self._call.review()
+        call.review()
 
     def _on_expiring(self, in_s: float) -> None:
         assert self._session is not None
@@ -177,16 +180,14 @@ class ModelLink:
         self._renewal_due = True
         self._call.review()
 
-    def _renew(self) -> None:
-        self._replace(None)
-
-    def _replace(self, fault: Fault | None) -> None:
+    def _replace(self, fault: Fault | None = None) -> None:
         call = self._call
         self._was_owed = self._was_owed or call.watch.owed or call.watch.interrupted
-        pause_s = self._release(fault)
+        self._close_session()
+        pause_s = self._source.failed(fault) if fault else 0
         call.detach_model()
         if call.closing.final:
-            self.out = False
+            self.keeps_caller_waiting = False
         elif fault and not call.settings.recovery.reconnect:
             self._give_up()
         elif pause_s or self._handle:
@@ -203,16 +204,17 @@ class ModelLink:
         self._call.review()
 
     def _give_up(self) -> None:
-        self.exhausted, self.out = True, False
+        self._source.release()
+        self.exhausted, self.keeps_caller_waiting = True, False
         self._call.closing.apologise(self._last_detail)
 
-    def _release(self, fault: Fault | None) -> float:
+    def _close_session(self) -> None:
         session, self._session = self._session, None
         self._renewal_due = False
         for timer in (self._slow, self._renew_from, self._renew_by):
             timer.stop()
         if session is None or session.model is None:
-            return 0
+            return
         session.current = False
         self._call.uplink.shut()
         model, session.model = session.model, None
@@ -221,4 +223,3 @@ class ModelLink:
         closed = self._call.schedule.loop.create_task(model.wait_closed())
         self._closing.add(closed)
         closed.add_done_callback(self._closing.discard)
-        return self._source.released(fault)

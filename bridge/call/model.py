@@ -269,5 +269,8 @@ class ModelSource(Protocol):
     def succeeded(self) -> None:
         """The latest session has spoken."""
 
-    def released(self, fault: Fault | None) -> float:
-        """The latest session has been given up. Returns the seconds to wait before the next."""
+    def failed(self, fault: Fault) -> float:
+        """The latest session has failed. Returns the seconds to wait before the next."""
+
+    def release(self) -> None:
+        """No further session is wanted. Until then the call keeps its place at its model."""

@@ -113,6 +113,7 @@ class ModelChoices:
         self._handle_owner: _Choice | None = None
         self._handle: str | None = None
         self._faults = 0
+        self._has_place = False
 
     @property
     def name(self) -> str:
@@ -123,6 +124,7 @@ class ModelChoices:
         return any(choice.has_room for choice in self._choices)
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
+        self.release()
         if not (left := self._left()) or self._faults >= _MAX_FAULTS_PER_CALL:
             return None
         if spec.resume_handle != self._handle:  # a new one, so it came from the last session
@@ -131,24 +133,26 @@ class ModelChoices:
         if choice is not self._handle_owner:
             spec = replace(spec, resume_handle=None)
         choice.state.sessions += 1
+        self._has_place = True
         return choice.settings.open(spec, listener)
 
     def succeeded(self) -> None:
         self._current.faults = 0
         self._pool.on_success(self._current.state)
 
-    def released(self, fault: Fault | None) -> float:
+    def release(self) -> None:
+        self._current.state.sessions -= self._has_place
+        self._has_place = False
+
+    def failed(self, fault: Fault) -> float:
         choice = self._current
-        choice.state.sessions -= 1
-        if fault is None:
-            return 0
         self._faults += 1
         choice.faults += 1
         self._pool.on_fault(choice.state, fault)
         if choice is self._handle_owner and fault is not Fault.DROPPED and choice.faults > 1:
             self._handle_owner = None  # the handle may be what it refuses: try the history
             return 0
-        alone = self._left() == [choice]
+        alone = all(other is choice for other in self._left())
         retries = len(_PAUSES_S) if alone and fault in (Fault.DROPPED, Fault.UNREACHABLE) else 1
         choice.spent = not fault.worth_retrying or choice.faults > retries
         return 0 if choice.spent else _PAUSES_S[choice.faults - 1]

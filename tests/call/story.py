@@ -284,8 +284,11 @@ class Story:
     def succeeded(self):
         pass
 
-    def released(self, fault):
+    def failed(self, fault):
         return 0
+
+    def release(self):
+        pass
 
     # As the call's control.
 

@@ -86,6 +86,17 @@ async def test_with_every_model_full_the_caller_gets_a_busy_signal(harness):
     assert await bridge.carrier.ring() is None
 
 
+async def test_a_call_that_waits_to_try_again_keeps_its_place_at_the_model(harness):
+    bridge = await harness.bridge(model={"max_sessions": 1})
+    _, first = await bridge.call()
+    bridge.provider.refusal = 503
+    first.drop()
+    await bridge.event(ModelFailed, 1)
+    bridge.provider.refusal = None
+    assert await bridge.carrier.ring() is None
+    assert (await bridge.event(ModelReady, 1)).recovered
+
+
 async def test_metrics_follow_a_call(harness):
     bridge = await harness.bridge()
     phone, model = await bridge.call()
