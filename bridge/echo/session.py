@@ -55,6 +55,7 @@ class Session:
 
     async def close(self) -> None:
         await asyncio.gather(_cancel(self._response), _cancel(self._transcription))
+        self._response = self._transcription = None  # a cancelled task refers back to this
 
     async def _handle(self, request: Request) -> None:
         match request.type:

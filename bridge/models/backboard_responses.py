@@ -29,8 +29,9 @@ class Responses:
         send: Callable[[dict[str, Any]], None],
         replies: Replies,
     ) -> None:
-        self._implicit, self._replies = ImplicitResponses(emit, play), replies
-        self.requests = Requests(send, lambda: self._implicit.active)
+        implicit = ImplicitResponses(emit, play)
+        self._implicit, self._replies = implicit, replies
+        self.requests = Requests(send, lambda: implicit.active)
         self.transcripts = Transcripts(emit)
         self._reply: Reply | None = None  # the one that is arriving
         self._response_id: str | None = None

@@ -25,6 +25,8 @@ MAX_TEXT_CHARS = 20_000  # of one turn or reply; the rest is dropped
 TAIL_S = 0.3  # a reply's audio goes on for about half this after its interruption is reported
 PCM_NAMES = ("", "pcm", "pcm16", "l16")
 _MAX_DETAIL_CHARS = 300
+_CANCEL_WAIT_S = 2.0
+_KEPT_ONCE_CLOSED = {"traits", "is_over", "schedule", "socket"}
 _HTTP_FAULTS = {
     400: Fault.REJECTED,
     401: Fault.BAD_KEY,
@@ -33,7 +35,6 @@ _HTTP_FAULTS = {
     404: Fault.REJECTED,
     429: Fault.BUSY,
 }
-
 
 log = structlog.get_logger()
 
@@ -93,8 +94,8 @@ class SocketSession:
         self.is_over = False  # closed or failed
         self._key = settings.key
         self._loop = asyncio.get_running_loop()
-        self.schedule = Schedule(self._loop, self._on_crash)  # its timers stop when it is over
-        self._connecting = self._loop.create_task(self._connect(url, headers))
+        self.schedule = Schedule(self._loop, self._on_crash)  # it closes when this is over
+        self.schedule.spawn(self._connect(url, headers))
         timeout_s = settings.connect_timeout_s
         self._deadline = self._loop.call_later(
             timeout_s, self.fail, Fault.UNREACHABLE, f"not ready within {timeout_s:g} s"
@@ -164,8 +165,11 @@ class SocketSession:
             self.socket.close()
 
     async def wait_closed(self) -> None:
-        await asyncio.wait([self._connecting])
+        await self.schedule.wait_closed(_CANCEL_WAIT_S)
         await self.socket.wait_closed()
+        # Its parts and handlers refer back to it, which would leave it to the garbage collector.
+        for name in vars(self).keys() - _KEPT_ONCE_CLOSED:
+            delattr(self, name)
 
     def on_closed(self, closure: Closure) -> None:
         self._deadline.cancel()
@@ -177,13 +181,12 @@ class SocketSession:
             return False
         self.is_over = True
         self._deadline.cancel()
-        self._connecting.cancel()
         self.schedule.close()
         self.before_end()
         return True
 
     def _on_crash(self, error: BaseException) -> None:
-        log.error("model timer crashed", exc_info=error)
+        log.error("model session crashed", exc_info=error)
         self.fail(Fault.BAD_RESPONSE, type(error).__name__)
 
     async def _connect(self, url: str, headers: Mapping[str, str]) -> None:
