@@ -1,11 +1,11 @@
 import argparse
 import json
 
-from . import capacity, compare, crowd, faults, soak
+from . import capacity, compare, crowd, faults, sizes, soak
 
 parser = argparse.ArgumentParser("scripts/bench")
 commands = parser.add_subparsers(required=True)
-for module in (compare, capacity, faults, soak, crowd):
+for module in (compare, capacity, sizes, faults, soak, crowd):
     name = module.__name__.rpartition(".")[2]
     command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
     module.add_arguments(command)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import shlex
 import socket
@@ -15,29 +14,17 @@ from pathlib import Path
 import aiohttp
 import picows
 import psutil
+import tomli_w
 import trustme
 from aiohttp import web
+from aiohttp.test_utils import unused_port
+
+from bridge.models.settings import merged
 
 from .twilio import PUBLIC_URL, SECRET
 
 HERE = Path(__file__).resolve().parent
 OURS = f"{shlex.quote(sys.executable)} -m bridge serve --config {{CONFIG}}"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def as_toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
-    return f"[{', '.join(map(as_toml, value))}]" if isinstance(value, list) else json.dumps(value)
-
-
-def merged(table, changes):
-    both = {k: merged(table[k], v) for k, v in changes.items() if isinstance(table.get(k), dict)}
-    return table | changes | both
 
 
 class Bridge:
@@ -54,21 +41,25 @@ class Bridge:
             models = await picows.ws_create_server(new_model, "127.0.0.1", 0, ssl=tls, backlog=1024)
             bridge.stack.callback(models.close)
             bridge.model_origin = f"wss://127.0.0.1:{models.sockets[0].getsockname()[1]}"
-            rest = web.ServerRunner(web.Server(lambda _: asyncio.sleep(0, web.json_response({}))))
-            await rest.setup()
-            bridge.stack.push_async_callback(rest.cleanup)
-            await web.TCPSite(rest, "127.0.0.1", 0).start()
-            bridge.rest_url = f"http://127.0.0.1:{rest.addresses[0][1]}"
-            bridge.port, bridge.media_port = free_port(), free_port()
+            bridge.rest_url = await bridge.serve_http(lambda: web.json_response({}))
+            bridge.port, bridge.media_port = unused_port(), unused_port()
             bridge.http = await bridge.stack.enter_async_context(aiohttp.ClientSession())
             yield bridge
+
+    async def serve_http(self, respond):
+        """Returns the address of a server that gives every request that response."""
+        runner = web.ServerRunner(web.Server(lambda _: asyncio.sleep(0, respond())))
+        await runner.setup()
+        self.stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return f"http://127.0.0.1:{runner.addresses[0][1]}"
 
     async def start(self, command, tables):
         server = {"host": "127.0.0.1", "port": self.port, "public_url": PUBLIC_URL}
         server |= {"data_dir": str(self.folder), "max_calls": 5000, "admin_token": SECRET}
         config, self.log_path = self.folder / "bridge.toml", self.folder / "bridge.log"
         tables = merged({"server": server}, tables)
-        config.write_text("".join(f"{name} = {as_toml(table)}\n" for name, table in tables.items()))
+        config.write_text(tomli_w.dumps(tables))
         env = {"PORT": str(self.port), "CONFIG": str(config)}
         env["MODEL_URL"] = tables["agents"]["default"]["model"]["url"]
         env |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(self.folder / "ca.pem"))

@@ -11,8 +11,10 @@ from time import process_time
 
 import uvloop
 
+from bridge.models.settings import merged
+
 from . import peers
-from .bridge import HERE, OURS, Bridge, merged
+from .bridge import HERE, OURS, Bridge
 from .call import Call
 from .lines import LINES
 from .models import MODELS
@@ -36,8 +38,17 @@ def add_call_arguments(parser):
     parser.add_argument("--warmup", type=float, default=9)
     parser.add_argument("--audio", choices=("auto", "pcm16"), default="auto")
     parser.add_argument("--speech", default=HERE / "caller.wav", help="8 kHz mono 16-bit WAV")
+    add_config_argument(parser)
+
+
+def add_config_argument(parser):
     parser.add_argument(
-        "--set", action="append", default=[], metavar="TOML", help="added to our config"
+        "--set",
+        action="append",
+        default=[],
+        type=tomllib.loads,
+        metavar="TOML",
+        help="added to our config",
     )
 
 
@@ -83,7 +94,7 @@ async def start(bridge, command, line, provider, audio="auto", changes=()):
     agent |= {} if provider == "omnia" else {"instructions": "Be brief."}
     tables = LINES[line].tables(bridge) | {"agents": {"default": agent}}
     for change in changes:
-        tables = merged(tables, tomllib.loads(change))
+        tables = merged(tables, change)
     await bridge.start(command, tables)
 
 

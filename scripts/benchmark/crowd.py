@@ -1,9 +1,11 @@
-"""Ordinary calls beside a crowd: too many callers, bursts of new ones, or peers that misbehave."""
+"""Ordinary calls beside a crowd: too many callers, bursts, bad peers, or busy operators."""
 
 import asyncio
 import contextlib
 import gc
 import itertools
+import json
+import random
 from collections import deque
 from time import perf_counter as now
 
@@ -11,7 +13,7 @@ import uvloop
 
 from .bridge import HERE, OURS, Bridge
 from .call import Call
-from .compare import call_figures, connect, pair_with_first, start
+from .compare import add_config_argument, call_figures, connect, pair_with_first, start
 from .phone import Clock, Phone, Score
 from .realtime import OpenAI
 from .sound import MULAW, tone
@@ -19,11 +21,16 @@ from .twilio import Twilio
 
 BURST_PER_S = 50
 MISBEHAVING = 5  # of each kind
+GREETER = "+15555550177"
+OPERATORS = 5
+SCENES = ("overload", "burst", "bad-peers", "operators")
 
 
 def add_arguments(parser):
     parser.add_argument("--calls", type=int, default=100, help="the ordinary calls")
     parser.add_argument("--seconds", type=float, default=24)
+    parser.add_argument("--scenes", nargs="+", choices=SCENES, default=SCENES)
+    add_config_argument(parser)
 
 
 class Greeter(OpenAI):
@@ -47,7 +54,7 @@ class Visitor(Phone):
 
 async def visit(bridge, clock, score, number):
     visitor, began = Visitor(number), now()
-    if not await visitor.line.dial(bridge, to="+15555550177"):
+    if not await visitor.line.dial(bridge, to=GREETER):
         score.counts["refused"] += 1
         return
     clock.add(visitor)
@@ -88,14 +95,30 @@ async def misbehave(bridge, score, how):
         await asyncio.sleep(1)
 
 
+async def operate(bridge, score):
+    """Asks once a second for what an open console and the monitoring would."""
+    while True:
+        began = now()
+        calls = json.loads(await timed_get(bridge, score, "/api/calls"))["calls"]
+        for path in (f"/api/calls/{random.choice(calls)['id']}", "/metrics", "/health", "/console"):
+            await timed_get(bridge, score, path)
+        await asyncio.sleep(began + 1 - now())
+
+
+async def timed_get(bridge, score, path):
+    began, body = now(), await bridge.get(path)
+    score.delays["request"].append((now() - began) * 1e3)
+    return body
+
+
 async def measure(scene, options):
     waiting, score = deque(), Score()
     calls = [Call(n, Twilio, HERE / "caller.wav", score) for n in range(options.calls)]
     async with Bridge.surroundings(lambda _: Greeter(pair_with_first(waiting))) as bridge:
-        greeter = 'agents.greeter = { numbers = ["+15555550177"], model = %s }'
-        model = f'{{ provider = "openai", api_key = "test", url = "{bridge.model_origin}" }}'
-        limit = f"server.max_calls = {options.calls if scene == 'overload' else 5000}"
-        await start(bridge, OURS, "twilio", "openai", changes=[greeter % model, limit])
+        model = {"provider": "openai", "api_key": "test", "url": bridge.model_origin}
+        tables = {"agents": {"greeter": {"numbers": [GREETER], "model": model}}}
+        tables["server"] = {"max_calls": options.calls} if scene == "overload" else {}
+        await start(bridge, OURS, "twilio", "openai", changes=[tables, *options.set])
         clock = Clock(score)
         bridge.stack.callback(asyncio.create_task(clock.run()).cancel)
         for call in calls:
@@ -104,11 +127,13 @@ async def measure(scene, options):
         gc.freeze()
         await asyncio.sleep(9)
         score.reset()
-        if scene == "bad peers":
+        if scene == "bad-peers":
             crowd = [
                 misbehave(bridge, score, how)
                 for how in ("floods", "drips", "never reads") * MISBEHAVING
             ]
+        elif scene == "operators":
+            crowd = [operate(bridge, score) for _ in range(OPERATORS)]
         else:  # in an overload, as many callers again as the limit ring every two seconds
             per_s = BURST_PER_S if scene == "burst" else options.calls / 2
             crowd = [keep_ringing(bridge, clock, score, per_s)]
@@ -122,11 +147,11 @@ async def measure(scene, options):
             "greeted": len(score.delays["greeting"]),
             "greeting_ms_p50": score.percentile("greeting", 0.5),
             "greeting_ms_p99": score.percentile("greeting", 0.99),
+            "request_ms_p50": score.percentile("request", 0.5),
+            "request_ms_p99": score.percentile("request", 0.99),
             **call_figures(score, calls),
         }
 
 
 def run(options):
-    return {
-        scene: uvloop.run(measure(scene, options)) for scene in ("overload", "burst", "bad peers")
-    }
+    return {scene: uvloop.run(measure(scene, options)) for scene in options.scenes}

@@ -21,7 +21,7 @@ TURNS = 3
 END_OF_TURN_MS = 500
 REPLY_DELTAS = 8
 CALL_DEADLINE_S = 60
-CHANGES = ['agents.default.instructions = "{{caller}}"']
+CHANGES = [{"agents": {"default": {"instructions": "{{caller}}"}}}]
 
 
 def add_arguments(parser):

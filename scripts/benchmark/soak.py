@@ -70,7 +70,11 @@ async def measure(options):
     callers, chance, results, taken = {}, random.Random(1), {}, []
     async with Bridge.surroundings(lambda _: Fragile(callers.get)) as bridge:
         await start(
-            bridge, OURS, "twilio", "openai", changes=[*CHANGES, f"server.max_calls = {MAX_CALLS}"]
+            bridge,
+            OURS,
+            "twilio",
+            "openai",
+            changes=[*CHANGES, {"server": {"max_calls": MAX_CALLS}}],
         )
         clock, room = Clock(Score()), asyncio.Semaphore(AT_ONCE)
         bridge.stack.callback(asyncio.create_task(clock.run()).cancel)
