@@ -161,6 +161,15 @@ def test_nothing_blocks_the_time_limit(begin):
     assert story.call.end_reason is EndReason.TIME_LIMIT
 
 
+def test_a_forced_goodbye_is_waited_for_and_heard_to_its_end(begin):
+    story = begin()
+    story.call.end_politely(EndReason.SHUTDOWN)
+    story.wait(1500)
+    assert not story.call.ended
+    story.model.speaks(2000)
+    assert wait_for_end(story) is EndReason.SHUTDOWN and story.line.heard_ms == 2000
+
+
 def test_a_stream_that_never_comes_ends_the_call(begin):
     story = begin(line=None)
     assert wait_for_end(story, 15_100) is EndReason.NO_STREAM and story.model.closed
@@ -194,6 +203,9 @@ def test_if_nobody_answers_the_caller_returns_to_an_agent_who_knows_why(begin):
     story.connect()
     story.wait(1100)
     assert story.line.heard_ms == 1000 and len(story.models) == 1
+    story.caller_says(question := tone(700, 300))
+    story.wait(100)
+    assert question in story.model.heard
 
 
 @pytest.mark.parametrize("fault", ["refused", "no outcome"])

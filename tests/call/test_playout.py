@@ -72,6 +72,16 @@ def test_barge_in_across_queued_replies(begin, line):
     assert [entry.status for entry in story.call.transcript][:3] == ["heard", "cut", "unplayed"]
 
 
+def test_queued_replies_stand_in_the_transcript_where_they_played(begin):
+    story = begin(line={"delay_ms": 150})
+    story.wait(1000)
+    for _ in range(2):
+        story.model.speaks(2000)
+    story.wait(5000)
+    times_s = [at_s for entry in story.call.transcript for at_s in (entry.starts_s, entry.ends_s)]
+    assert times_s == pytest.approx([1, 3, 3, 5], abs=0.01)
+
+
 @on_every_network
 def test_a_reply_that_was_heard_to_its_end_is_not_truncated(begin, line):
     story = begin(line=line)
@@ -103,6 +113,15 @@ def test_a_stall_on_the_way_to_the_line_is_not_counted_as_heard(begin, after_ms)
     story.wait(after_ms + 800)
     interrupt(story)
     assert story.model.truncations[0][1] == pytest.approx(story.line.heard_ms, abs=20)
+
+
+def test_the_lead_carries_a_reply_over_a_stall(begin):
+    story = begin()
+    story.model.speaks(reply := noise(6000))
+    story.wait(1000)
+    story.line.down.stall(1000)
+    story.wait(5100)
+    assert story.line.heard == reply and story.line.gaps_ms == []
 
 
 def test_a_stall_on_the_way_back_neither_starves_the_line_nor_misleads_for_long(begin):
@@ -143,6 +162,16 @@ def test_late_audio_is_dropped_and_forgotten_by_the_model(begin):
     assert story.model.truncations == [(first, 400), ("same response, next item", 0)]
 
 
+def test_the_unsent_part_of_a_cut_replys_last_frame_never_plays(begin):
+    story = begin(line={"frame_bytes": 160})
+    story.model.speaks(noise(1010), finish=False)
+    story.wait(300)
+    story.model.hears_speech()
+    story.line.sent.clear()
+    story.model.speaks(reply := noise(200, seed=1))
+    assert b"".join(story.line.sent) == reply
+
+
 def test_a_resampled_reply_keeps_its_tail_and_a_cut_one_leaves_no_trace(begin):
     story = begin(reply_format=PCM_24K)
     story.model.speaks(tone(500, 1000, ("pcm", 24000)) + b"\x7f", finish=False)
@@ -176,6 +205,15 @@ def test_a_reply_that_comes_before_the_stream_waits_for_it(begin):
     story.connect()
     story.wait(1100)
     assert story.line.heard == reply
+
+
+def test_audio_that_has_been_heard_is_let_go_and_makes_no_flood(begin):
+    story = begin()
+    story.sends_frames = False
+    for _ in range(12):
+        story.model.speaks(b"\xff" * 8000 * 60)
+        story.wait(61_000)
+    assert not story.seen(ModelFailed) and story.line.heard_ms == 720_000
 
 
 @pytest.mark.parametrize("line", [{}, None])

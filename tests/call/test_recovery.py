@@ -1,5 +1,7 @@
 """A caller is never left in silence by a model that fails."""
 
+import asyncio
+
 import pytest
 
 from bridge.audio.clips import shipped_clip
@@ -217,6 +219,17 @@ def test_a_session_is_renewed_unnoticed_at_a_quiet_moment(begin):
     story.wait(3000)
     assert story.model.spec.resume_handle == "handle-1" and story.models[0].closed
     assert story.line.heard == reply and story.model.prompts == [] and faults(story) == []
+
+
+def test_a_session_is_resumed_only_once_the_old_socket_has_closed(begin):
+    story = begin()
+    story.model.wait_closed = lambda: asyncio.sleep(1)
+    story.model.emit(Resumable("handle-1"))
+    story.model.emit(DROPPED)
+    story.wait(900)
+    assert len(story.models) == 1
+    story.wait(200)
+    assert story.model.spec.resume_handle == "handle-1"
 
 
 def test_and_before_the_limit_if_there_is_no_quiet_moment(begin):

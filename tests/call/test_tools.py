@@ -103,6 +103,11 @@ def test_the_same_booking_is_made_once(begin):
     assert run_in_turn(story, *calls) == [{"run": 1}] * 3
 
 
+def test_a_booking_with_other_arguments_is_another_booking(begin):
+    story = begin(tools=[tool("book", side_effects=True)])
+    assert run_in_turn(story, ("book", {"a": 1}), ("book", {"a": 2})) == [{"run": 1}, {"run": 2}]
+
+
 def test_also_while_the_first_is_still_running(begin):
     story = begin(tools=[tool("book", 1000, side_effects=True)])
     run_in_turn(story, ("book", {}), ("book", {}))
