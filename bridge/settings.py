@@ -3,6 +3,8 @@
 import difflib
 import ipaddress
 import re
+import shlex
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -65,6 +67,14 @@ class WrongKey(ValueError):
 def config_folder(info: ValidationInfo) -> Path:
     """The folder of the config file that is being read."""
     return Path((info.context or {}).get("folder", "."))
+
+
+def needs_extra(extra: str) -> str:
+    """How to install an optional extra. By path, because the project is not on PyPI."""
+    root = Path(__file__).parents[1]
+    is_checkout = (root / "pyproject.toml").is_file()
+    what = ["-e", f"{root}[{extra}]"] if is_checkout else [f"/path/to/callbridge[{extra}]"]
+    return f"needs its extra; run: {shlex.join([sys.executable, '-m', 'pip', 'install', *what])}"
 
 
 def is_loopback(host: str | None) -> bool:
