@@ -37,7 +37,7 @@ async def run(options: Namespace) -> None:
     if config.server.public_url is None and any(x.needs_public_url for x in config.lines.values()):
         print("No carrier can reach that address: set server.public_url for real calls.")
     if not worked:
-        raise CommandError("A model could not be opened.")
+        raise CommandError("A model does not work.")
 
 
 async def _try_models(config: Config) -> bool:
@@ -68,6 +68,6 @@ async def _try_model(
         took_ms = (time.monotonic() - began) * 1000
         formats = f"hears {result.input}, speaks {result.output}"
         print(f"{key}: {model.label} opened and closed a session in {took_ms:.0f} ms; {formats}.")
-    for line in await model.inspect(http):
-        print(f"  {line}")
-    return not isinstance(result, Failed)
+    if finding := await model.inspect(spec, http):
+        print(f"  {finding.text}")
+    return not (isinstance(result, Failed) or (finding and finding.fails_calls))

@@ -1,11 +1,10 @@
 """How the process is told which models to load."""
 
 import argparse
-import shlex
-import sys
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
-from pathlib import Path
+
+from bridge.settings import needs_extra
 
 KEY_VARIABLE = "CALLBRIDGE_LOCAL_KEY"
 CHAT_KEY_VARIABLE = "CALLBRIDGE_CHAT_KEY"
@@ -49,9 +48,4 @@ def parser() -> argparse.ArgumentParser:
 
 def install_hint() -> str | None:
     """What to do about the optional extra, if it is missing."""
-    if all(map(find_spec, _EXTRA.split())):
-        return None
-    root = Path(__file__).parents[2]
-    is_checkout = (root / "pyproject.toml").is_file()
-    what = ["-e", f"{root}[local]"] if is_checkout else ["/path/to/callbridge[local]"]
-    return f"needs its extra; run: {shlex.join([sys.executable, '-m', 'pip', 'install', *what])}"
+    return None if all(map(find_spec, _EXTRA.split())) else needs_extra("local")

@@ -9,6 +9,7 @@ from yarl import URL
 
 from bridge.echo.mind import MindError
 from bridge.local.script import Message
+from bridge.wire.messages import BAD_JSON
 
 _TIMEOUT = aiohttp.ClientTimeout(total=120, connect=5, sock_read=30)
 
@@ -49,7 +50,7 @@ class RemoteChat:
                     )
                 async for line in response.content:
                     field, _, data = line.partition(b":")
-                    if field != b"data":
+                    if field != b"data" or not data.strip():
                         continue
                     if data.strip() == b"[DONE]":
                         return
@@ -59,5 +60,5 @@ class RemoteChat:
                     for choice in chunk.choices:
                         if choice.delta and choice.delta.content:
                             yield choice.delta.content
-        except (aiohttp.ClientError, LineTooLong, TimeoutError, msgspec.DecodeError) as error:
+        except (aiohttp.ClientError, LineTooLong, TimeoutError, *BAD_JSON) as error:
             raise MindError(f"the chat server failed ({type(error).__name__})") from None

@@ -14,7 +14,7 @@ PROVIDERS = {
     "backboard": "bridge.models.backboard:BackboardSettings",
     "omnia": "bridge.models.omnia:OmniaSettings",
     "gemini": "bridge.models.gemini:GeminiSettings",
-    "echo": "bridge.models.openai:EchoSettings",
+    "echo": "bridge.models.echo:EchoSettings",
     "local": "bridge.models.local:LocalSettings",
 }
 

@@ -14,7 +14,7 @@ from bridge.models.backboard_wire import GOOGLE, OPENAI, XAI
 from bridge.models.gemini_wire import speech_config
 from bridge.models.openai import TurnDetection
 from bridge.models.realtime_wire import function_object
-from bridge.models.settings import ModelSettings, merged
+from bridge.models.settings import Finding, ModelSettings, Transcriber, merged
 from bridge.settings import SocketUrl, WrongKey, suggestion
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.webhooks import WebhookError, read_bounded
@@ -64,7 +64,7 @@ class BackboardSettings(ModelSettings):
     url: SocketUrl = "wss://app.backboard.io/api/threads/realtime"
     name: str = "openai/gpt-realtime-2.1-mini"
     voice: str | None = None
-    transcriber: str | Literal[False] | None = None
+    transcriber: Transcriber | None = None
     turn_detection: TurnDetection = TurnDetection()
     assistant_id: str | None = Field(None, min_length=1)
     memory: Memory = "off"
@@ -131,18 +131,18 @@ class BackboardSettings(ModelSettings):
         }
         return by_upstream.get(self.upstream, {})
 
-    async def inspect(self, http: aiohttp.ClientSession) -> list[str]:
+    async def inspect(self, spec: SessionSpec, http: aiohttp.ClientSession) -> Finding:
         try:
             catalogue = await self._catalogue(http)
         except (WebhookError, aiohttp.ClientError, TimeoutError, *BAD_JSON) as error:
             why = error if isinstance(error, WebhookError) else type(error).__name__
-            return [f"Backboard's catalogue could not be read ({why})."]
+            return Finding(f"Backboard's catalogue could not be read ({why}).")
         names = sorted(f"{model.provider}/{model.name}" for model in catalogue.models)
         if self.name.lower() in map(str.lower, names):
-            return [f"Backboard's catalogue has it; its realtime models are {', '.join(names)}."]
+            return Finding(f"Backboard's catalogue has it, among {', '.join(names)}.")
         part = f" (the first {len(names)} of {catalogue.total})" * (catalogue.total > len(names))
         advice = suggestion(self.name, names) if names else "it lists no realtime models"
-        return [f"{self.name} is not in Backboard's catalogue{part}; {advice}"]
+        return Finding(f"{self.name} is not in Backboard's catalogue{part}; {advice}")
 
     async def _catalogue(self, http: aiohttp.ClientSession) -> _Catalogue:
         url = URL(self.url.replace("ws", "http", 1))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bridge.audio.formats import PCM_24K, RATES_HZ, AudioFormat, pcm16
@@ -11,16 +10,15 @@ from bridge.call import model as call
 from bridge.call.model import Fault, ModelListener, Notice, SessionSpec, Skipped, Usage
 from bridge.models.backboard_responses import Responses
 from bridge.models.backboard_wire import OPENAI, Event, Format, Meter, decode_event, history_events
+from bridge.models.hosted import HostedCalls
 from bridge.models.replies import Replies
-from bridge.models.session import SocketSession
+from bridge.models.session import EventSession
 from bridge.wire.messages import BAD_JSON
 
 if TYPE_CHECKING:
     from bridge.models.backboard import BackboardSettings
 
 SESSION_LIMIT_S = 1800
-_MAX_HOSTED_S = 60
-_WORKING_EVERY_S = 0.5
 _CANCEL_ERROR_S = 2.0
 _FATAL_ERRORS = {
     "insufficient_credits": Fault.NO_QUOTA,
@@ -31,7 +29,7 @@ _FATAL_ERRORS = {
 _SHUTDOWN_ERRORS = ("history_incomplete", "billing_pending")
 
 
-class BackboardSession(SocketSession):
+class BackboardSession(EventSession):
     goodbye_wait_s: ClassVar[float] = 3
 
     def __init__(
@@ -46,11 +44,9 @@ class BackboardSession(SocketSession):
         )
         self._requests, self._transcripts = self._responses.requests, self._responses.transcripts
         self._meter = Meter()
-        self._hosted: deque[str] = deque(maxlen=64)
-        self._working = self.schedule.timer(self._report_working)
-        self._hosted_until = 0.0
+        self._hosted = HostedCalls(self.schedule, self.emit)
         self._cancel_excuses_until = 0.0
-        self._handlers: dict[str, Callable[[Event], None]] = {
+        self.handlers = {
             "audio.delta": self._on_audio,
             "session.begin": self._on_begin,
             "session.ended": self._on_ended,
@@ -63,7 +59,7 @@ class BackboardSession(SocketSession):
             "transcript.failed": lambda _: self.emit(Notice("transcript_failed")),
             "media.generated": self._on_media,
             "tool.call": self._on_tool_call,
-            "tool.completed": lambda event: self._on_hosted_over([event.tool_call_id or ""]),
+            "tool.completed": self._on_tool_completed,
             "tool.cancelled": self._on_tools_cancelled,
         }
 
@@ -117,14 +113,15 @@ class BackboardSession(SocketSession):
         self.send(self._settings.setup(self._spec))
 
     def on_text(self, message: bytes) -> None:
+        """Any event may carry usage, and some still count after `stop`."""
         try:
             event = decode_event(message)
         except BAD_JSON:
-            self.skip_undecodable(message, self._handlers)
+            self.skip_undecodable(message)
             return
         if (event.usage or event.billing) and (usage := self._meter.read(event)) != Usage():
             self.emit(usage)
-        handler = self._handlers.get(event.type)
+        handler = self.handlers.get(event.type)
         if handler is None:
             self.emit(Skipped("unknown"))
         elif self.is_over:
@@ -151,7 +148,7 @@ class BackboardSession(SocketSession):
         if event.thread_id:
             ids = {"thread_id": event.thread_id, "assistant_id": event.assistant_id}
             self.emit(Notice("thread", data=ids, routine=True))
-            if self._settings.transcriber is not False:  # or it lacks the caller's turns
+            if self._settings.transcriber != "":  # or it lacks the caller's turns
                 self.emit(call.Resumable(event.thread_id))
 
     def _playable(self, stated: Format | None) -> AudioFormat | None:
@@ -219,28 +216,20 @@ class BackboardSession(SocketSession):
         if not (event.tool_call_id and event.name):
             self.emit(Skipped("malformed"))
         elif event.hosted:
-            self._hosted.append(event.tool_call_id)
             self._responses.on_hosted_call()
-            self._hosted_until = self._loop.time() + _MAX_HOSTED_S
-            self._report_working()
+            self._hosted.begin(event.tool_call_id)
         else:
             called = call.ToolCalled(event.tool_call_id, event.name, event.arguments or {})
             self._responses.on_tool_called(called)
 
-    def _report_working(self) -> None:
-        self.emit(call.Working())
-        if self._hosted and self._loop.time() < self._hosted_until:
-            self._working.start(_WORKING_EVERY_S)
-
-    def _on_hosted_over(self, call_ids: list[str]) -> None:
-        for call_id in set(call_ids).intersection(self._hosted):
-            self._hosted.remove(call_id)
+    def _on_tool_completed(self, event: Event) -> None:
+        self._hosted.end(event.tool_call_id or "")
 
     def _on_tools_cancelled(self, event: Event) -> None:
         call_ids = event.tool_call_ids or []
-        if any(call_id in self._hosted for call_id in call_ids):
-            self._requests.due = False
-        self._on_hosted_over(call_ids)
+        for call_id in call_ids:
+            if self._hosted.end(call_id):
+                self._requests.due = False
         self._requests.on_tools_cancelled(call_ids)
         self.emit(call.ToolsCancelled(call_ids))
 

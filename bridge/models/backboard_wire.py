@@ -89,10 +89,6 @@ def history_events(upstream: str, history: Sequence[PastTurn]) -> list[dict[str,
     """Backboard's own text message would get a reply for each turn; these get none."""
     if upstream == GOOGLE:
         return [gemini_wire.history_message(history, complete=False)]
-    if upstream not in (OPENAI, XAI):
-        return []
-    kind = "output_text" if upstream == OPENAI else "text"
-    items = (
-        realtime_wire.message_item(realtime_wire.ROLES[t.speaker], t.text, kind) for t in history
-    )
-    return [{"type": "conversation.item.create", "item": item} for item in items]
+    if assistant_type := {OPENAI: "output_text", XAI: "text"}.get(upstream):
+        return realtime_wire.history_events(history, assistant_type)
+    return []

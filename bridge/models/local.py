@@ -1,7 +1,6 @@
 """The voice agent that needs no key. It runs in bridge/local, and speaks OpenAI's protocol."""
 
 import os
-from contextlib import aclosing
 from dataclasses import fields, replace
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -10,17 +9,16 @@ import aiohttp
 from pydantic import Field, ValidationInfo, model_validator
 
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
-from bridge.echo.mind import MindError
 from bridge.local.options import Models, install_hint
-from bridge.local.remote_chat import RemoteChat
-from bridge.models.openai import EchoSettings
+from bridge.models.echo import TURN_KEYS, EmbeddedSettings
+from bridge.models.settings import Finding
+from bridge.models.trial import try_question
 from bridge.settings import BaseUrl, Secret, WrongKey, config_folder, is_loopback
 
 _OF_THE_PROCESS = [*(field.name for field in fields(Models)), "chat_key"]
-_TURN_KEYS = {"type", "silence_duration_ms", "create_response", "interrupt_response"}
 
 
-class LocalSettings(EchoSettings):
+class LocalSettings(EmbeddedSettings):
     name: str = Field(Models.name, min_length=1)
     transcriber: str = Field(Models.transcriber, min_length=1)
     voice: str = Field(Models.voice, min_length=1)
@@ -45,17 +43,11 @@ class LocalSettings(EchoSettings):
     def chat_key_text(self) -> str:
         return self.chat_key.get_secret_value() if self.chat_key else ""
 
-    async def inspect(self, http: aiohttp.ClientSession) -> list[str]:
-        """A session opens whether or not the chat server works, so that is tried apart."""
-        if self.chat_url is None:
-            return []
-        chat = RemoteChat(http, self.chat_url, self.chat_key_text, self.name)
-        try:
-            async with aclosing(chat.reply([{"role": "user", "content": "Say hello."}])) as reply:
-                words = await anext(reply, "")
-        except MindError as error:
-            return [f"calls will fail: {error}"]
-        return ["the chat server answers" if words else "the chat server said nothing"]
+    async def inspect(self, spec: SessionSpec, http: aiohttp.ClientSession) -> Finding:
+        """A session opens whether or not the chat model can answer, so it is asked something."""
+        if problem := await try_question(self, spec, "Say hello."):
+            return Finding(f"Calls will fail: {problem}.", fails_calls=True)
+        return Finding("It answered a question.")
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
         return super().open(replace(spec, tools=()), listener)
@@ -78,7 +70,7 @@ class LocalSettings(EchoSettings):
     @model_validator(mode="after")
     def _can_be_honoured(self) -> Self:
         turns = self.turn_detection
-        unread = [f"turn_detection.{key}" for key in turns.model_fields_set - _TURN_KEYS]
+        unread = [f"turn_detection.{key}" for key in turns.model_fields_set - TURN_KEYS - {"type"}]
         unread += ["turn_detection.type"] * (turns.type != "server_vad")
         for key in sorted([*unread, *filter(self.is_set, ("options", "hosted_tools"))]):
             raise WrongKey(key, "means nothing to the local model; remove it")

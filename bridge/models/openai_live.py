@@ -9,7 +9,7 @@ from bridge.audio.formats import PCM_16K, PCM_24K, AudioFormat
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.openai_live_session import LiveSession
 from bridge.models.realtime_wire import ROLES, format_object, function_object, message_item
-from bridge.models.settings import HostedTools, ModelSettings, g711_or
+from bridge.models.settings import ModelSettings, OpenAIHostedTools, g711_or
 from bridge.settings import SocketUrl, Table, WrongKey
 
 _MAX_INPUT_ITEMS = 128
@@ -40,7 +40,7 @@ class LiveSettings(ModelSettings):
     backend: str = Field("gpt-6-sol", min_length=1)
     voice: str | None = None
     turn_detection: TurnDetection = TurnDetection()
-    hosted_tools: HostedTools = []
+    hosted_tools: OpenAIHostedTools = []
 
     @property
     def traits(self) -> ModelTraits:

@@ -2,7 +2,7 @@
 
 import re
 from binascii import b2a_base64
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from math import inf
 from typing import Any
 
@@ -10,15 +10,14 @@ import msgspec
 
 from bridge.audio.formats import AudioFormat
 from bridge.call import model as call
-from bridge.call.model import Fault, ModelListener, Notice, Skipped
+from bridge.call.model import Fault, ModelListener, Notice
 from bridge.models import openai_live_wire as wire
 from bridge.models import realtime_wire as realtime
 from bridge.models.implicit import ImplicitResponses
 from bridge.models.openai_live_stream import LiveResponses, SteadyInput
 from bridge.models.realtime_wire import Error, decode_audio, decode_text, message_item
-from bridge.models.session import MAX_OPEN_CALLS, RunningTotal, SocketSession, decode_type
+from bridge.models.session import MAX_OPEN_CALLS, EventSession, RunningTotal, decode_type
 from bridge.models.settings import ModelSettings
-from bridge.wire.messages import BAD_JSON
 
 _MAX_NOTE_BYTES = 500  # it takes 500 tokens, and a token has a byte at least
 _MORE_CALLS_WAIT_S = 0.3
@@ -32,9 +31,11 @@ _ACKNOWLEDGED = ("instructions", "thinking", "commentary")
 
 
 def _notes(text: str) -> Iterator[str]:
-    while text:
-        yield (note := text[:_MAX_NOTE_BYTES].encode()[:_MAX_NOTE_BYTES].decode(errors="ignore"))
-        text = text[len(note) :]
+    at = 0
+    while at < len(text):
+        note = text[at : at + _MAX_NOTE_BYTES].encode()[:_MAX_NOTE_BYTES].decode(errors="ignore")
+        yield note
+        at += len(note)
 
 
 def _spaced(before: str, fragment: str) -> str:
@@ -44,7 +45,9 @@ def _spaced(before: str, fragment: str) -> str:
     )
 
 
-class LiveSession(SocketSession):
+class LiveSession(EventSession):
+    decode = wire.decode_event
+    setup_events = ("session.started", "error")
     goodbye_wait_s = 2.0
 
     def __init__(
@@ -68,7 +71,7 @@ class LiveSession(SocketSession):
         self._caller_fragment = self._agent_fragment = ""
         self._caller_ended_ms = -inf  # on the session's timeline
         self._reply_before_turn = ""  # the latest reply when the caller's turn began
-        self._handlers: dict[str, Callable[[wire.Event], None] | None] = {
+        self.handlers = {
             "session.started": self._on_started,
             "session.output_audio.delta": self._on_audio,
             "session.input_transcript.delta": self._on_caller_text,
@@ -137,18 +140,6 @@ class LiveSession(SocketSession):
 
     def on_open(self) -> None:
         self.send({"type": "session.start", "session": self._session})
-
-    def on_text(self, message: bytes) -> None:
-        try:
-            event = wire.decode_event(message)
-            if event.type not in self._handlers:
-                self.emit(Skipped("unknown"))
-            elif not (self.is_ready or event.type in ("session.started", "error")):
-                self.emit(Skipped("out_of_order"))
-            elif handler := self._handlers[event.type]:
-                handler(event)
-        except BAD_JSON:
-            self.skip_undecodable(message, self._handlers)
 
     def _on_started(self, event: wire.Event) -> None:
         stated = realtime.field_at(event.session, "audio", "format")

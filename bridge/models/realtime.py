@@ -7,15 +7,12 @@ from typing import Any, ClassVar
 
 from bridge.audio.formats import AudioFormat
 from bridge.call import model as call
-from bridge.call.model import Fault, ModelListener, Notice, SessionSpec, Skipped
+from bridge.call.model import Fault, ModelListener, Notice, SessionSpec
 from bridge.models import realtime_wire as wire
 from bridge.models.realtime_responses import ResponseReader
 from bridge.models.realtime_wire import Event
-from bridge.models.session import (
-    new_reply_id,
-)
+from bridge.models.session import new_reply_id
 from bridge.models.settings import ModelSettings
-from bridge.wire.messages import BAD_JSON
 
 Formats = tuple[AudioFormat, AudioFormat]  # input, output
 StatedFormats = tuple[AudioFormat | None, AudioFormat | None]
@@ -28,13 +25,15 @@ _IGNORED = """
     conversation.item.input_audio_transcription.delta response.content_part.added
     response.content_part.done response.function_call_arguments.delta response.text.delta
     response.output_text.delta response.mcp_call_arguments.delta mcp_list_tools.in_progress
-    mcp_list_tools.completed mcp_list_tools.failed
+    mcp_list_tools.completed
 """.split()  # noqa: SIM905
+_NO_MCP_TOOLS = "it could not list the tools of an MCP server; check hosted_tools"
 
 
 class RealtimeSession(ResponseReader):
     """A subclass supplies the shape of the session object, which is where dialects differ."""
 
+    setup_events = ("session.updated", "error")
     session_limit_s: ClassVar[float] = 3600
     assistant_text_type = "output_text"
     server_responds = True  # at the end of a turn that it has detected
@@ -64,6 +63,7 @@ class RealtimeSession(ResponseReader):
             "conversation.item.input_audio_transcription.updated": self._on_caller_text,
             "conversation.item.input_audio_transcription.completed": self._on_caller_text,
             "conversation.item.input_audio_transcription.failed": self._on_caller_text_failed,
+            "mcp_list_tools.failed": lambda _: self.emit(Notice("model_error", _NO_MCP_TOOLS)),
         }
 
     # The dialect.
@@ -98,7 +98,7 @@ class RealtimeSession(ResponseReader):
         self.update_formats()
 
     def prompt(self, text: str) -> None:
-        self._add_item(wire.message_item("user", text))
+        self.send(wire.item_event(wire.message_item("user", text)))
         self.responses.want()
 
     def commit_turn(self) -> None:
@@ -118,29 +118,13 @@ class RealtimeSession(ResponseReader):
         self._replies.truncate(reply_id, heard_ms)
 
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
-        self._add_item(wire.output_item(call_id, output))
+        self.send(wire.item_event(wire.output_item(call_id, output)))
         self.responses.on_tool_answered(call_id, reply=reply)
-
-    def _add_item(self, item: Mapping[str, Any]) -> None:
-        self.send({"type": "conversation.item.create", "item": item})
 
     # From the server.
 
     def on_open(self) -> None:
         self.send({"type": "session.update", "session": self.session_object(self._asked)})
-
-    def on_text(self, message: bytes) -> None:
-        try:
-            event = wire.decode_event(message)
-            if event.type not in self.handlers:
-                self.emit(Skipped("unknown"))
-            elif handler := self.handlers[event.type]:
-                if self.is_ready or event.type in ("session.updated", "error"):
-                    handler(event)
-                else:
-                    self.emit(Skipped("out_of_order"))
-        except BAD_JSON:
-            self.skip_undecodable(message, self.handlers)
 
     def on_session_updated(self, event: Event) -> None:
         try:
@@ -153,9 +137,8 @@ class RealtimeSession(ResponseReader):
         if self.is_ready:
             self.emit(call.FormatsChanged(*self.formats))
         else:
-            for turn in self.spec.history:
-                role = wire.ROLES[turn.speaker]
-                self._add_item(wire.message_item(role, turn.text, self.assistant_text_type))
+            for past in wire.history_events(self.spec.history, self.assistant_text_type):
+                self.send(past)
             self.ready(*self.formats)
             self.emit(call.Expiring(wire.seconds_left(event.session) or self.session_limit_s))
         if not (heard or spoken):

@@ -5,7 +5,7 @@ Any id, status or announcement may be missing, so a response can begin with what
 
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from bridge.audio.formats import AudioFormat
@@ -19,8 +19,8 @@ from bridge.models.replies import Replies, Reply
 from bridge.models.session import (
     MAX_OPEN_CALLS,
     MAX_TEXT_CHARS,
+    EventSession,
     RunningTotal,
-    SocketSession,
     new_reply_id,
 )
 from bridge.models.settings import ModelSettings
@@ -28,7 +28,8 @@ from bridge.models.settings import ModelSettings
 _HOSTED_PROGRESS = ("_arguments.done", ".in_progress", ".completed", ".failed")
 
 
-class ResponseReader(SocketSession):
+class ResponseReader(EventSession):
+    decode = wire.decode_event
     formats: tuple[AudioFormat, AudioFormat]  # input, output
 
     def __init__(
@@ -45,10 +46,10 @@ class ResponseReader(SocketSession):
         self._called: deque[str] = deque(maxlen=MAX_OPEN_CALLS)
         self._partial_calls: dict[str, wire.Item] = {}
         self._billed_s = RunningTotal()
-        self.handlers: dict[str, Callable[[Event], None] | None] = {
+        self.handlers = {
             "response.created": self._on_response_created,
             "response.output_item.added": self._on_item_added,
-            "response.output_item.done": self._on_item_done,
+            "response.output_item.done": self.on_item_done,
             "response.function_call_arguments.done": self.on_arguments_done,
             "response.done": self._on_response_done,
         }
@@ -69,6 +70,10 @@ class ResponseReader(SocketSession):
         """Comes after every response."""
 
     def is_hosted(self, tool_name: str) -> bool:
+        return False
+
+    def awaits_hosted_calls(self, outcome: Outcome) -> bool:
+        """Of the response that is ending. If so, the call sees it and its sequel as one."""
         return False
 
     def _on_response_created(self, event: Event) -> None:
@@ -136,8 +141,10 @@ class ResponseReader(SocketSession):
         if self.responses.active is not None:
             self._settle()
             self._completed = outcome == "completed"
+            is_over = not self.awaits_hosted_calls(outcome)
             self.responses.on_done()
-            self.emit(call.ResponseEnded(outcome, detail))
+            if is_over:
+                self.emit(call.ResponseEnded(outcome, detail))
             self.update_formats()
 
     def _settle(self) -> None:
@@ -223,7 +230,7 @@ class ResponseReader(SocketSession):
             event, wire.Item(call_id=event.call_id, name=event.name, arguments=arguments)
         )
 
-    def _on_item_done(self, event: Event) -> None:
+    def on_item_done(self, event: Event) -> None:
         if event.item and event.item.type == "function_call":
             self._joins_response(event.response_id)
             self.on_function_call(event.item)

@@ -1,13 +1,14 @@
 """The Realtime protocol's shapes: the fields that we read, and the objects that we write."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from bridge.audio.formats import ALAW, MULAW, RATES_HZ, AudioFormat, pcm16
-from bridge.call.model import Fault, Speaker, Usage
+from bridge.call.model import Fault, PastTurn, Speaker, Usage
 from bridge.call.tools import ToolSpec
 
 _FATAL_ERRORS = {  # by code or type
@@ -174,3 +175,11 @@ def message_item(role: str, text: str, assistant_type: str = "output_text") -> d
 def output_item(call_id: str, output: Any) -> dict[str, Any]:
     text = output if isinstance(output, str) else msgspec.json.encode(output).decode()
     return {"type": "function_call_output", "call_id": call_id, "output": text}
+
+
+def item_event(item: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "conversation.item.create", "item": item}
+
+
+def history_events(history: Sequence[PastTurn], assistant_type: str) -> list[dict[str, Any]]:
+    return [item_event(message_item(ROLES[t.speaker], t.text, assistant_type)) for t in history]

@@ -4,7 +4,7 @@ import asyncio
 import re
 import uuid
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import msgspec
@@ -132,14 +132,6 @@ class SocketSession:
         if self.is_ready or isinstance(event, Skipped):
             self.listener.on_model_event(event)
 
-    def skip_undecodable(self, message: bytes, handlers: Mapping[str, object]) -> None:
-        """An event that we do not read may use our field names for other types."""
-        try:
-            ours = handlers.get(decode_type(message).type) is not None
-        except BAD_JSON:
-            ours = True
-        self.emit(Skipped("malformed" if ours else "unknown"))
-
     def ready(self, input_format: AudioFormat, output_format: AudioFormat) -> None:
         if not self.is_ready and not self.is_over:
             self.is_ready = True
@@ -194,3 +186,32 @@ class SocketSession:
             await self.socket.connect(url, headers)
         except ConnectFailed as error:
             self.fail(_HTTP_FAULTS.get(error.http_status, Fault.UNREACHABLE), str(error))
+
+
+class EventSession(SocketSession):
+    """For a protocol of JSON events, each with a `type`."""
+
+    decode: Callable[[bytes], Any]
+    handlers: dict[str, Callable[[Any], None] | None]  # None for an event that is of no use to us
+    setup_events: ClassVar[tuple[str, ...]]  # those that are read before it is ready
+
+    def on_text(self, message: bytes) -> None:
+        try:
+            event = self.decode(message)
+            if event.type not in self.handlers:
+                self.emit(Skipped("unknown"))
+            elif handler := self.handlers[event.type]:
+                if self.is_ready or event.type in self.setup_events:
+                    handler(event)
+                else:
+                    self.emit(Skipped("out_of_order"))
+        except BAD_JSON:
+            self.skip_undecodable(message)
+
+    def skip_undecodable(self, message: bytes) -> None:
+        """An event that we do not read may use our field names for other types."""
+        try:
+            ours = self.handlers.get(decode_type(message).type) is not None
+        except BAD_JSON:
+            ours = True
+        self.emit(Skipped("malformed" if ours else "unknown"))

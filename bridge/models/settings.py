@@ -2,17 +2,33 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 from urllib.parse import urlsplit
 
 import aiohttp
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from bridge.audio.formats import MULAW, AudioFormat
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.settings import Secret, SocketUrl, Table, WrongKey, is_loopback
 
 NULL = "@null"  # TOML has no null
+REALTIME_OWNED_OPTIONS = {
+    "model": "name",
+    "instructions": "the agent's instructions",
+    "audio.input.format": "audio",
+    "audio.output.format": "audio",
+    "audio.input.turn_detection": "turn_detection",
+    "turn_detection": "turn_detection",
+    "tools": "the agent's tools, or hosted_tools",
+}
 
 
 def _run_by_the_provider(tool: dict[str, Any]) -> dict[str, Any]:
@@ -21,7 +37,28 @@ def _run_by_the_provider(tool: dict[str, Any]) -> dict[str, Any]:
     return tool
 
 
-HostedTools = list[Annotated[dict[str, Any], AfterValidator(_run_by_the_provider)]]
+def _needs_no_approval(tool: dict[str, Any]) -> dict[str, Any]:
+    """OpenAI would wait for ever, since nobody is there to approve a call."""
+    if tool.get("type") == "mcp" and tool.get("require_approval") != "never":
+        raise ValueError('needs require_approval = "never"; limit it with allowed_tools')
+    return tool
+
+
+def _name_or_off(value: object) -> object:
+    if value is not False and not isinstance(value, str):
+        raise ValueError("must be a model's name, or false for no transcript of the caller")
+    return value or ""
+
+
+_HostedTool = Annotated[dict[str, Any], AfterValidator(_run_by_the_provider)]
+HostedTools = list[_HostedTool]
+OpenAIHostedTools = list[Annotated[_HostedTool, AfterValidator(_needs_no_approval)]]
+Transcriber = Annotated[str, BeforeValidator(_name_or_off)]  # empty for none
+
+
+class Finding(NamedTuple):
+    text: str
+    fails_calls: bool = False
 
 
 class Directions(Table):
@@ -53,9 +90,9 @@ class ModelSettings(Table):
     @abstractmethod
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model: ...
 
-    async def inspect(self, http: aiohttp.ClientSession) -> list[str]:
-        """Further lines for `callbridge check` to print, such as a look at a catalogue."""
-        return []
+    async def inspect(self, spec: SessionSpec, http: aiohttp.ClientSession) -> Finding | None:
+        """What `callbridge check` should know that opening a session does not show."""
+        return None
 
     @property
     def label(self) -> str:

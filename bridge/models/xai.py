@@ -1,21 +1,18 @@
 """xAI's Grok voice models: the settings."""
 
-import shlex
-import sys
 from collections.abc import Mapping
 from importlib import import_module
-from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 from yarl import URL
 
 from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
-from bridge.models.settings import HostedTools, ModelSettings
+from bridge.models.settings import REALTIME_OWNED_OPTIONS, HostedTools, ModelSettings, Transcriber
 from bridge.models.xai_audio import AUDIO_CHOICES
 from bridge.models.xai_session import XaiSession
 from bridge.models.xai_turns import ManualSession
-from bridge.settings import SocketUrl, Table, WrongKey
+from bridge.settings import SocketUrl, Table, WrongKey, needs_extra
 
 
 class Transports(Table):
@@ -34,16 +31,9 @@ class TurnDetection(Table):
 class XaiSettings(ModelSettings):
     key_variable: ClassVar[str | None] = "XAI_API_KEY"
     audio_choices: ClassVar[tuple[str, ...]] = AUDIO_CHOICES
-    owned_options: ClassVar[Mapping[str, str]] = {
-        "model": "name",
-        "instructions": "the agent's instructions",
-        "audio.input.format": "audio",
-        "audio.output.format": "audio",
+    owned_options: ClassVar[Mapping[str, str]] = REALTIME_OWNED_OPTIONS | {
         "audio.input.transport": "transport",
         "audio.output.transport": "transport",
-        "audio.input.turn_detection": "turn_detection",
-        "turn_detection": "turn_detection",
-        "tools": "the agent's tools, or hosted_tools",
         "resumption": "",
     }
 
@@ -51,7 +41,7 @@ class XaiSettings(ModelSettings):
     name: str = Field("grok-voice-latest", min_length=1)
     voice: str | None = None
     transport: Transports = Transports()
-    transcriber: str | Literal[False] = "grok-transcribe"
+    transcriber: Transcriber = "grok-transcribe"
     turn_detection: TurnDetection = TurnDetection()
     hosted_tools: HostedTools = []
 
@@ -79,14 +69,5 @@ class XaiSettings(ModelSettings):
             try:
                 import_module("bridge.audio.opus")  # now, so that no call pays for it
             except ImportError:
-                raise WrongKey("audio", f'"opus" needs an extra; run: {_install_opus()}') from None
+                raise WrongKey("audio", f'"opus" {needs_extra("opus")}') from None
         return self
-
-
-def _install_opus() -> str:
-    """By path, because the project is not on PyPI."""
-    project = Path(__file__).parents[2]
-    source = ["-e", f"{project}[opus]"]
-    if not (project / "pyproject.toml").exists():
-        source = ["/path/to/callbridge[opus]"]
-    return shlex.join([sys.executable, "-m", "pip", "install", *source])

@@ -2,6 +2,7 @@
 
 from contextlib import AsyncExitStack
 
+import structlog
 from pydantic import SecretStr
 
 from bridge.config import Config, ConfigError
@@ -9,8 +10,11 @@ from bridge.echo.mind import Echo, MindError
 from bridge.echo.server import serving
 from bridge.local.options import Models
 from bridge.local.process import LocalProcess
+from bridge.models.echo import EchoSettings
 from bridge.models.local import LocalSettings
 from bridge.models.settings import ModelSettings
+
+log = structlog.get_logger()
 
 
 class EmbeddedModels:
@@ -35,8 +39,10 @@ class EmbeddedModels:
             return settings.model_copy(
                 update={"url": process.url, "api_key": SecretStr(process.key)}
             )
-        if settings.provider != "echo" or settings.is_set("url"):
+        if not isinstance(settings, EchoSettings):
             return settings
+        if settings.set_aside:
+            log.warning("echo has no use for these keys", keys=", ".join(settings.set_aside))
         self._echo_url = self._echo_url or await self._stack.enter_async_context(serving(Echo()))
         return settings.model_copy(update={"url": self._echo_url})
 

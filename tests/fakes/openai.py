@@ -189,6 +189,20 @@ class RealtimeSession(FakeSession):
             await self.emit("response.output_item.done", item=items[-1], **where)
         await self.end_response(output=items)
 
+    async def begin_mcp_call(self, item_id):
+        self._mcp_where = {"response_id": self.response_id, "output_index": 0}
+        called = {"item_id": item_id, "arguments": "{}"}
+        await self.emit("response.mcp_call_arguments.done", **called, **self._mcp_where)
+        await self.emit("response.mcp_call.in_progress", item_id=item_id, output_index=0)
+
+    async def end_mcp_call(self, item_id, ending="completed"):
+        """No response follows unless the client asks for one."""
+        await self.emit(f"response.mcp_call.{ending}", item_id=item_id, output_index=0)
+        if ending == "completed":
+            item = {"type": "mcp_call", "id": item_id, "name": "search", "server_label": "notes"}
+            item |= {"arguments": "{}", "output": "Found."}
+            await self.emit("response.output_item.done", item=item, **self._mcp_where)
+
 
 class PreviewSession(RealtimeSession):
     sdk = preview

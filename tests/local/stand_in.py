@@ -1,12 +1,21 @@
-"""The real process, with the echo mind in the place of the models, so that it needs no extra."""
+"""The real process, with stand-ins in the place of the models, so that it needs no extra."""
 
+import os
+
+from bridge.audio.clips import shipped_clip
 from bridge.echo.mind import Echo, MindError
 from bridge.local import __main__ as process
+from bridge.local.mind import LocalMind
+from bridge.local.options import CHAT_KEY_VARIABLE
+from bridge.local.remote_chat import RemoteChat
 
 
 def load(options, http):
     if options.voice == "missing":
         raise MindError("there is no such voice")
+    if options.chat_url:
+        chat = RemoteChat(http, options.chat_url, os.environ[CHAT_KEY_VARIABLE], options.name)
+        return LocalMind(str, chat, lambda _: shipped_clip("goodbye"))
     return Echo()
 
 

@@ -122,6 +122,11 @@ async def test_it_speaks_before_the_text_is_complete_and_a_barge_in_stops_the_ch
         await until(lambda: server.was_left)
 
 
+async def test_an_empty_event_is_only_a_keep_alive():
+    async with mind_with("Yes", b"data:\n\n", ".") as (mind, _):
+        assert await clauses(mind, user("Hi")) == ["Yes."]
+
+
 async def test_an_endless_answer_is_cut_off():
     async with mind_with("On and on. " * 400, WAIT) as (mind, server):
         assert 1900 < len("".join(await clauses(mind, user("Hi")))) < 2200
@@ -133,10 +138,11 @@ async def test_an_endless_answer_is_cut_off():
     [
         ("wrong", "", "HTTP 401"),
         (KEY, b"data: {\n\n", "DecodeError"),
+        (KEY, b'data: {"choices": [{"delta": {"content": "\xff"}}]}\n\n', "DecodeError"),
         (KEY, b"data: " + b"x" * 3_000_000, "failed"),
         (KEY, b'data: {"error": {"message": "private words"}}\n\n', "an error in its stream$"),
     ],
-    ids=["key", "json", "size", "error"],
+    ids=["key", "json", "bytes", "size", "error"],
 )
 async def test_a_chat_fault_is_named(key, piece, problem):
     async with mind_with(piece, key=key) as (mind, _):

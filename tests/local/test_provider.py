@@ -5,13 +5,14 @@ import contextlib
 import os
 import signal
 import sys
+from argparse import Namespace
 from asyncio.subprocess import PIPE
 from pathlib import Path
 
-import aiohttp
 import pytest
 
 from bridge.call.model import Fault, Ready, SessionSpec
+from bridge.cli import CommandError, check
 from bridge.config import ConfigError, parse_config
 from bridge.local import options, process
 from bridge.models.trial import try_session
@@ -93,14 +94,20 @@ def test_a_folder_is_found_beside_the_config(tmp_path):
     assert config(tmp_path, name="mine", chat_url=CHAT_URL).agents["default"].model.name == "mine"
 
 
-@pytest.mark.parametrize(("key", "verdict"), [(KEY, "server answers"), ("wrong", "HTTP 401")])
-async def test_check_tries_the_chat_server(key, verdict):
-    async with http_server(ChatServer(["Hello"]).handle) as at, aiohttp.ClientSession() as http:
-        model = (
-            config(chat_url=f"http://{at}/v1/", chat_key=key, name="big").agents["default"].model
-        )
-        (line,) = await model.inspect(http)
-    assert verdict in line
+@pytest.mark.parametrize(
+    ("key", "pieces", "verdict"),
+    [(KEY, ["Hello"], "It answered"), ("wrong", [], "HTTP 401"), (KEY, [], "it said nothing")],
+)
+async def test_check_fails_unless_the_chat_server_answers(
+    key, pieces, verdict, monkeypatch, capsys
+):
+    monkeypatch.setattr(check.logs, "configure", lambda *_, **__: None)
+    async with http_server(ChatServer(pieces).handle) as at:
+        loaded = config(chat_url=f"http://{at}/v1/", chat_key=key, name="big")
+        monkeypatch.setattr(check, "load_config", lambda _: loaded)
+        with contextlib.nullcontext() if pieces else pytest.raises(CommandError):
+            await check.run(Namespace(config=ROOT / "configs/local.toml", offline=False))
+    assert verdict in capsys.readouterr().out
 
 
 async def test_one_process_serves_all_agents_comes_back_and_ends_with_the_server(logs):

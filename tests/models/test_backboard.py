@@ -36,6 +36,7 @@ def settings_of(bridge):
         ({}, {"thread_id": "t-1"}, "thread_id"),
         ({}, {"options": {"thread_id": "t-1"}}, "options.thread_id"),
         ({}, {"options": {"provider_options": {"instructions": "x"}}}, "instructions"),
+        ({}, {"transcriber": True}, "transcriber"),
         ({}, {"memory": "on"}, "memory"),
         ({}, {"memory": "Auto", "memory_pro": "Auto"}, "memory_pro"),
         ({}, {"turn_detection": {"create_response": False}}, "create_response"),
@@ -211,8 +212,9 @@ async def test_the_catalogue_is_consulted(harness):
     bridge = await harness.bridge(FakeBackboard)
 
     async def verdict():
-        (line,) = await settings_of(bridge).inspect(bridge.http)
-        return line
+        finding = await settings_of(bridge).inspect(SessionSpec(), bridge.http)
+        assert not finding.fails_calls  # the session is the better witness
+        return finding.text
 
     assert "has it" in await verdict() and "google/gemini-3.8-live" in await verdict()
     bridge.provider.catalogue = ["openai/gpt-realtime-mini"]

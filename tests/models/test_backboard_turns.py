@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from bridge.call import cues
 from bridge.call.events import BargedIn, ModelFailed, ToolFinished
 from bridge.models import backboard_responses
 from tests.fakes.backboard import FakeBackboard, FakeBackboardGoogle
@@ -101,6 +102,21 @@ async def test_the_next_reply_plays_when_a_cut_one_is_never_done(harness):
     assert len(bridge.events(BargedIn)) == 1 and model.count("cancel") == 0
 
 
+async def test_a_reply_that_is_taken_for_the_tail_of_a_cut_one_is_asked_for_again(
+    harness, monkeypatch
+):
+    """After a stall of the network, the two can arrive together with nothing between them."""
+    monkeypatch.setattr("bridge.call.watch._NUDGE_AFTER_S", 0.1)
+    monkeypatch.setattr(backboard_responses, "TAIL_S", 60)
+    bridge = await harness.bridge(FakeBackboard)
+    phone, model = await bridge.call()
+    await model.send_tone(5000)
+    await until(lambda: phone.played)
+    await model.emit("interrupted")
+    await model.speak(200, pitch_hz=1300)
+    assert await until(lambda: model.texts) == [("user", cues.PICK_UP)]
+
+
 async def test_a_reply_is_truncated_where_its_item_is_named(harness):
     bridge = await harness.bridge(backboard(names_items=True))
     phone, model = await bridge.call()
@@ -173,7 +189,7 @@ async def test_a_cancelled_tool_is_stopped(harness):
 
 
 async def test_a_slow_hosted_tool_is_left_alone(harness, monkeypatch):
-    monkeypatch.setattr("bridge.models.backboard_session._WORKING_EVERY_S", 0.1)
+    monkeypatch.setattr("bridge.models.hosted.WORKING_EVERY_S", 0.1)
     agent = {"speak_first": True, "recovery": {"mute_s": 0.8}}
     bridge = await harness.bridge(FakeBackboard, agent=agent)
     phone, model = await bridge.call()

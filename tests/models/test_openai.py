@@ -16,11 +16,14 @@ from bridge.models.openai import OpenAISettings
 from bridge.models.trial import try_session
 from bridge.wire import websocket
 from tests.fakes.openai import FakeOpenAI, FakePreview
+from tests.fakes.openai_live import FakeLive
 from tests.fakes.provider import KEY
 from tests.fakes.twilio import TwilioPhone
 from tests.support import ALAW, MULAW, tone, tone_ms, until
 
 PCM = {"type": "audio/pcm", "rate": 24000}
+MCP = {"type": "mcp", "server_label": "notes", "server_url": "http://127.0.0.1:9"}
+MCP["require_approval"] = "never"
 
 
 async def settled(phone, model):
@@ -53,7 +56,67 @@ async def test_semantic_turn_detection(harness, provider):
 @pytest.mark.parametrize(("provider", "kind"), [(FakeOpenAI, "function"), (FakePreview, "mcp")])
 async def test_a_tool_that_it_cannot_host_is_refused_by_name(harness, provider, kind):
     with pytest.raises(ConfigError, match="hosted_tools"):
-        await harness.bridge(provider, model={"hosted_tools": [{"type": kind}]})
+        await harness.bridge(provider, model={"hosted_tools": [MCP | {"type": kind}]})
+
+
+@pytest.mark.parametrize("provider", [FakeOpenAI, FakeLive])
+async def test_an_mcp_server_that_would_wait_for_approval_is_refused(harness, provider):
+    tool = {key: MCP[key] for key in MCP.keys() - {"require_approval"}}
+    with pytest.raises(ConfigError, match=r'hosted_tools\[0\].*require_approval = "never"'):
+        await harness.bridge(provider, model={"hosted_tools": [tool]})
+
+
+async def with_an_mcp_call(harness, **agent):
+    bridge = await harness.bridge(model={"hosted_tools": [MCP]}, agent=agent)
+    phone, model = await bridge.call()
+    await model.begin_response()
+    await model.begin_mcp_call("mcp_1")
+    return bridge, phone, model
+
+
+@pytest.mark.parametrize("ending", ["completed", "failed"])
+@pytest.mark.parametrize("order", ["call response", "response call"])
+async def test_the_result_of_an_mcp_call_is_asked_for_once(harness, order, ending):
+    bridge, phone, model = await with_an_mcp_call(harness)
+    for step in order.split():
+        await settled(phone, model)
+        assert model.responses_due == 0
+        await (model.end_mcp_call("mcp_1", ending) if step == "call" else model.end_response())
+    await until(lambda: model.responses_due)
+    await model.speak(100)
+    await until(lambda: tone_ms(phone.played, 500) >= 80)
+    assert model.responses_due == 1 and not model.texts
+    assert not bridge.events(Notice) and bridge.skipped("model") == 0
+
+
+async def test_a_slow_mcp_call_is_not_taken_for_a_mute_model(harness, monkeypatch):
+    monkeypatch.setattr("bridge.models.hosted.WORKING_EVERY_S", 0.1)
+    bridge, _, model = await with_an_mcp_call(harness, recovery={"mute_s": 0.8})
+    await model.end_response()
+    until_ms = model.heard_ms + 1200
+    await until(lambda: model.heard_ms > until_ms)
+    await model.end_mcp_call("mcp_1")
+    await until(lambda: model.responses_due)
+    assert not bridge.events(ModelFailed)
+
+
+async def test_an_interrupted_mcp_call_brings_no_response_of_its_own(harness):
+    _, phone, model = await with_an_mcp_call(harness)
+    await model.hear_speech()
+    await model.end_response("cancelled")
+    await model.end_turn("Never mind.")
+    await model.speak(100)
+    await model.end_mcp_call("mcp_1")
+    await until(lambda: tone_ms(phone.played, 500) >= 80)
+    await settled(phone, model)
+    assert model.responses_due == 0
+
+
+async def test_an_mcp_server_that_cannot_be_listed_is_reported(harness):
+    bridge = await harness.bridge(model={"hosted_tools": [MCP]})
+    _, model = await bridge.call()
+    await model.emit("mcp_list_tools.failed", item_id="list_1")
+    assert "check hosted_tools" in (await bridge.event(Notice)).detail
 
 
 async def test_azure_speaks_the_preview_at_a_preview_address(harness):

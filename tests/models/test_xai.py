@@ -110,6 +110,7 @@ def load(**model):
     [
         ({"transport": "base64"}, 'transport.*"binary", "json"'),
         ({"transport": {"input": "text"}}, "transport.input"),
+        ({"transcriber": True}, "transcriber.*a model's name, or false"),
         ({"audio": "pcm16/12000"}, "audio.*pcm16/16000"),
         ({"turn_detection": {"type": "semantic_vad"}}, "turn_detection.type"),
         ({"turn_detection": {"create_response": False}}, "create_response"),
