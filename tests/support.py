@@ -71,13 +71,13 @@ def tone(pitch_hz, duration_ms, audio_format=MULAW):
     return encode(pcm, audio_format)
 
 
-def tone_ms(audio, pitch_hz, audio_format=MULAW):
-    """For how long, to 10 ms, the audio is a clean tone of that pitch."""
+def tone_ms(audio, pitch_hz, audio_format=MULAW, purity=0.85):
+    """For how long, to 10 ms, that pitch has that share of the audio's power."""
     pcm, size = decode(audio, audio_format), audio_format[1] // 100
     frames = np.frombuffer(pcm, "<i2", len(pcm) // 2 // size * size).reshape(-1, size) * 1.0
     probe = np.exp(2j * np.pi * pitch_hz * np.arange(size) / audio_format[1])
     share = np.abs(frames @ probe) ** 2 * 2 / size / (np.square(frames).sum(axis=1) + size * 1e5)
-    return 10 * int((share > 0.85).sum())
+    return 10 * int((share > purity).sum())
 
 
 def speech(audio_format=MULAW):

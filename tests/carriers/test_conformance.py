@@ -45,8 +45,9 @@ def test_every_carrier_has_a_fake():
 async def sound_crosses(phone, model):
     phone.say(tone(700, 120, phone.inbound))
     await model.speak(130)
-    await until(lambda: tone_ms(model.heard, 700, model.input_format) >= 100)
-    await until(lambda: tone_ms(phone.played, 500, phone.outbound) >= 120)
+    pure = 0.98  # A-law that is taken for mu-law keeps its pitch, and is only distorted
+    await until(lambda: tone_ms(model.heard, 700, model.input_format, pure) >= 100)
+    await until(lambda: tone_ms(phone.played, 500, phone.outbound, pure) >= 120)
 
 
 @every_line
@@ -93,7 +94,9 @@ async def test_after_the_models_barge_in_the_next_reply_is_heard_whole(harness, 
     """Whether the flushed marks come back or not. The fakes also check the lead's frame sizes."""
     bridge = await harness.bridge(carrier=carrier)
     phone, model = await bridge.call()
-    await model.speak(12_000)
+    await model.begin_reply()
+    await model.send_audio(tone(500, 12_000, model.output_format))  # in one burst
+    await model.end_reply("A long story.")
     await until(lambda: phone.played_ms > 50)
     assert len(phone.received) / bytes_per_ms(phone.outbound) < phone.played_ms + 5000
     await model.hear_speech()

@@ -48,6 +48,12 @@ async def test_late_news_does_not_hang_up_a_transferred_call(harness, carrier):
     assert await phone.post(url, StreamEvent="stream-stopped") == 204
 
 
+async def test_twilios_markup_ends_the_leg_where_the_bridge_cannot(harness):
+    bridge = await harness.bridge(carriers={"twilio": {"account_sid": None}})
+    phone, _ = await bridge.call()
+    assert [verb.tag for verb in phone.twiml] == ["Connect", "Hangup"]
+
+
 @pytest.mark.parametrize("carrier", [FakeSignalWire, FakeTelnyx])
 async def test_leftover_markup_transfers_if_a_transfer_is_due_and_else_hangs_up(harness, carrier):
     bridge, phone, _ = await transferring(harness, carrier)
@@ -79,6 +85,14 @@ async def test_a_caller_who_leaves_while_a_transfer_rings_ends_the_call(harness,
     else:
         await phone.transfer_event("cancelled")
     assert await bridge.ending() == "caller_hung_up"
+
+
+@pytest.mark.parametrize("verdict", ["screener", "unknown"])
+async def test_a_screener_or_a_doubt_is_passed_on_as_such_and_gets_the_agent(harness, verdict):
+    bridge = await dialling(harness, FakeTelnyx, detect_machine=True)
+    await (await ringing(bridge)).pick_up(verdict)
+    await bridge.event(LineAttached)
+    assert bridge.seen[0][0].facts.answered_by == verdict
 
 
 @pytest.mark.parametrize("carrier", [FakePlivo, FakeVonage])

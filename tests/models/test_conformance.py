@@ -232,6 +232,17 @@ async def test_a_dropped_session_is_replaced_and_told_what_was_heard(harness, pr
     await until(lambda: tone_ms(phone.played, 1300) >= 180)
 
 
+@pytest.mark.parametrize("name", ["openai", "xai", "backboard"])
+async def test_a_session_is_renewed_ahead_of_a_limit_that_comes_unannounced(
+    harness, name, monkeypatch
+):
+    monkeypatch.setattr("bridge.call.link._RENEW_FROM_S", 3 * 3600)
+    monkeypatch.setattr("bridge.call.link._MIN_SESSION_S", 0.3)
+    bridge = await harness.bridge(resolve_name(FAKES[name]))
+    await bridge.carrier.ring()
+    assert not (await bridge.event(ModelReady, 1)).recovered
+
+
 @providers()
 async def test_a_bad_key_is_not_tried_again(harness, provider):
     bridge = await harness.bridge(provider)

@@ -213,6 +213,26 @@ async def test_a_truncate_waits_for_response_done_and_no_cancel_is_sent(harness)
     assert model.count("response.cancel") == 0
 
 
+async def test_no_cancel_is_sent_for_a_reply_that_is_only_still_playing(harness):
+    phone, model = await (await harness.bridge()).call()
+    await model.speak(9000)
+    await until(lambda: phone.played)
+    await phone.press("1#")
+    await until(lambda: model.responses_due)
+    assert len(model.truncations) == 1 and model.count("response.cancel") == 0
+
+
+@pytest.mark.parametrize("audio", ["auto", "pcm16"])
+async def test_a_truncate_is_sent_only_inside_its_item(harness, audio):
+    bridge = await harness.bridge(model={"audio": audio})
+    _, model = await bridge.call()
+    reply_id = await model.speak(3700)
+    await until(bridge.transcript)
+    for heard_ms in (3760, 3690):
+        bridge.seen[0][0].model.truncate(reply_id, heard_ms)
+    assert (await until(lambda: model.truncations))[0] == (reply_id, 3690)
+
+
 async def test_the_bridge_does_what_the_server_was_told_not_to(harness):
     detection = {"create_response": False, "interrupt_response": False}
     _, model = await (await harness.bridge(model={"turn_detection": detection})).call()
@@ -245,7 +265,7 @@ async def test_a_request_that_crosses_the_servers_own_response_is_repeated(harne
     await phone.press("#")
     await until(lambda: model.count("response.create"))
     await type(model).error(model, "conversation_already_has_active_response")
-    await model.end_response()
+    await model.speak(100)  # an empty response would be asked for again in any case
     await until(lambda: model.responses_due == 1)
 
 
@@ -281,6 +301,25 @@ async def test_harmless_errors_do_not_end_the_session(harness, logs):
     assert not bridge.events(ModelFailed) and "May" not in str(logs)
 
 
+@pytest.mark.parametrize(
+    ("code", "fault"), [("invalid_api_key", Fault.BAD_KEY), ("insufficient_quota", Fault.NO_QUOTA)]
+)
+async def test_an_error_about_the_account_ends_the_session(harness, code, fault):
+    bridge = await harness.bridge()
+    _, model = await bridge.call()
+    await model.error(code)
+    assert (await bridge.event(ModelFailed)).fault is fault
+
+
+async def test_a_failed_response_is_logged_with_its_reason_and_asked_for_again(harness, logs):
+    _, model = await (await harness.bridge()).call()
+    await model.begin_response()
+    await model.end_response("failed", status_details={"error": {"code": "server_error"}})
+    await until(lambda: model.responses_due == 1)
+    (line,) = [line for line in logs if line.get("kind") == "response_failed"]
+    assert (line["detail"], line["log_level"]) == ("server_error", "warning")
+
+
 async def test_spent_quota_in_a_failed_response_is_not_retried(harness):
     bridge = await harness.bridge()
     _, model = await bridge.call()
@@ -296,8 +335,12 @@ async def test_usage_is_reported_by_kind(harness):
     await model.hear_speech()
     await model.end_turn("Hi.")
     await model.speak(100)
-    await bridge.event(Usage, 1)
-    assert sum(bridge.events(Usage), Usage()) == Usage(5, 20, 0, 0, 5, 30, 0, 1.5)
+    await model.begin_response()
+    read = {"text_tokens": 4, "audio_tokens": 9}
+    cached = {"cached_tokens_details": {"text_tokens": 3, "audio_tokens": 7}}
+    await model.end_response(usage={"input_token_details": read | cached})
+    await bridge.event(Usage, 2)
+    assert sum(bridge.events(Usage), Usage()) == Usage(9, 29, 3, 7, 5, 30, 0, 1.5)
 
 
 async def test_an_oversized_message_costs_that_session_only(harness):

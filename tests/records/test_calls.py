@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 import pytest
 from aiohttp import web
 
-from bridge.call.events import BargedIn, ModelReady
+from bridge.call.events import BargedIn, ModelFailed, ModelReady
+from bridge.call.facts import EndReason
 from bridge.call.model import Usage
 from bridge.records.content import KeyedDigits, storable
 from bridge.records.cost import Bill
 from bridge.records.settings import Price
 from tests.fakes.carrier import CALLER, DIALLED
+from tests.fakes.twilio import TwilioPhone
 from tests.records.support import caller_says, finish, get, listed, short_call, stored_bytes
 from tests.support import http_server, speech, until
 
@@ -70,6 +72,18 @@ async def test_a_whole_call(harness, records, with_tool):
     assert record["usage"] == vars(call.usage)
     assert record["cost_usd"] == pytest.approx(call.usage.output_audio_tokens * 100 / 1e6)
     assert call.tap is None
+
+
+async def test_a_message_that_never_played_is_recorded_as_such(harness):
+    bridge = await harness.bridge()
+    bridge.provider.refusal = 401
+    await TwilioPhone(bridge.carrier).webhook()
+    await bridge.event(ModelFailed)
+    (call,) = bridge.service.switchboard.calls.values()
+    call.end(EndReason.NO_STREAM)
+    await bridge.ending()
+    (line,) = (await get(bridge, f"/api/calls/{call.facts.id}"))["transcript"]
+    assert (line["status"], line["text"], line["unheard_text"]) == ("unplayed", "", "[apology]")
 
 
 async def test_a_recovery_is_recorded(harness):

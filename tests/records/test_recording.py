@@ -55,6 +55,15 @@ async def test_it_holds_what_was_heard_where_the_transcript_says(harness):
     assert len(await ask(bridge, "GET", path, 206, headers={"Range": "bytes=0-99"})) == 100
 
 
+async def test_audio_that_waits_for_the_disk_is_bounded(harness):
+    bridge = await harness.bridge(records={"audio": True})
+    await bridge.call()
+    recording = bridge.seen[0][0].tap
+    for second in range(1000):
+        recording.on_caller_audio(second, bytes(8000), MULAW)
+    assert 100 < len(recording.take_steps()) < 200
+
+
 def test_frames_that_were_held_up_keep_their_place():
     audio = b"\xff" * 8000 + tone(700, 1000) + b"\xff" * 4000
     left, _ = mixed(frames(audio, lambda at_s: 2.1 if 1.4 < at_s < 2.1 else at_s), 3)

@@ -100,6 +100,18 @@ async def test_warm_sessions_count_towards_the_limit_and_the_overflow_number_get
     assert await status_of(bridge, "/ready") == 200
 
 
+async def test_a_drain_leaves_a_live_call_alone_and_is_over_when_that_is(harness):
+    bridge = await harness.bridge()
+    phone, model = await bridge.call()
+    drain = asyncio.create_task(bridge.service.switchboard.drain(600))
+    await model.speak(200)
+    await until(lambda: phone.played_ms >= 200)
+    assert not model.texts and not drain.done()
+    await phone.hang_up()
+    await until(lambda: drain.done())
+    assert await bridge.ending() == "caller_hung_up"
+
+
 async def test_new_callers_get_a_busy_signal_while_the_loop_lags(harness):
     bridge = await harness.bridge(server={"max_lag_ms": 20})
     loop = asyncio.get_running_loop()

@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from bridge.call.events import ModelFailed, ModelReady
+from bridge.call.events import ModelFailed, ModelReady, Underrun
 from bridge.switchboard import models
 from tests.fakes.openai import FakePreview
 from tests.support import speech, until
@@ -121,6 +121,13 @@ async def test_metrics_follow_a_call(harness):
     assert figures["callbridge_tool_seconds_count", "error", "unknown"] == 1
     assert figures["callbridge_usage_total", "default", "output_audio_tokens"] == 90
     assert figures["callbridge_live_calls",] == 0
+
+
+async def test_underruns_are_counted(harness):
+    bridge = await harness.bridge()
+    await bridge.call()
+    bridge.seen[0][0].emit(Underrun(60))
+    assert (await metrics(bridge))["callbridge_underruns_total",] == 1
 
 
 async def test_metrics_need_a_token_and_without_one_set_are_absent(harness):

@@ -75,6 +75,15 @@ async def test_audio_from_before_the_start_is_kept(bridge):
     await until(lambda: model.heard.startswith(early))
 
 
+async def test_audio_from_before_the_start_is_bounded(bridge):
+    phone = TwilioPhone(bridge.carrier)
+    await phone.webhook()
+    await phone.open()
+    for _ in range(15):
+        await phone.send_audio(tone(900, 1000))
+    await until(lambda: bridge.skipped("line") == 3)
+
+
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
@@ -133,6 +142,18 @@ async def test_a_model_that_stops_reading_is_replaced(bridge, monkeypatch):
     )
     _, model = await bridge.call()
     model.request.transport.pause_reading()
+    assert (await bridge.event(ModelFailed)).detail == "socket stalled"
+    model.drop()
+
+
+async def test_unsent_bytes_cannot_pile_up_until_the_next_ping(bridge, monkeypatch):
+    limits = dataclasses.replace(SocketSession.limits, ping_every_s=600)
+    monkeypatch.setattr(SocketSession, "limits", limits)
+    _, model = await bridge.call()
+    model.request.transport.pause_reading()
+    *_, call = bridge.service.switchboard.calls.values()
+    for _ in range(16):
+        call.model.send_audio(bytes(1 << 20))
     assert (await bridge.event(ModelFailed)).detail == "socket stalled"
     model.drop()
 
