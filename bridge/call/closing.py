@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -76,10 +76,17 @@ class Closing:
         destination = self._call.settings.transfers[name]
         summary = " ".join(summary.split())[:_MAX_SUMMARY_CHARS] if destination.summary else ""
         transfer = Transfer(name, destination.to, destination.ring_s, summary)
-        plan = _Plan(
-            lambda: self._start_transfer(transfer), cues.ANNOUNCE_TRANSFER, ends_call=False
-        )
+        plan = _Plan(lambda: self.start_transfer(transfer), cues.ANNOUNCE_TRANSFER, ends_call=False)
         self._begin(plan, after_tool=by_agent)
+
+    def start_transfer(
+        self, transfer: Transfer, begun: Awaitable[TransferOutcome] | None = None
+    ) -> None:
+        """At once. `begun` is the outcome of one that was given up on, and has begun after all."""
+        self._plan, self.transferring = None, True
+        self._cap.stop()
+        self._call.floor.shield(True)
+        self._call.schedule.spawn(self._run_transfer(transfer, begun))
 
     def apologise(self, detail: str) -> None:
         """No model is left: hand the caller to a person, or say sorry and hang up."""
@@ -146,16 +153,13 @@ class Closing:
         call.floor.play(apology, protected=True, label="apology")
         self._begin(_Plan(lambda: call.end(EndReason.MODEL_FAILED, detail), None))
 
-    def _start_transfer(self, transfer: Transfer) -> None:
-        self.transferring = True
-        self._call.floor.shield(True)
-        self._call.schedule.spawn(self._run_transfer(transfer))
-
-    async def _run_transfer(self, transfer: Transfer) -> None:
+    async def _run_transfer(
+        self, transfer: Transfer, begun: Awaitable[TransferOutcome] | None
+    ) -> None:
         call = self._call
         try:
             async with asyncio.timeout(transfer.ring_s + transfer.summary_s + _TRANSFER_SLACK_S):
-                outcome = await call.transfer_leg(transfer)
+                outcome = await (begun or call.transfer_leg(transfer))
         except (ControlError, TimeoutError) as error:
             call.emit(Notice("transfer_error", str(error) or "the carrier reported no outcome"))
             outcome = TransferOutcome.FAILED
