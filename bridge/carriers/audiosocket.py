@@ -3,32 +3,22 @@
 import asyncio
 import ipaddress
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import structlog
 from aiohttp import web
-from pydantic import Field, PlainValidator
+from pydantic import Field
 
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
 from bridge.carriers.audiosocket_stream import Connection
-from bridge.carriers.carrier import Carrier, PublicUrls, Surroundings
+from bridge.carriers.carrier import Carrier, Network, PublicUrls, Surroundings
 from bridge.carriers.dialplan import DialplanCarrier, DialplanSettings
 from bridge.settings import PhoneNumber, Port
 
 _MAX_UNSTARTED = 200
 
 log = structlog.get_logger()
-
-
-def _network(text: object) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
-    try:
-        return ipaddress.ip_network(str(text).strip(), strict=False)
-    except ValueError:
-        raise ValueError('must be an address or a network, such as "192.0.2.0/24"') from None
-
-
-Network = Annotated[ipaddress.IPv4Network | ipaddress.IPv6Network, PlainValidator(_network)]
 
 
 class AudioSocketSettings(DialplanSettings):

@@ -92,6 +92,7 @@ class Connection(asyncio.Protocol):
         self._timer.cancel()
         if self._line:
             self._line.stop_pacing()
+            self._line = None  # it refers back to us
         if not self.transport.is_closing():
             # Asterisk closes first: a reset from us would end the call instead of its stream.
             self.transport.write(HEADER.pack(HANG_UP, 0))

@@ -6,17 +6,27 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import aiohttp
 from aiohttp import web
-from pydantic import StringConstraints
+from pydantic import PlainValidator, StringConstraints
 
 from bridge.call.call import Call
 from bridge.call.line import ControlError, Exchange, Transfer, TransferOutcome
 from bridge.call.pacer import Pacer
 from bridge.settings import Table
 
+
+def _network(value: object) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(str(value).strip() if isinstance(value, str) else "", strict=False)
+    except ValueError:
+        raise ValueError('must be an IP address or a network, such as "192.0.2.0/24"') from None
+
+
+Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network)]
 AccountId = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[A-Za-z0-9_-]+$")]
 
 

@@ -2,7 +2,7 @@
 
 from bridge.audio.formats import ALAW, MULAW, PCM_8K, PCM_16K, PCM_24K, RATES_HZ, AudioFormat, pcm16
 
-CODECS = {
+_CODECS = {
     "pcmu": MULAW,
     "pcma": ALAW,
     "l16/8000": PCM_8K,
@@ -12,6 +12,11 @@ CODECS = {
 
 _G711 = {"mulaw": MULAW, "ulaw": MULAW, "pcmu": MULAW, "alaw": ALAW, "pcma": ALAW}
 _LINEAR = ("l16", "raw", "slin", "base64")  # Exotel has named its PCM after the transport
+
+
+def format_asked_for(settings: object) -> AudioFormat:
+    """The `codec` of a carrier's table. One that has no such key carries µ-law."""
+    return _CODECS[getattr(settings, "codec", "pcmu")]
 
 
 def stated_format(encoding: str, rate_hz: int) -> AudioFormat | None:

@@ -18,7 +18,7 @@ from bridge.call.call import Call
 from bridge.call.facts import CallFacts
 from bridge.call.line import Refused, Transfer, TransferOutcome
 from bridge.carriers.carrier import Carrier, SettingsT, Surroundings
-from bridge.carriers.transfers import PendingTransfers
+from bridge.carriers.handover import Handover
 from bridge.wire.websocket import is_upgrade
 
 ASK_WITHIN_S = 5  # a dialplan that does not ask for the destination has kept the caller
@@ -44,7 +44,7 @@ class DirectCarrier(Carrier[SettingsT]):
 
     def __init__(self, name: str, settings: SettingsT, surroundings: Surroundings) -> None:
         super().__init__(name, settings, surroundings)
-        self._transfers = PendingTransfers()
+        self._handovers: weakref.WeakKeyDictionary[Call, Handover] = weakref.WeakKeyDictionary()
         self._peer_ids: weakref.WeakKeyDictionary[Call, str] = weakref.WeakKeyDictionary()
         self._handed_back: dict[str, _HandBack] = {}
 
@@ -52,7 +52,7 @@ class DirectCarrier(Carrier[SettingsT]):
         """The call that a stream returns to or begins. Raises `Refused`."""
         back = self._handed_back.pop(peer_id, None)
         if back and back.returning and (call := back.call()):
-            self._transfers.settle(call, TransferOutcome.NO_ANSWER)
+            self._handovers[call].settle(TransferOutcome.NO_ANSWER)
             if call.awaits_line:
                 return call
         call = await self.exchange.admit(facts, self, expected)
@@ -65,31 +65,28 @@ class DirectCarrier(Carrier[SettingsT]):
         """Closing the stream is all that can be done."""
 
     async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
-        async def hand_back() -> None:
-            if peer_id := self._peer_ids[call]:
-                back = _HandBack(
-                    transfer.to, transfer.ring_s, weakref.ref(call), self.ids_are_unique
-                )
-                self._handed_back[peer_id] = back
-                if len(self._handed_back) > _REMEMBERED_TRANSFERS:
-                    del self._handed_back[next(iter(self._handed_back))]
-            call.drop_line()
-            self._transfers.presume_connected(call, ASK_WITHIN_S if peer_id else 0)
-
-        return await self._transfers.run(call, transfer, hand_back())
+        handover = self._handovers[call] = Handover(call, transfer)
+        if peer_id := self._peer_ids[call]:
+            back = _HandBack(transfer.to, transfer.ring_s, weakref.ref(call), self.ids_are_unique)
+            self._handed_back[peer_id] = back
+            if len(self._handed_back) > _REMEMBERED_TRANSFERS:
+                del self._handed_back[next(iter(self._handed_back))]
+        call.drop_line()
+        handover.presume_connected(ASK_WITHIN_S if peer_id else 0)
+        return await handover.outcome
 
     def destination(self, peer_id: str) -> tuple[str, int] | None:
         """Whom the dialplan is to ring, and for how many seconds."""
         if (back := self._handed_back.get(peer_id)) is None:
             return None
         if call := back.call():
-            self._transfers.presume_connected(call, back.ring_s + RETURN_WITHIN_S)
+            self._handovers[call].presume_connected(back.ring_s + RETURN_WITHIN_S)
         return back.to, round(back.ring_s)
 
     def report(self, peer_id: str, outcome: TransferOutcome) -> None:
         if (back := self._handed_back.get(peer_id)) and (call := back.call()):
             back.returning = outcome is not TransferOutcome.CONNECTED
-            self._transfers.settle(call, outcome)
+            self._handovers[call].settle(outcome)
 
     def check_login(self, request: web.Request, username: str, password: SecretStr | None) -> None:
         """With no password set, the route is absent. A dialplan would dial an error's text."""

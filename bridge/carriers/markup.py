@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from aiohttp import web
 
-from bridge.carriers.transfers import is_sip
+from bridge.carriers.addresses import is_sip
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 

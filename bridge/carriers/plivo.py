@@ -13,15 +13,16 @@ from bridge.call.call import Call
 from bridge.call.facts import CallFacts, EndReason
 from bridge.call.line import LineTraits, Refused, Transfer
 from bridge.carriers import markup, plivo_signature
+from bridge.carriers.addresses import with_plus
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, Surroundings
-from bridge.carriers.codecs import CODECS
 from bridge.carriers.json_line import JsonLine
 from bridge.carriers.markup import party, verb
+from bridge.carriers.news import ENDINGS, News
 from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.twiml import MediaFormat
-from bridge.carriers.webhook import Webhook, with_plus
-from bridge.carriers.webhook_carrier import DETECTION_S, ENDINGS, News, WebhookCarrier
+from bridge.carriers.webhook import Webhook
+from bridge.carriers.webhook_carrier import DETECTION_S, WebhookCarrier
 from bridge.settings import BaseUrl, Secret
 
 _MAX_AUDIO_BYTES = 12_000  # 16 KB as base64
@@ -44,28 +45,20 @@ class PlivoSettings(CarrierSettings):
 class Plivo(WebhookCarrier[PlivoSettings]):
     news_status = 200
 
-    @property
-    def expected_format(self) -> AudioFormat:
-        return CODECS[self.settings.codec]
-
     def is_authentic(self, webhook: Webhook) -> bool:
         return plivo_signature.verify(self.settings.auth_token.get_secret_value(), webhook)
-
-    @property
-    def signs_streams(self) -> bool:
-        return self.settings.signed_streams
 
     def facts(self, webhook: Webhook) -> CallFacts:
         caller, dialled = (with_plus(webhook.fields.get(name, "")) for name in ("From", "To"))
         uuid = webhook.fields.get("CallUUID", "")
-        return CallFacts(self.name, uuid, caller, dialled, params=webhook.params)
+        return CallFacts(self.name, uuid, caller, dialled, params=webhook.params())
 
     def news(self, call: Call, kind: str, fields: Mapping[str, str]) -> News:
         ending = ENDINGS.get(fields.get("CallStatus", ""))
         match kind:
             case "summary":  # this may be fetched before anyone has picked up
                 return News()
-            case "pickup":
+            case "progress":
                 return News(picked_up=fields.get("DialAction") in ("answer", "connected"))
             case "machine":
                 is_machine = fields.get("Machine", "").lower() == "true"
@@ -79,10 +72,9 @@ class Plivo(WebhookCarrier[PlivoSettings]):
                 return News(stream_error=event if failed else None)
         return News(fields.get("CallUUID", ""), ending)
 
-    def on_event(self, call: Call, kind: str, news: News) -> web.Response:
+    def answer(self, call: Call, kind: str, news: News) -> web.Response:
         if kind != "detect" or call.facts.answered_by:
-            return super().on_event(call, kind, news)
-        self.take_in(call, news)
+            return super().answer(call, kind, news)
         wait = verb("Wait", length=str(DETECTION_S))
         return markup.answer(wait, verb("Redirect", self.urls.event(call, "decided")))
 
@@ -108,7 +100,7 @@ class Plivo(WebhookCarrier[PlivoSettings]):
         return markup.answer(refused)
 
     def forward(self, call: Call, transfer: Transfer) -> web.Response:
-        kinds = {"action": "transfer", "callbackUrl": "pickup"}
+        kinds = {"action": "transfer", "callbackUrl": "progress"}
         kinds |= {"confirmSound": "summary"} if transfer.summary else {}
         urls = {attribute: self.urls.event(call, kind) for attribute, kind in kinds.items()}
         callee = party(transfer.to, "User")

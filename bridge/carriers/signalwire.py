@@ -5,12 +5,10 @@ from typing import Any, Literal
 
 from aiohttp import encode_basic_auth
 
-from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
 from bridge.call.line import Transfer
 from bridge.carriers import twilio_signature
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, Surroundings
-from bridge.carriers.codecs import CODECS
 from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.twilio import CALL_IS_GONE
@@ -34,10 +32,6 @@ class SignalWireSettings(CarrierSettings):
 
 
 class SignalWire(TwimlCarrier[SignalWireSettings]):
-    @property
-    def expected_format(self) -> AudioFormat:
-        return CODECS[self.settings.codec]
-
     def stream_attributes(self) -> dict[str, str]:
         audio = self.expected_format
         return {"codec": f"{'PCMU' if audio.is_g711 else 'L16'}@{audio.rate_hz}h"}
@@ -49,18 +43,15 @@ class SignalWire(TwimlCarrier[SignalWireSettings]):
         return SignalWireLine(call)
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
-        return await self._update(call, Url=self.urls.event(call, "forward"), Method="POST")
-
-    async def end_leg(self, call: Call) -> None:
-        await self._update(call, Status="completed")
+        return await self.update(call, {"Url": self.urls.event(call, "forward"), "Method": "POST"})
 
     async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order = self.order(call, ring_s, detect_machine)
         return (await self._api().create([], data=order)).get("sid")
 
-    async def _update(self, call: Call, **form: str) -> bool:
+    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
         path = [call.facts.carrier_call_id]
-        return await self._api().change("POST", path, repeatable="Status" in form, data=form)
+        return await self._api().change("POST", path, repeatable=repeatable, data=change)
 
     def _api(self) -> RestApi:
         self.require("control calls")

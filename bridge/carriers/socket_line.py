@@ -19,7 +19,6 @@ LIMITS = Limits(message_bytes=256 << 10, messages_per_s=1000, unsent_bytes=512 <
 START_DEADLINE_S = 5
 _MAX_EARLY_BYTES = 96_000
 
-
 decode_object = msgspec.json.Decoder(dict[str, Any]).decode
 
 _END_REASONS = {
@@ -33,6 +32,10 @@ _END_REASONS = {
 }
 
 log = structlog.get_logger()
+
+
+def _ignore(audio: bytes) -> None:
+    """A closed line hears with this, since a method of its own would be a reference cycle."""
 
 
 class SocketLine(ABC):
@@ -101,8 +104,8 @@ class SocketLine(ABC):
         self.traits, self.started = traits, True
         self._start_deadline.cancel()
         self.call.attach_line(self)
-        hearing = self.call.hearing if traits.inbound.sample_bytes == 1 else None
-        self.hear = hearing.on_audio if hearing else self.hear_samples
+        if hearing := self.call.hearing:  # else the call has ended meanwhile
+            self.hear = hearing.on_audio if traits.inbound.sample_bytes == 1 else self.hear_samples
         early, self._early = self._early, []
         for audio in early:
             self.hear(audio)
@@ -131,7 +134,7 @@ class SocketLine(ABC):
             self.end(_END_REASONS[closure.why], f"socket {closure.why}")
 
     def close(self) -> None:
-        self.closed = True
+        self.closed, self.hear = True, _ignore
         self._start_deadline.cancel()
         self.socket.close()
 

@@ -6,13 +6,11 @@ from typing import Annotated, Any, Literal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import PlainValidator, SecretStr, field_validator
 
-from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
 from bridge.call.facts import CallFacts
 from bridge.call.line import Transfer
 from bridge.carriers import markup, telnyx_signature
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, PublicUrls, Surroundings
-from bridge.carriers.codecs import CODECS
 from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.telnyx_stream import TelnyxLine
@@ -56,10 +54,6 @@ class Telnyx(TwimlCarrier[TelnyxSettings]):
     signature_hint = "check public_key and the clock, and set the application's method to POST"
     _webhooks_account = ""  # the public key is one account's, so all its webhooks name the same
 
-    @property
-    def expected_format(self) -> AudioFormat:
-        return CODECS[self.settings.codec]
-
     def is_authentic(self, webhook: Webhook) -> bool:
         keys = [self.settings.public_key]
         if secret := self.settings.test_call_secret:
@@ -86,11 +80,10 @@ class Telnyx(TwimlCarrier[TelnyxSettings]):
 
     async def end_leg(self, call: Call) -> None:
         if self._account:
-            await self._update(call, {"Status": "completed"}, repeatable=True)
+            await super().end_leg(call)
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
-        texml = markup.document(self.dial_verb(call, transfer))
-        return await self._update(call, {"Texml": texml}, repeatable=False)
+        return await self.update(call, {"Texml": markup.document(self.dial_verb(call, transfer))})
 
     async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order = self.order(call, ring_s, detect_machine) | {
@@ -111,7 +104,7 @@ class Telnyx(TwimlCarrier[TelnyxSettings]):
     def _calls(self) -> list[str]:
         return ["texml", "Accounts", self._account, "Calls"]
 
-    async def _update(self, call: Call, change: dict[str, str], *, repeatable: bool) -> bool:
+    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
         path = [*self._calls, call.facts.carrier_call_id]
         return await self._api().change("POST", path, repeatable=repeatable, json=change)
 

@@ -1,6 +1,10 @@
-"""Telnyx's media stream. Its two directions can differ in codec, and its frames in order."""
+"""Telnyx's media stream. Its directions can differ in codec; frames and keys in order."""
 
 import audioop
+import heapq
+import itertools
+from datetime import datetime
+from math import inf
 from typing import Any
 
 import msgspec
@@ -16,6 +20,7 @@ from bridge.wire.messages import BAD_JSON
 
 _MIN_MESSAGE_MS = 20
 _MAX_HELD_FRAMES = 3  # while one is missing
+_KEY_WAIT_S = 0.15  # for a key that was pressed earlier and is still on its way
 
 
 class _Media(Media, gc=False):
@@ -50,6 +55,8 @@ class TelnyxLine(JsonLine):
         self._control_id = ""
         self._next_chunk: int | None = None
         self._held: dict[int, bytes] = {}
+        self._keys: list[tuple[float, int, str]] = []  # a heap, by time and then by arrival
+        self._arrivals = itertools.count()
 
     def on_text(self, message: bytes) -> None:
         try:
@@ -71,6 +78,8 @@ class TelnyxLine(JsonLine):
         match event:
             case {"event": "error", "payload": {"code": int(code)}}:
                 self.call.emit(Notice("stream_error", str(code)[:20]))
+            case {"event": "dtmf", "dtmf": {"digit": str(digit)}, "occurred_at": str(when)}:
+                self._hold_key(digit, when)
             case _:
                 super().on_event(event)
 
@@ -92,6 +101,18 @@ class TelnyxLine(JsonLine):
         assert self._api
         path = ["calls", self._control_id, "actions", "send_dtmf"]
         self._api.send_digits(self.call, "POST", path, digits)
+
+    def _hold_key(self, digit: str, when: str) -> None:
+        try:
+            pressed_at = datetime.fromisoformat(when).timestamp()
+        except (ValueError, OverflowError):
+            pressed_at = inf
+        heapq.heappush(self._keys, (pressed_at, next(self._arrivals), digit))
+        self.call.schedule.loop.call_later(_KEY_WAIT_S, self._release_key)
+
+    def _release_key(self) -> None:
+        if not self.closed:
+            self.on_digit(heapq.heappop(self._keys)[-1])
 
     def _put_in_order(self, chunk: int, audio: bytes) -> None:
         expected, held = chunk if self._next_chunk is None else self._next_chunk, self._held

@@ -36,10 +36,6 @@ class TwilioSettings(CarrierSettings):
 
 
 class Twilio(TwimlCarrier[TwilioSettings]):
-    @property
-    def signs_streams(self) -> bool:
-        return self.settings.signed_streams
-
     def is_authentic(self, webhook: Webhook) -> bool:
         return is_authentic(self.settings, webhook)
 
@@ -53,19 +49,16 @@ class Twilio(TwimlCarrier[TwilioSettings]):
     def hung_up_in_summary(self, call: Call, fields: Mapping[str, str]) -> bool:
         return fields.get("DialBridged") == "false"
 
-    async def end_leg(self, call: Call) -> None:
-        await self._update(call, {"Status": "completed"})
-
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
-        return await self._update(call, {"Twiml": markup.document(self.dial_verb(call, transfer))})
+        return await self.update(call, {"Twiml": markup.document(self.dial_verb(call, transfer))})
 
     async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order = self.order(call, ring_s, detect_machine)
         return (await self._api().create(["Calls.json"], data=order)).get("sid")
 
-    async def _update(self, call: Call, form: dict[str, str]) -> bool:
+    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
         path = ["Calls", f"{call.facts.carrier_call_id}.json"]
-        return await self._api().change("POST", path, repeatable="Status" in form, data=form)
+        return await self._api().change("POST", path, repeatable=repeatable, data=change)
 
     def _api(self) -> RestApi:
         self.require("control calls")

@@ -1,5 +1,6 @@
 """Twilio's markup, callbacks and stream, which SignalWire and Telnyx share."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -15,8 +16,9 @@ from bridge.carriers import markup
 from bridge.carriers.carrier import SettingsT
 from bridge.carriers.json_line import JsonLine
 from bridge.carriers.markup import party, verb
+from bridge.carriers.news import ENDINGS, News
 from bridge.carriers.webhook import Webhook
-from bridge.carriers.webhook_carrier import ENDINGS, News, WebhookCarrier
+from bridge.carriers.webhook_carrier import WebhookCarrier
 
 _ANSWERED_BY: dict[str, AnsweredBy] = {
     "human": "human",
@@ -27,6 +29,10 @@ _ANSWERED_BY: dict[str, AnsweredBy] = {
 
 
 class TwimlCarrier(WebhookCarrier[SettingsT]):
+    @abstractmethod
+    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
+        """Change a call through the REST API. Returns whether it was still there."""
+
     def stream_attributes(self) -> dict[str, str]:
         return {}
 
@@ -36,11 +42,13 @@ class TwimlCarrier(WebhookCarrier[SettingsT]):
 
     def facts(self, webhook: Webhook) -> CallFacts:
         sid, caller, dialled = (webhook.fields.get(name, "") for name in ("CallSid", "From", "To"))
-        return CallFacts(self.name, sid, caller, dialled, params=webhook.params)
+        return CallFacts(self.name, sid, caller, dialled, params=webhook.params())
 
     def news(self, call: Call, kind: str, fields: Mapping[str, str]) -> News:
         if kind == "summary":  # asked for by the leg that has picked up a transfer
             return News(picked_up=True)
+        if kind == "progress":  # its status is that of the transfer's leg
+            return News()
         news = News(ending=ENDINGS.get(fields.get("CallStatus", "")))
         if kind == "transfer":
             news.transfer = self.dial_outcome(call, fields.get("DialCallStatus", ""), fields)
@@ -72,8 +80,16 @@ class TwimlCarrier(WebhookCarrier[SettingsT]):
     def finish(self) -> web.Response:
         return markup.answer(verb("Hangup"))
 
+    async def end_leg(self, call: Call) -> None:
+        await self.update(call, {"Status": "completed"}, repeatable=True)
+
     def dial_verb(self, call: Call, transfer: Transfer) -> Element:
-        callee = party(transfer.to, url=self.urls.event(call, "summary"))
+        callee = party(
+            transfer.to,
+            url=self.urls.event(call, "summary"),
+            statusCallback=self.urls.event(call, "progress"),
+            statusCallbackEvent="initiated",
+        )
         outcome_url = self.urls.event(call, "transfer")
         return verb("Dial", callee, action=outcome_url, timeout=str(round(transfer.ring_s)))
 

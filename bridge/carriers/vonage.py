@@ -7,31 +7,30 @@ from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from pydantic import PlainValidator
 
-from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
 from bridge.call.facts import CallFacts, EndReason
-from bridge.call.line import Refused, Transfer
+from bridge.call.line import Refused, Transfer, TransferOutcome
 from bridge.carriers import vonage_tokens
+from bridge.carriers.addresses import is_sip, with_plus
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, PublicUrls, Surroundings
-from bridge.carriers.codecs import CODECS
+from bridge.carriers.handover import Handover
+from bridge.carriers.news import ENDINGS, TRANSFER_OUTCOMES, News
 from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
-from bridge.carriers.transfers import is_sip
 from bridge.carriers.vonage_stream import VonageLine
-from bridge.carriers.webhook import Webhook, with_plus
-from bridge.carriers.webhook_carrier import (
-    DETECTION_S,
-    ENDINGS,
-    TRANSFER_OUTCOMES,
-    News,
-    WebhookCarrier,
-)
+from bridge.carriers.webhook import Webhook
+from bridge.carriers.webhook_carrier import DETECTION_S, WebhookCarrier
 from bridge.settings import BaseUrl, Secret
 
 PrivateKey = Annotated[RSAPrivateKey, PlainValidator(vonage_tokens.read_private_key)]
 Action = dict[str, Any]
 
 _COMPLETED_WITHIN_S = 2
+_ASKS_WITHIN_S = _COMPLETED_WITHIN_S + 8  # with time for the request to be sent twice
+_ANSWER_FIELDS = {
+    *("uuid", "conversation_uuid", "from", "from_user", "to", "to_user"),
+    *("endpoint_type", "region_url", "custom_data"),
+}
 
 
 class VonageSettings(CarrierSettings):
@@ -61,36 +60,24 @@ class Vonage(WebhookCarrier[VonageSettings]):
     def is_authentic(self, webhook: Webhook) -> bool:
         return vonage_tokens.verify(self.settings.signature_secret.get_secret_value(), webhook)
 
-    @property
-    def expected_format(self) -> AudioFormat:
-        return CODECS[self.settings.codec]
-
     def routes(self) -> Sequence[web.RouteDef]:
         return [*super().routes(), web.route("*", f"/{self.name}/event", self._on_any_event)]
-
-    @property
-    def signs_streams(self) -> bool:
-        return self.settings.signed_streams
 
     def facts(self, webhook: Webhook) -> CallFacts:
         fields = webhook.fields
         numbers = with_plus(fields.get("from", "")), with_plus(fields.get("to", ""))
-        return CallFacts(self.name, fields.get("uuid", ""), *numbers)  # a POST's URL is not signed
+        params = webhook.params(_is_vonages) if webhook.method == "GET" else {}  # else not signed
+        return CallFacts(self.name, fields.get("uuid", ""), *numbers, params=params)
 
     def news(self, call: Call, kind: str, fields: Mapping[str, str]) -> News:
         """The caller, the socket and a transfer are each a leg, and each reports every status."""
         status = fields.get("status", "")
+        if kind in ("transfer", "back"):
+            handover = self.handover(call)
+            return _transfer_news(handover, kind, status) if handover else News()
         uuid = fields.get("uuid") or fields.get("call_uuid", "")  # as a verdict calls it
         callers_leg = call.facts.carrier_call_id in ("", uuid)
         match kind, status:
-            case "transfer", "answered":
-                return News(picked_up=True)
-            case "transfer", "cancelled" if self._transfers.get(call):
-                return News(ending=EndReason.CALLER_HUNG_UP)
-            case "transfer", "completed":  # which follows a failure too
-                return News(put_down=True)
-            case "transfer", _:
-                return News(transfer=TRANSFER_OUTCOMES.get(status))
             case "stream", "failed" | "unanswered" | "rejected" | "timeout":
                 return News(stream_error=status)
             case "status", "human" | "machine" if callers_leg:
@@ -99,24 +86,21 @@ class Vonage(WebhookCarrier[VonageSettings]):
                 return News(uuid, ENDINGS.get(status))
         return News()
 
-    def on_event(self, call: Call, kind: str, news: News) -> web.Response:
+    def answer(self, call: Call, kind: str, news: News) -> web.Response:
         """Any NCCO in an answer replaces the running one, so give one only when it is due."""
         if kind == "detect" and not call.facts.answered_by:
-            self.take_in(call, news)
             return _ncco(*self._wait_then_ask(call, DETECTION_S, "decided"))
         if kind in ("transfer", "back"):
-            self.take_in(call, news)
-            is_due = kind == "back" or news.transfer
-            returns = is_due and call.awaits_line and not self._transfers.get(call)
+            returns = (kind == "back" or news.transfer) and self.wants_stream(call)
             return self.connect(call) if returns else self.acknowledge()
         verdict = news.answered_by and not call.is_answered  # it cuts the wait short
-        return super().on_event(call, "decided" if verdict else kind, news)
+        return super().answer(call, "decided" if verdict else kind, news)
 
-    def on_repeated_question(self) -> web.Response:
+    def carry_on(self) -> web.Response:
         return self.acknowledge()
 
-    def on_late_event(self, kind: str) -> web.Response:
-        return self.acknowledge() if kind == "transfer" else super().on_late_event(kind)
+    def on_late_callback(self, kind: str) -> web.Response:
+        return self.acknowledge() if kind == "transfer" else super().on_late_callback(kind)
 
     def new_line(self, call: Call) -> SocketLine:
         return VonageLine(call, None if self.settings.cannot("send digits") else self._api)
@@ -188,6 +172,29 @@ class Vonage(WebhookCarrier[VonageSettings]):
         """An application must have an event URL, though each call brings its own."""
         await self.verified(request)
         return self.acknowledge()
+
+
+def _is_vonages(field: str) -> bool:
+    return field in _ANSWER_FIELDS or field.startswith("SipHeader_")
+
+
+def _transfer_news(handover: Handover, kind: str, status: str) -> News:
+    """Events come in any order or not at all, but a caller who is left alone always asks."""
+    match kind, status:
+        case "back", _:
+            return News(transfer=None if handover.destination_is_on else TransferOutcome.NO_ANSWER)
+        case _, "answered":
+            return News(picked_up=True)
+        case _, "cancelled":
+            return News(ending=EndReason.CALLER_HUNG_UP)
+        case _, "started" | "ringing":
+            ring_s, summary_s = handover.transfer.ring_s, handover.transfer.summary_s
+            handover.presume_connected(ring_s + summary_s + _ASKS_WITHIN_S)
+        case _, "completed":  # which follows a failure too
+            handover.on_put_down(_ASKS_WITHIN_S)
+        case _:
+            return News(transfer=TRANSFER_OUTCOMES.get(status))
+    return News()
 
 
 def _ncco(*actions: Action) -> web.Response:

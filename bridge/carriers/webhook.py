@@ -1,6 +1,6 @@
 """A request from a carrier."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,10 @@ from aiohttp import web
 from bridge.carriers.rest import as_object
 
 _MAX_FIELDS = 500
+
+
+def _is_capitalised(name: str) -> bool:
+    return name[:1].isupper()
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,10 @@ class Webhook:
         # The body decides how it is read, as Content-Type is not signed.
         return {k: v for k, v in self.json.items() if isinstance(v, str)} or dict(self.form)
 
-    @property
-    def params(self) -> dict[str, str]:
-        """What the user put in the URL, for carriers that sign it. A GET mixes in their fields."""
-        return dict(self.query) if self.method == "POST" else {}
+    def params(self, is_carriers: Callable[[str], bool] = _is_capitalised) -> dict[str, str]:
+        """What the user put in the URL. A GET mixes in the carrier's own fields."""
+        is_post = self.method == "POST"
+        return {name: value for name, value in self.query if is_post or not is_carriers(name)}
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:
@@ -51,8 +55,3 @@ def _pairs(text: str) -> list[tuple[str, str]]:
         return parse_qsl(text, keep_blank_values=True, max_num_fields=_MAX_FIELDS)
     except ValueError:
         raise web.HTTPBadRequest(text=f"More than {_MAX_FIELDS} fields.") from None
-
-
-def with_plus(number: str) -> str:
-    """For carriers that leave it off, so that agents and tools see one form of a number."""
-    return f"+{number}" if number.isdecimal() and len(number) > 7 and number[0] != "0" else number

@@ -1,12 +1,12 @@
 """The `[sip]` table. Importing it does not import the SIP libraries."""
 
 import re
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from ipaddress import ip_address
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, PlainValidator, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from bridge.carriers.carrier import Carrier, CarrierSettings, PublicUrls, Surroundings
+from bridge.carriers.carrier import Carrier, CarrierSettings, Network, PublicUrls, Surroundings
 from bridge.settings import Port, Seconds, Secret, Table, WrongKey
 
 SIP_PORT = 5060
@@ -23,13 +23,6 @@ def _address(text: str) -> str:
         raise ValueError('must be an IP address with no port, such as "192.0.2.7"') from None
 
 
-def _network(value: object) -> IPv4Network | IPv6Network:
-    try:
-        return ip_network(str(value).strip() if isinstance(value, str) else "", strict=False)
-    except ValueError:
-        raise ValueError('must be an IP address or a network, such as "192.0.2.0/24"') from None
-
-
 def _host(text: str) -> str:
     if re.fullmatch(r"([\w-]{1,63}\.)*[\w-]{1,63}\.?", text.strip(), re.ASCII):
         return text.strip().lower()
@@ -40,7 +33,6 @@ def _host(text: str) -> str:
 
 
 Address = Annotated[str, AfterValidator(_address)]
-Network = Annotated[IPv4Network | IPv6Network, PlainValidator(_network)]
 Host = Annotated[str, AfterValidator(_host)]
 Username = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.+*@~-]{1,128}$")]
 

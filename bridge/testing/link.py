@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Protocol
 
 import aiohttp
 
-from bridge.audio.formats import MULAW, AudioFormat
-from bridge.carriers.codecs import CODECS
+from bridge.audio.formats import AudioFormat
+from bridge.carriers.codecs import format_asked_for
 
 LINKS = {
     "twilio": "bridge.testing.twilio:TwilioLink",
@@ -51,11 +52,12 @@ class Earpiece(Protocol):
 
 
 class Link(ABC):
-    format: AudioFormat = MULAW
-
     def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
         self.target, self.http, self.earpiece = target, http, earpiece
-        self.format = CODECS.get(getattr(target.settings, "codec", ""), self.format)
+
+    @cached_property
+    def format(self) -> AudioFormat:
+        return format_asked_for(self.target.settings)
 
     @abstractmethod
     async def connect(self) -> None:

@@ -6,16 +6,21 @@ from bridge.call import call as call_module
 from bridge.call import closing
 from bridge.call.events import CallEnded, LineAttached, TransferFinished
 from bridge.call.facts import EndReason
-from bridge.carriers import rest
+from bridge.carriers import rest, vonage, webhook_carrier
 from tests.carriers.test_conformance import DESK, dialling, lines_with, ringing, transferring
 from tests.fakes.plivo import FakePlivo
 from tests.fakes.signalwire import FakeSignalWire
 from tests.fakes.telnyx import FakeTelnyx
 from tests.fakes.twilio import FakeTwilio
 from tests.fakes.vonage import FakeVonage
-from tests.support import until
+from tests.support import tone_ms, until
 
 SUMMARY = "They would like to move their appointment to another day. " * 4
+
+# Plivo's stream is closed by the bridge, as its transfer begins only then.
+keeps_the_stream = pytest.mark.parametrize(
+    "carrier", [FakeTwilio, FakeSignalWire, FakeTelnyx, FakeVonage]
+)
 
 
 @lines_with("has_rest")
@@ -75,6 +80,44 @@ async def test_a_transfer_that_took_the_caller_goes_on_though_its_request_failed
     assert await bridge.ending() == "transferred"
 
 
+async def stalled_transfer(harness, carrier, monkeypatch):
+    monkeypatch.setattr(webhook_carrier, "BEGIN_WITHIN_S", 0.1)
+    bridge, phone, model = await transferring(harness, carrier, stalls=True)
+    await until(lambda: any("did not go through: failed" in text for _, text in model.texts))
+    return bridge, phone, model
+
+
+@keeps_the_stream
+async def test_a_transfer_that_never_begins_leaves_the_caller_with_the_agent(
+    harness, carrier, monkeypatch
+):
+    bridge, phone, model = await stalled_transfer(harness, carrier, monkeypatch)
+    await model.speak(100, pitch_hz=900)
+    await until(lambda: tone_ms(phone.played, 900, phone.outbound) >= 80)
+    bridge.seen[0][0].end(EndReason.SILENCE)
+    await until(lambda: phone.hung_up_by_bridge)
+
+
+@keeps_the_stream
+@pytest.mark.parametrize("picked_up", [True, False])
+async def test_a_transfer_that_begins_late_goes_on(harness, carrier, monkeypatch, picked_up):
+    bridge, phone, _ = await stalled_transfer(harness, carrier, monkeypatch)
+    await bridge.carrier.stalled.pop()()
+    assert await phone.transfer_target() == DESK
+    if picked_up:
+        await phone.pick_up_transfer()
+        assert await bridge.ending() == "transferred" and not phone.hung_up_by_bridge
+    else:
+        await phone.refuse_transfer()
+        await bridge.event(LineAttached, 1)
+
+
+async def test_a_replayed_webhook_wins_no_stream_during_a_transfer(harness):
+    _, phone, _ = await transferring(harness, FakeTwilio)
+    await phone.transfer_target()
+    assert await phone.webhook() == 409
+
+
 @lines_with("has_rest")
 async def test_whoever_hangs_up_during_the_summary_sends_the_caller_back(harness, carrier):
     bridge, phone, _ = await transferring(harness, carrier, summary=SUMMARY)
@@ -91,6 +134,33 @@ async def test_vonage_may_report_a_transfers_end_before_its_answer(harness):
     assert await phone.transfer_event("completed") == await phone.transfer_event("answered") == 204
     assert await phone.after_transfer()
     await bridge.event(LineAttached, 1)
+
+
+@pytest.mark.parametrize("heard", [["completed"], []])
+async def test_vonage_brings_the_caller_back_though_events_were_lost(harness, heard):
+    bridge, phone, _ = await transferring(harness, FakeVonage, summary=SUMMARY)
+    await phone.transfer_target()
+    for status in heard:
+        await phone.transfer_event(status)
+    assert await phone.after_transfer()
+    assert (await bridge.event(TransferFinished)).outcome == "no_answer"
+
+
+async def test_a_vonage_transfer_whose_answer_was_lost_is_connected(harness, monkeypatch):
+    monkeypatch.setattr(vonage, "_ASKS_WITHIN_S", -24)  # of the 25 s of ringing
+    bridge, phone, _ = await transferring(harness, FakeVonage)
+    await phone.transfer_target()
+    assert await bridge.ending() == "transferred"
+    assert not phone.hung_up_by_bridge
+
+
+async def test_a_vonage_caller_who_leaves_during_the_summary_has_hung_up(harness, monkeypatch):
+    monkeypatch.setattr(vonage, "_ASKS_WITHIN_S", 0)
+    bridge, phone, _ = await transferring(harness, FakeVonage, summary=SUMMARY)
+    await phone.transfer_target()
+    await phone.pick_up_transfer()
+    await phone.transfer_event("completed")
+    assert await bridge.ending() == "caller_hung_up"
 
 
 async def test_vonage_is_given_nothing_new_to_do_while_a_transfer_is_up(harness):

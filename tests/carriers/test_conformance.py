@@ -8,7 +8,7 @@ from bridge import carriers
 from bridge.call import playhead
 from bridge.call.events import BargedIn, CallEnded, LineAttached, Paused
 from bridge.call.facts import EndReason
-from bridge.carriers import direct, rest, transfers
+from bridge.carriers import direct, handover, rest
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.support import bytes_per_ms, speech, tone, tone_ms, until
 
@@ -190,10 +190,11 @@ async def test_the_agent_presses_keys_or_is_told_that_it_cannot(harness, carrier
 DESK = "+12025550103"
 
 
-async def transferring(harness, carrier, rest_errors=(), summary=""):
+async def transferring(harness, carrier, rest_errors=(), summary="", stalls=False):
     bridge = await harness.bridge(carrier=carrier, agent={"transfers": {"desk": {"to": DESK}}})
     phone, model = await bridge.call()
     bridge.carrier.rest_errors += rest_errors
+    bridge.carrier.stalls = stalls
     await model.speak(60, "One moment.")
     await model.call_tools(("a", "transfer_call", {"destination": "desk", "summary": summary}))
     return bridge, phone, model
@@ -202,7 +203,7 @@ async def transferring(harness, carrier, rest_errors=(), summary=""):
 @every_line
 async def test_a_transfer_connects_and_is_left_alone(harness, carrier, monkeypatch):
     monkeypatch.setattr(direct, "RETURN_WITHIN_S", -24.8)  # the 25 s of ringing, shortened
-    monkeypatch.setattr(transfers, "_SUMMARY_MARGIN_S", 0.5)
+    monkeypatch.setattr(handover, "_SUMMARY_MARGIN_S", 0.5)
     bridge, phone, _ = await transferring(harness, carrier, summary="A&B")
     assert await phone.transfer_target() == DESK
     assert tone_ms(phone.played, 500, phone.outbound) >= 50

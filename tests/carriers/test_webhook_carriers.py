@@ -133,6 +133,13 @@ async def test_telnyx_frames_are_put_in_order_and_a_lost_one_is_not_waited_for(h
     assert [byte for byte in model.heard[::160] if byte != 0xFF] == [1, 2, 3, 4, 5, 7, 8, 9, 10]
 
 
+async def test_telnyx_keys_are_put_in_the_order_in_which_they_were_pressed(harness):
+    phone, model = await (await harness.bridge(carrier=FakeTelnyx)).call()
+    for key, second in {"2": "19.65", "1": "19.6", "#": "20", "3": "19.700001"}.items():
+        await phone.send("dtmf", {"digit": key}, occurred_at=f"2027-01-01T08:54:{second}Z")
+    assert "123#" in (await until(lambda: model.texts))[0][1]
+
+
 async def test_telnyx_transfers_with_the_account_that_its_webhook_names(harness):
     table, agent = {"telnyx": {"account_sid": None}}, {"transfers": {"desk": {"to": DESK}}}
     bridge = await harness.bridge(carrier=FakeTelnyx, carriers=table, agent=agent)
@@ -152,11 +159,22 @@ async def test_the_model_learns_that_keys_sent_by_rest_failed(harness, carrier):
 
 
 @lines_with("has_rest")
-async def test_a_query_becomes_parameters_only_where_it_is_signed(harness, carrier):
+async def test_a_query_becomes_parameters_only_where_it_is_signed(harness, carrier, logs):
     bridge = await harness.bridge(carrier=carrier)
-    await bridge.call(query="?tenant=t1", **{"method": "POST"} if carrier is FakeVonage else {})
+    await bridge.call(query="?tenant=t1", method="POST")
     signed = carrier not in (FakeTelnyx, FakeVonage)
     assert bridge.seen[0][0].facts.params == ({"tenant": "t1"} if signed else {})
+    assert ("does not sign the URL's query" in str(logs)) != signed
+
+
+@lines_with("has_rest")
+async def test_a_get_brings_parameters_too_or_is_refused_with_the_cause(harness, carrier, logs):
+    bridge = await harness.bridge(carrier=carrier)
+    await bridge.carrier.ring(query="?tenant=t1", method="GET")
+    if carrier is FakeTelnyx:
+        assert not bridge.seen and "method to POST" in str(logs)
+    else:
+        assert bridge.seen[0][0].facts.params == {"tenant": "t1"}
 
 
 async def test_signalwire_may_name_the_call_differently_and_quote_its_numbers(harness):
@@ -203,7 +221,7 @@ async def test_vonages_key_is_a_file_or_its_text(harness, tmp_path):
         ("asterisk", {"password": " "}, "password: is empty"),
         ("audiosocket", {}, "allow: is missing"),
         ("audiosocket", {"allow": []}, "allow: is empty"),
-        ("audiosocket", {"allow": ["pbx.example.com"]}, r"allow\[0\]: must be an address"),
+        ("audiosocket", {"allow": ["pbx.example.com"]}, r"allow\[0\]: must be an IP address"),
     ],
 )
 def test_a_wrong_setting_is_named(name, table, message, tmp_path):

@@ -33,6 +33,8 @@ class FakeCarrier:
         self.phones, self.complaints, self.tasks = [], [], []
         self.rest_requests = []
         self.rest_errors = []  # (HTTP status, the carrier's code), used up one a request
+        self.stalls = False  # set it to accept a transfer, and begin it only on `stalled.pop()`
+        self.stalled = []
         self.forges = False  # set it to ring with the wrong credentials
 
     def secret(self, real):
@@ -45,6 +47,12 @@ class FakeCarrier:
             return None
         status, code = self.rest_errors.pop(0)
         return web.json_response(self.error_body(code), status=status)
+
+    async def begin_transfer(self, begin):
+        if self.stalls:
+            self.stalled.append(begin)
+        else:
+            await begin()
 
     def error_body(self, code):
         return {"code": code, "message": f"About {CALLER}"}

@@ -38,11 +38,15 @@ class PlivoPhone(FakePhone):
         self._sequence = itertools.count(1)
         carrier.phones.append(self)
 
-    async def post(self, url, **fields):
+    async def post(self, url, method="POST", **fields):
         """Returns the XML, or else the HTTP status."""
         form = self.fields | {"CallStatus": "in-progress"} | fields
-        headers = self.carrier.signature(signature_v3.construct_post_url(url, form))
-        async with self.carrier.http.post(self.carrier.local(url), data=form, headers=headers) as r:
+        signed = getattr(signature_v3, f"construct_{method.lower()}_url")(url, dict(form))
+        sent = {
+            "data" if method == "POST" else "params": form,
+            "headers": self.carrier.signature(signed),
+        }
+        async with self.carrier.http.request(method, self.carrier.local(url), **sent) as r:
             assert r.status in (200, 403)
             if r.content_type != "text/xml":
                 return r.status
@@ -52,9 +56,9 @@ class PlivoPhone(FakePhone):
             assert {name.lower() for name in element.attrib} <= known
         return xml
 
-    async def webhook(self, query=""):
+    async def webhook(self, query="", method="POST"):
         url = f"{self.carrier.public_url}/plivo/voice{query}"
-        return await self.post(url, CallStatus="ringing")
+        return await self.post(url, method, CallStatus="ringing")
 
     async def follow(self, xml):
         """Returns whether that opened a stream."""
@@ -158,9 +162,9 @@ class FakePlivo(FakeCarrier):
         signature = signature_v3.get_signature_v3(self.secret(TOKEN), text.decode(), nonce).decode()
         return {"X-Plivo-Signature-V3": signature, "X-Plivo-Signature-V3-Nonce": nonce}
 
-    async def ring(self, to=DIALLED, caller=CALLER, query=""):
+    async def ring(self, to=DIALLED, caller=CALLER, query="", method="POST"):
         phone = PlivoPhone(self, caller, to)
-        return phone if await phone.follow(await phone.webhook(query)) else None
+        return phone if await phone.follow(await phone.webhook(query, method)) else None
 
     async def on_rest(self, request):
         assert request.headers["Authorization"] == basic(AUTH_ID, TOKEN)

@@ -7,6 +7,7 @@ import json
 import re
 import time
 import uuid
+from datetime import UTC, datetime
 from urllib.parse import urlencode
 from xml.etree import ElementTree
 
@@ -41,8 +42,12 @@ class TelnyxPhone(TwilioPhone):
     def on_wire(self, audio, audio_format):
         return audioop.byteswap(audio, 2) if audio_format[0] == "pcm" and self.big_endian else audio
 
-    async def send(self, event, body):
-        head = {"event": event, "sequence_number": str(next(self._sequence))}
+    async def press(self, keys):
+        for key in keys:
+            await self.send("dtmf", {"digit": key}, occurred_at=datetime.now(UTC).isoformat())
+
+    async def send(self, event, body, **more):
+        head = {"event": event, "sequence_number": str(next(self._sequence))} | more
         await self.socket.send_json(head | {"stream_id": self.stream_sid, event: body})
 
     async def send_audio(self, frame, chunk=None):

@@ -1,15 +1,16 @@
 """Twilio: webhooks signed by its own SDK, a strict media stream, and the REST API."""
 
-import asyncio
 import base64
 import itertools
 import json
 import re
 import uuid
+from urllib.parse import urlencode
 from xml.etree import ElementTree
 
 from aiohttp import web
 from twilio.request_validator import RequestValidator
+from yarl import URL
 
 from tests.fakes.carrier import CALLER, DIALLED, FakeCarrier, FakePhone, basic
 from tests.support import ALAW, MULAW, until
@@ -27,19 +28,26 @@ class TwilioPhone(FakePhone):
         self._sequence = itertools.count(1)
         carrier.phones.append(self)
 
-    async def post(self, url, **fields):
+    async def post(self, url, method="POST", **fields):
         """A signed webhook. Returns the TwiML, or else the HTTP status."""
         form = self.fields | {"CallStatus": "in-progress"} | fields
-        headers = self.carrier.signature(url, form)
-        async with self.carrier.http.post(self.carrier.local(url), data=form, headers=headers) as r:
+        if method == "GET":
+            url, form = f"{url}{'&' if '?' in url else '?'}{urlencode(form)}", {}
+        headers, local = (
+            self.carrier.signature(url, form),
+            URL(self.carrier.local(url), encoded=True),
+        )
+        async with self.carrier.http.request(
+            method, local, data=form or None, headers=headers
+        ) as r:
             if r.status != 200:
                 return r.status
             assert r.content_type == "text/xml"
             return ElementTree.fromstring(await r.text())
 
-    async def webhook(self, query=""):
+    async def webhook(self, query="", method="POST"):
         url = f"{self.carrier.public_url}/{self.carrier.name}/voice{query}"
-        self.twiml = await self.post(url, CallStatus="ringing")
+        self.twiml = await self.post(url, method, CallStatus="ringing")
         return self.twiml
 
     async def open(self):
@@ -112,7 +120,9 @@ class TwilioPhone(FakePhone):
 
     async def redirect(self, twiml):
         self.dial = twiml.find("Dial")
-        await asyncio.sleep(0)
+        assert self.dial[0].get("statusCallbackEvent") == "initiated"
+        progress = self.dial[0].get("statusCallback")
+        assert await self.post(progress, CallSid="another", CallStatus="initiated") == 204
         await self.hang_up()  # the stream only: the leg goes on to the new TwiML
 
     async def transfer_target(self):
@@ -165,9 +175,9 @@ class FakeTwilio(FakeCarrier):
         signer = RequestValidator(self.secret(TOKEN))
         return {"X-Twilio-Signature": signer.compute_signature(url, form)}
 
-    async def ring(self, to=DIALLED, caller=CALLER, query="", **options):
+    async def ring(self, to=DIALLED, caller=CALLER, query="", method="POST", **options):
         phone = self.phone_class(self, caller, to, **options)
-        return phone if await phone.follow(await phone.webhook(query)) else None
+        return phone if await phone.follow(await phone.webhook(query, method)) else None
 
     async def read_rest(self, request):
         """Checks a request, and returns the id of the call that it names, if any, and its body."""
@@ -192,8 +202,11 @@ class FakeTwilio(FakeCarrier):
         if body == {"Status": "completed"}:
             phone.hung_up_by_bridge = True
         else:
-            self.spawn(phone.redirect(await self.new_document(phone, body)))
+            await self.begin_transfer(lambda: self.redirect(phone, body))
         return web.json_response({"sid": phone.sid})
+
+    async def redirect(self, phone, body):
+        self.spawn(phone.redirect(await self.new_document(phone, body)))
 
     def created(self, phone):
         return web.json_response({"sid": phone.sid}, status=201)

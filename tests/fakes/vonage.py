@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from vonage_jwt import verify_signature
 from vonage_voice import models
+from yarl import URL
 
 from tests.fakes.carrier import CALLER, DIALLED, PCM_16K, FakeCarrier, FakePhone
 from tests.support import bytes_per_ms, until
@@ -56,7 +57,8 @@ class VonagePhone(FakePhone):
         fields = self.fields | fields
         if fields.get("status") in ("human", "machine"):  # these name the call differently
             fields["call_uuid"] = fields.pop("uuid")
-        body = json.dumps(fields, separators=(",", ":"))
+        query = dict(URL(url).query) if method == "GET" else {}
+        body = json.dumps(query | fields, separators=(",", ":"))
         headers = self.carrier.signature(payload_hash=hashlib.sha256(body.encode()).hexdigest())
         sent = {"params": fields} if method == "GET" else {"data": body}
         request = self.carrier.http.request(
@@ -195,7 +197,8 @@ class FakeVonage(FakeCarrier):
             case "PUT", "", {"action": "hangup"}:
                 phone.hung_up_by_bridge = True
             case "PUT", "", {"action": "transfer", "destination": {"type": "ncco", "ncco": ncco}}:
-                await phone.follow(checked(ncco))  # the socket is a leg of its own, and stays
+                # The socket is a leg of its own, and stays.
+                await self.begin_transfer(functools.partial(phone.follow, checked(ncco)))
             case other:
                 raise AssertionError(other)
         return web.Response(status=204)
