@@ -48,6 +48,7 @@ class Dialog:
         self.target, self.contact_user = remote_uri, "callbridge"
         self._routes: list[str] = []
         self.cseq = 0
+        self.unacknowledged: Incoming | None = None  # an INVITE that we have accepted
         self._invite: Outgoing | None = None
         self._withdrawn = self.confirmed = False
         self._forks: set[str] = set()
@@ -163,6 +164,11 @@ class Dialog:
                 ):
                     return {answered_in: stringify_auth(answer)}
         return {}
+
+
+def ends_dialog(response: Message | None) -> bool:
+    """RFC 3261, 12.2.1.2."""
+    return response is None or response.status in (408, 481)
 
 
 def outcome_of(response: Message | None) -> str:

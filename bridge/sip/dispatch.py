@@ -26,6 +26,18 @@ class Dispatcher:
         )
         self.transactions = Transactions(self.network)
         self.legs: dict[str, Leg] = {}  # by our own tag, which no peer chooses
+        self._legs_by_call_id: dict[str, list[Leg]] = {}
+
+    def add(self, leg: Leg) -> None:
+        self.legs[leg.dialog.local_tag] = leg
+        self._legs_by_call_id.setdefault(leg.dialog.call_id, []).append(leg)
+
+    def remove(self, leg: Leg) -> None:
+        if self.legs.pop(leg.dialog.local_tag, None):
+            namesakes = self._legs_by_call_id[leg.dialog.call_id]
+            namesakes.remove(leg)
+            if not namesakes:
+                del self._legs_by_call_id[leg.dialog.call_id]
 
     def _receive(self, message: Message) -> None:
         if message.status:
@@ -100,7 +112,8 @@ class Dispatcher:
         elif request.method == "REGISTER":
             self._serve(request, _humour_registration)
         elif request.method == "INVITE":
-            if any(self._is_from_peer_of(leg.dialog, request) for leg in self.legs.values()):
+            namesakes = self._legs_by_call_id.get(request.call_id, ())
+            if any(self._is_from_peer_of(leg.dialog, request) for leg in namesakes):
                 raise Rejected(482)  # it began that call, so long ago that its transaction is gone
             self._serve(request, self._on_invite)
         else:

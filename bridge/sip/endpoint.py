@@ -16,6 +16,7 @@ from bridge.settings import plain_number
 from bridge.sip.dialog import NOT_PICKED_UP, Dialog, outcome_of
 from bridge.sip.dispatch import Dispatcher
 from bridge.sip.leg import Leg
+from bridge.sip.media import Media
 from bridge.sip.message import Message, Peer, Rejected, host_of, uri_for, user_of
 from bridge.sip.ports import MediaPorts
 from bridge.sip.sdp import Negotiation
@@ -33,7 +34,7 @@ log = structlog.get_logger()
 class SipEndpoint(Carrier[SipSettings]):
     def __init__(self, name: str, settings: SipSettings, surroundings: Surroundings) -> None:
         super().__init__(name, settings, surroundings)
-        dispatcher = Dispatcher(self, self._on_invite)
+        self._dispatcher = dispatcher = Dispatcher(self, self._on_invite)
         self.network, self.transactions = dispatcher.network, dispatcher.transactions
         self.legs = dispatcher.legs
         self._legs_by_call: dict[Call, Leg] = {}
@@ -78,7 +79,7 @@ class SipEndpoint(Carrier[SipSettings]):
         request = invite.request
         dialog = Dialog.answering(self.transactions, invite, self._login_for(request.peer))
         try:
-            media, negotiation = self._open_media(request.peer)
+            port, negotiation = self._open_port(request.peer)
         except ControlError as error:
             self._turn_away(invite, Rejected(503, str(error)))
             return
@@ -90,7 +91,7 @@ class SipEndpoint(Carrier[SipSettings]):
             if invite.answered:
                 call.end(EndReason.CALLER_HUNG_UP, "cancelled before the answer")
             elif not call.ended:
-                self._add_leg(call, dialog, media, negotiation).accept(invite, sdp, session)
+                self._add_leg(call, dialog, port, negotiation).accept(invite, sdp, session)
         except Rejected as rejection:
             self._turn_away(invite, rejection)
         except Refused as refusal:
@@ -104,7 +105,7 @@ class SipEndpoint(Carrier[SipSettings]):
         finally:
             if invite.status != 200:
                 invite.respond(503)
-                media.close()
+                port.close()
 
     def _turn_away(self, invite: Incoming, rejection: Rejected) -> None:
         log.warning("sip call refused", address=invite.request.peer.host, why=str(rejection))
@@ -132,10 +133,10 @@ class SipEndpoint(Carrier[SipSettings]):
         peer, host = await self._route(facts.to_number)
         caller, callee = uri_for(facts.from_number, host), uri_for(facts.to_number, host)
         dialog = Dialog(self.transactions, peer, caller, callee, self._login_for(peer))
-        media, negotiation = self._open_media(peer)
+        port, negotiation = self._open_port(peer)
         facts.carrier_call_id = _carrier_call_id(dialog)
         facts.answered_by = "unknown" if detect_machine else None  # SIP does not say
-        leg = self._add_leg(call, dialog, media, negotiation)
+        leg = self._add_leg(call, dialog, port, negotiation)
         self.exchange.spawn(self._ring(leg, negotiation.offer(), ring_s))
 
     async def _route(self, to: str) -> tuple[Peer, str]:
@@ -178,22 +179,23 @@ class SipEndpoint(Carrier[SipSettings]):
 
     # Either way.
 
-    def _open_media(self, peer: Peer) -> tuple[socket.socket, Negotiation]:
+    def _open_port(self, peer: Peer) -> tuple[socket.socket, Negotiation]:
         try:
-            media = self._ports.open(self.network.host, *self.settings.media_ports)
+            port = self._ports.open(self.network.host, *self.settings.media_ports)
         except OSError as error:
             raise ControlError(f"no media port: {error.strerror}") from None
-        return media, Negotiation(self.network.address_for(peer), media.getsockname()[1], peer.host)
+        return port, Negotiation(self.network.address_for(peer), port.getsockname()[1], peer.host)
 
     def _add_leg(
-        self, call: Call, dialog: Dialog, media: socket.socket, negotiation: Negotiation
+        self, call: Call, dialog: Dialog, port: socket.socket, negotiation: Negotiation
     ) -> Leg:
-        leg = Leg(self, call, dialog, media, negotiation, self._forget)
-        self.legs[dialog.local_tag] = self._legs_by_call[call] = leg
+        media = Media(call, dialog, port, negotiation, self.pacer, self.settings.media_timeout_s)
+        leg = self._legs_by_call[call] = Leg(self.exchange, call, dialog, media, self._forget)
+        self._dispatcher.add(leg)
         return leg
 
     def _forget(self, leg: Leg) -> None:
-        self.legs.pop(leg.dialog.local_tag, None)
+        self._dispatcher.remove(leg)
         self._legs_by_call.pop(leg.call, None)
 
     def _login_for(self, peer: Peer) -> SipDigestAuth | None:

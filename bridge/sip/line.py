@@ -5,6 +5,7 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from aiortp import RtpPacket
@@ -44,6 +45,7 @@ class RtpLine(PacedLine):
         super().__init__(pacer, terms.format, terms.format, call.on_mark, sends_digits=True)
         self._call, self._socket, self._format = call, media, terms.format
         self._silence = self._format.silence(FRAME_BYTES)
+        self._skip = partial(call.note_skipped, "line")
         self._reorderer = Reorderer(self._format, call.on_caller_audio, self._skip)
         self.keys = KeyReader()
         self._presses: deque[Iterator[bool]] = deque()
@@ -82,6 +84,7 @@ class RtpLine(PacedLine):
         if not self._closed:
             self._closed = True
             self.stop_pacing()
+            self._presses.clear()
             self._call.schedule.loop.remove_reader(self._socket.fileno())
             self._socket.close()
 
@@ -216,6 +219,3 @@ class RtpLine(PacedLine):
                 self._socket.recv(1)
             except OSError:
                 return
-
-    def _skip(self, why: str) -> None:
-        self._call.note_skipped("line", why)

@@ -4,6 +4,7 @@ import asyncio
 import re
 
 from bridge.call.line import ControlError, Transfer, TransferOutcome
+from bridge.carriers.handover import BEGIN_WITHIN_S
 from bridge.sip.dialog import NOT_PICKED_UP, Dialog, outcome_of
 from bridge.sip.message import Message, number_in, uri_for
 
@@ -22,6 +23,7 @@ class Referral:
         self._dialog, self._first_cseq = dialog, dialog.cseq + 1
         self._outcome: asyncio.Future[TransferOutcome] = asyncio.get_running_loop().create_future()
         self._rang = False
+        self._begun = asyncio.Event()
 
     async def run(self, transfer: Transfer, number_host: str) -> TransferOutcome:
         dialog = self._dialog
@@ -33,11 +35,12 @@ class Referral:
         if summary := _header_text(transfer.summary):
             headers.append(("X-Transfer-Summary", summary))
         try:
-            async with asyncio.timeout(transfer.ring_s + SLACK_S):
+            async with asyncio.timeout(BEGIN_WITHIN_S):  # a first NOTIFY is due at once
                 response = await dialog.ask("REFER", headers)
                 if not (response and response.accepted) and not self._outcome.done():
                     raise ControlError(f"REFER failed: {outcome_of(response)}")
-                return await self._outcome
+                await self._begun.wait()
+            return await asyncio.wait_for(self._outcome, transfer.ring_s + SLACK_S)
         except TimeoutError:
             if self._outcome.done() and not self._outcome.cancelled():
                 return self._outcome.result()
@@ -45,11 +48,15 @@ class Referral:
                 return TransferOutcome.NO_ANSWER
             raise ControlError("the peer reported no outcome of the REFER") from None
 
+    def on_begun(self) -> None:
+        self._begun.set()
+
     def on_notify(self, notify: Message) -> None:
         """Any report but that of success."""
         refer_cseq = number_in(notify.with_params("event")[1].get("id"))
         if self._outcome.done() or (refer_cseq is not None and refer_cseq < self._first_cseq):
             return
+        self.on_begun()
         status = reported_status(notify)
         self._rang |= 100 < status < 200
         if status >= 300:
@@ -63,6 +70,7 @@ class Referral:
         """Returns whether anyone was still waiting to hear it."""
         waiting = not self._outcome.done()
         if waiting:
+            self.on_begun()
             self._outcome.set_result(TransferOutcome.CONNECTED)
         return waiting
 

@@ -162,6 +162,7 @@ class Outgoing:
     def _expire(self, response: Message | None = None) -> None:
         self.timers.stop()
         del self._table.outgoing[self._key]
+        self.on_accepted = None  # it refers to the dialog, which refers to us
         if not self.final.done():
             self.final.set_result(response)
 

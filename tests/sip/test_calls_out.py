@@ -164,6 +164,16 @@ async def test_after_a_failed_transfer_the_caller_is_with_the_agent(
     await until(lambda: tone(700, 100) in phone.heard())
 
 
+async def test_a_refer_that_shows_no_life_is_given_up_but_may_still_connect(rig, monkeypatch):
+    monkeypatch.setattr(referral, "BEGIN_WITHIN_S", 0.5)
+    monkeypatch.setattr(referral, "SLACK_S", 60)
+    phone, _, request = await refer(rig)
+    phone.reply(request, 202)
+    assert (await rig.bridge.event(TransferFinished)).outcome == "failed"
+    await phone.notify(200)
+    assert await rig.bridge.ending() == "transferred"
+
+
 @pytest.mark.parametrize(("report", "reason"), [(200, "transferred"), (0, "caller_hung_up")])
 async def test_a_bye_during_a_transfer_is_not_taken_for_its_outcome(
     rig, monkeypatch, report, reason
