@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import gc
 
 import pytest
 import structlog
@@ -23,6 +24,13 @@ def logs():
     with structlog.testing.capture_logs(processors=[structlog.processors.format_exc_info]) as lines:
         yield lines
     assert not [line for line in lines if line["event"].endswith("crashed")]
+
+
+@pytest.fixture
+def no_collector():
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture
