@@ -321,6 +321,7 @@ class Call:
                 self.floor.on_response_started()
                 self.watch.on_response_started()
                 self.closing.on_response_started()
+                self.ledger.on_response_started()
             case said.ReplyEnded(reply_id):
                 self.floor.end_reply(reply_id)
             case said.ResponseEnded():

@@ -29,9 +29,10 @@ Outcome = Literal["ok", "repeated", "error", "timeout", "cancelled"]
 
 @dataclass
 class _Effect:
-    """The latest run of a tool with side effects."""
+    """A run of a tool with side effects."""
 
     signature: str
+    batch: tuple[str, int]  # the tool, and the response that asked for it last
     idempotency_key: str = field(default_factory=lambda: uuid.uuid4().hex)
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     succeeded: bool = False
@@ -55,7 +56,8 @@ class ToolLedger:
         self._built_in = {spec.name: spec for spec in builtin_tools.specs(call.settings)}
         self._running: list[_Run] = []
         self._seen_ids: deque[str] = deque(maxlen=_MAX_REMEMBERED_IDS)
-        self._last_effect: _Effect | None = None
+        self._effects: list[_Effect] = []  # those that no later one can have undone
+        self._response_number = 0
         self._slow_timer = call.schedule.timer(call.review)
 
     @property
@@ -81,6 +83,9 @@ class ToolLedger:
 
     def on_session_lost(self) -> None:
         self._seen_ids.clear()
+
+    def on_response_started(self) -> None:
+        self._response_number += 1
 
     def on_called(self, request: ToolCalled) -> None:
         if request.call_id in self._seen_ids:
@@ -135,11 +140,10 @@ class ToolLedger:
     async def _run_once(
         self, toolbox: Toolbox, spec: ToolSpec, arguments: dict[str, Any]
     ) -> tuple[Outcome, Any]:
-        effect = _Effect(json.dumps([spec.name, arguments], sort_keys=True))
+        signature = json.dumps([spec.name, arguments], sort_keys=True)
+        effect = _Effect(signature, (spec.name, self._response_number))
         if spec.side_effects:
-            if self._last_effect and self._last_effect.signature == effect.signature:
-                effect = self._last_effect  # and its key, in case a lost attempt did get through
-            self._last_effect = effect
+            effect = self._earlier_or_remembered(effect)
         async with effect.lock:
             if effect.succeeded:
                 return "repeated", effect.output
@@ -147,6 +151,16 @@ class ToolLedger:
             effect.output = await toolbox.run(request)
             effect.succeeded = True
             return "ok", effect.output
+
+    def _earlier_or_remembered(self, effect: _Effect) -> _Effect:
+        """A repeat gets the earlier key too, in case a lost attempt did get through."""
+        for earlier in self._effects:
+            if earlier.signature == effect.signature:
+                earlier.batch = effect.batch
+                return earlier
+        alongside = [each for each in self._effects if each.batch == effect.batch]
+        self._effects = [*alongside[-MAX_RUNNING:], effect]
+        return effect
 
     def _answer(self, run: _Run, outcome: Outcome, output: Any, *, reply: bool = True) -> None:
         call, request = self._call, run.request

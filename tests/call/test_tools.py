@@ -103,9 +103,25 @@ def test_the_same_booking_is_made_once(begin):
     assert run_in_turn(story, *calls) == [{"run": 1}] * 3
 
 
-def test_a_booking_with_other_arguments_is_another_booking(begin):
+def test_bookings_that_were_made_together_are_each_made_once(begin):
     story = begin(tools=[tool("book", side_effects=True)])
-    assert run_in_turn(story, ("book", {"a": 1}), ("book", {"a": 2})) == [{"run": 1}, {"run": 2}]
+    for attempt in "ab":
+        story.model.calls(*((attempt + day, "book", {"day": day}) for day in ("Mon", "Tue")))
+        story.wait(100)
+    assert [output["run"] for _, output in story.model.results] == [1, 2, 1, 2]
+
+
+def test_a_change_that_is_changed_back_runs_again(begin):
+    story = begin(tools=[tool("move", side_effects=True)])
+    outputs = run_in_turn(story, *(("move", {"to": day}) for day in ("Mon", "Tue", "Mon")))
+    assert [output["run"] for output in outputs] == [1, 2, 3]
+
+
+def test_what_was_booked_together_with_a_cancellation_can_be_cancelled(begin):
+    story = begin(tools=[tool("book", side_effects=True), tool("cancel", side_effects=True)])
+    story.model.calls(("a", "cancel", {}), ("b", "book", {}))
+    story.wait(100)
+    assert run_in_turn(story, ("cancel", {}))[-1] == {"run": 2}
 
 
 def test_also_while_the_first_is_still_running(begin):
