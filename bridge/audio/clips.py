@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import audioop
+import os
 import wave
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,6 +17,8 @@ from bridge.audio.resample import resample_clip
 
 MAX_CLIP_S = 600
 _G711_FILES = {"ULAW": MULAW, "ALAW": ALAW}
+_MAX_TAG_BYTES = 2048
+_CONVERT = "save it again as WAV, as `ffmpeg -i FILE new.wav` does"
 
 
 class ClipError(ValueError):
@@ -44,21 +47,32 @@ class Clip:
 def read_clip(path: Path) -> Clip:
     """Read a sound file of any rate, depth and channel count, mixed down to mono."""
     try:
-        with path.open("rb") as raw, soundfile.SoundFile(raw) as file:
-            if file.frames > MAX_CLIP_S * file.samplerate:
-                raise ClipError(f"{path} is longer than the limit of {MAX_CLIP_S} s")
-            channels = file.read(dtype="float32", always_2d=True)
-            rate_hz, subtype = file.samplerate, file.subtype
+        with path.open("rb", 0) as raw, soundfile.SoundFile(os.dup(raw.fileno())) as file:
+            pcm, rate_hz, subtype = _mono_pcm(file, path), file.samplerate, file.subtype
+            unread_bytes = path.stat().st_size - raw.tell() if raw.seekable() else 0
+            # Written to a pipe, a file cannot say how long it is, and libsndfile stops too soon.
+            if unread_bytes > _MAX_TAG_BYTES and (file.format == "MP3" or not pcm):
+                raise ClipError(f"{path} does not give its true length; {_CONVERT}")
     except OSError as error:
         raise ClipError(f"cannot read {path}: {error.strerror}") from None
-    except soundfile.LibsndfileError as error:
-        raise ClipError(f"{path} is not a WAV, FLAC or MP3 file: {error.error_string}") from None
-    if not len(channels):
+    except soundfile.LibsndfileError:
+        raise ClipError(f"{path} is not a whole WAV, FLAC, Ogg or MP3 file; {_CONVERT}") from None
+    if not pcm:
         raise ClipError(f"{path} holds no sound")
-    samples = np.rint(np.nan_to_num(channels).mean(axis=1) * 32768).clip(-32768, 32767)
     audio_format = _G711_FILES.get(subtype) if rate_hz == 8000 else None
     audio_format = audio_format or pcm16(rate_hz)
-    return Clip(audio_format.encode(samples.astype("<i2").tobytes()), audio_format)
+    return Clip(audio_format.encode(pcm), audio_format)
+
+
+def _mono_pcm(file: soundfile.SoundFile, path: Path) -> bytes:
+    most_frames = MAX_CLIP_S * file.samplerate
+    # In one piece: soundfile seeks between reads, which garbles an MP3.
+    channels = file.read(min(file.frames, most_frames + 1), "float32", always_2d=True)
+    if len(channels) > most_frames:
+        raise ClipError(f"{path} is longer than the limit of {MAX_CLIP_S} s")
+    samples = np.rint(np.nan_to_num(channels.mean(axis=1)) * 32768).clip(-32768, 32767)
+    pcm: bytes = samples.astype("<i2").tobytes()
+    return pcm
 
 
 @cache

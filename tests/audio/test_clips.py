@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 import soundfile
@@ -38,10 +41,44 @@ def test_a_wav_from_a_pipe_whose_header_has_no_length(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("container", "subtype"),
+    [("WAVEX", "PCM_24"), ("WAV", "GSM610"), ("FLAC", None), ("OGG", None), ("MP3", None)],
+)
+def test_other_kinds_of_file_are_read_whatever_their_name(tmp_path, container, subtype):
+    pcm = np.frombuffer(tone(500, 2400, ("pcm", 8000)), "<i2")
+    soundfile.write(tmp_path / "a.wav", pcm, 8000, subtype, format=container)
+    assert tone_ms(read_clip(tmp_path / "a.wav").in_format(MULAW), 500) >= 2380
+
+
+def test_a_wav_is_read_straight_from_a_pipe(tmp_path):
+    reader, writer = os.pipe()
+    os.write(writer, write_wav(tmp_path / "a.wav", tone(500, 100, ("pcm", 8000))).read_bytes())
+    os.close(writer)
+    assert read_clip(Path(f"/dev/fd/{reader}")).duration_ms == 100
+    os.close(reader)
+
+
+def wav_of_length_zero(path):
+    content = write_wav(path, bytes(8000)).read_bytes()
+    path.write_bytes(content[:40] + bytes(4) + content[44:])
+
+
+def mp3_without_its_length(path):
+    """Loud and then silent, so the size of its first frames misleads."""
+    pcm = np.frombuffer(speech(("pcm", 44100)) + bytes(2 * 44100 * 5), "<i2")
+    soundfile.write(path, pcm, 44100, format="MP3", bitrate_mode="VARIABLE", compression_level=0)
+    path.write_bytes(path.read_bytes().replace(b"Xing", bytes(4), 1))
+
+
+@pytest.mark.parametrize(
     ("make", "message"),
     [
         (lambda path: None, "No such file"),
-        (lambda path: path.write_text("<html>"), "not a WAV"),
+        (lambda path: path.write_text("<html>"), "not a whole WAV.*ffmpeg"),
+        (lambda path: path.touch(), "not a whole WAV"),
+        (lambda path: path.mkdir(), "Is a directory"),
+        (wav_of_length_zero, "true length"),
+        (mp3_without_its_length, "true length"),
         (lambda path: write_wav(path, b""), "no sound"),
         (lambda path: write_wav(path, bytes(2 * 8000 * 601)), "limit of 600 s"),
     ],
