@@ -2,12 +2,13 @@
 
 import difflib
 import ipaddress
+import os
 import re
 import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -37,23 +38,30 @@ class Table(BaseModel):
         """Whether the user wrote this key, as opposed to taking its default."""
         return key in self.model_fields_set
 
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, table: Any) -> Any:
-        known = [field.alias or name for name, field in cls.model_fields.items()]
-        for key in table if isinstance(table, dict) else ():
+    def _holds_only_its_keys(cls, table: Any) -> Any:
+        if isinstance(table, cls):
+            return table
+        known = cls.known_keys()
+        if not isinstance(table, dict):
+            raise ValueError(f"must be a table, with keys such as {', '.join(known[:3])}")
+        for key, value in table.items():
             if key not in known:
-                raise WrongKey(key, f"is not a setting here; {suggestion(key, known)}")
+                kind = WrongKey if _likely_meant(key, known) else UnknownKey
+                raise kind(key, f"is not a setting here; {suggestion(key, known)}")
             field = cls.model_fields.get(key)
-            if field and field.annotation in (int, float) and isinstance(table[key], bool):
+            if isinstance(value, bool) and field and _is_number(field.annotation):
                 raise WrongKey(key, "must be a number, not true or false")
         return table
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    choices = list(known)
-    close = difflib.get_close_matches(word.lower(), choices, 1, cutoff=0.7)
-    return f'did you mean "{close[0]}"?' if close else f"there are: {', '.join(choices)}"
+def _is_number(annotation: object) -> bool:
+    return annotation in (int, float) or any(map(_is_number, get_args(annotation)))
 
 
 class WrongKey(ValueError):
@@ -64,9 +72,37 @@ class WrongKey(ValueError):
         self.key = key
 
 
-def config_folder(info: ValidationInfo) -> Path:
-    """The folder of the config file that is being read."""
-    return Path((info.context or {}).get("folder", "."))
+class UnknownKey(WrongKey):
+    """Like none of this table's keys, so it may be another table's."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    if meant := _likely_meant(word, choices):
+        return f'did you mean "{meant}"?'
+    return f"there are: {', '.join(choices)}" if choices else "there are none"
+
+
+def _likely_meant(word: str, choices: list[str]) -> str | None:
+    close = difflib.get_close_matches(word.lower(), choices, 1, cutoff=0.7)
+    longer = (choice for choice in choices if choice.endswith(f"_{word}"))
+    return close[0] if close else next(longer, None)
+
+
+def beside_config(name: str | Path, info: ValidationInfo) -> Path:
+    """A path as the config file that is being read means it."""
+    folder = Path((info.context or {}).get("folder", "."))
+    return folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises on an unknown user)
+
+
+def read_text(path: Path) -> str:
+    """Raises a `ValueError` that names the file."""
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it again as UTF-8") from None
 
 
 def needs_extra(extra: str) -> str:
@@ -101,6 +137,8 @@ def _secret(value: SecretStr) -> SecretStr:
         raise ValueError("is empty; give it a value")
     if not (text.isascii() and text.isprintable()):
         raise ValueError("holds a line break or a character that is not ASCII; paste it again")
+    if re.fullmatch(r"\$[{(].*[)}]", text):  # anyone could guess it
+        raise ValueError("is a variable or a command, which .env does not expand; give the value")
     return SecretStr(text)
 
 
@@ -112,7 +150,7 @@ def _url(*schemes: str) -> AfterValidator:
             raise ValueError(f"must be a URL that starts with {schemes[0]}://")
         if parts.port == 0:  # reading it also refuses a port that is no number
             raise ValueError("has port 0; give the real port")
-        return text
+        return parts.scheme + text[len(parts.scheme) :]  # in lower case
 
     return AfterValidator(check)
 
@@ -135,10 +173,6 @@ def _number(value: object) -> object:
     return plain_number(value) if isinstance(value, str) else value
 
 
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return config_folder(info) / path.expanduser()
-
-
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 HttpUrl = Annotated[str, _url("https", "http")]
 BaseUrl = Annotated[HttpUrl, AfterValidator(_base_url)]
@@ -147,6 +181,6 @@ PhoneNumber = Annotated[str, Field(min_length=1), BeforeValidator(_number)]  # o
 Dialable = Annotated[
     PhoneNumber, shaped(r"\+?[0-9*#]+|sips?:\S+", "must be a phone number or a sip: address")
 ]
-ConfigPath = Annotated[Path, AfterValidator(_beside_config)]
+ConfigPath = Annotated[Path, AfterValidator(beside_config)]
 Seconds = Annotated[float, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]

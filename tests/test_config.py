@@ -5,7 +5,7 @@ import re
 import pytest
 
 from bridge.config import ConfigError, load_config
-from tests.support import ROOT
+from tests.support import ROOT, write_wav
 
 GOOD = """\
 [server]
@@ -42,6 +42,10 @@ def under(table, line):
     return GOOD.replace(f"[{table}]\n", f"[{table}]\n{line}\n")
 
 
+def with_instructions(line):
+    return re.sub("instructions = .*", line, GOOD)
+
+
 def test_variables_defaults_and_paths(load, tmp_path, monkeypatch):
     config = load(under("server", 'port = "${NO_SUCH_PORT:-9000}"'))
     agent = config.agents["default"]
@@ -70,6 +74,59 @@ def test_env_lines_as_people_type_them(load, line):
     assert load(env=f"{line}\nOPENAI_API_KEY=sk-made-up") == load()
 
 
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("MADE_UP_TOKEN: abc", r"\.env: line 3 must be NAME=value"),
+        ('MADE_UP_TOKEN="abc', r"\.env: line 3 .*quotes closed"),
+        ("MADE_UP_TOKEN=$(openssl rand -hex 16)", "auth_token: .*does not expand"),
+        ("MADE_UP_TOKEN=${OTHER}", "auth_token: .*does not expand"),
+    ],
+)
+def test_an_env_line_that_only_a_shell_could_read_is_refused(load, line, message):
+    with pytest.raises(ConfigError, match=message):
+        load(env=f"OPENAI_API_KEY=sk-made-up\n\n{line}\n")
+
+
+def test_a_blank_variable_hides_no_value(load, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "")
+    assert load(env=f"{ENV}OPENAI_API_KEY=").agents["default"].model.key == "sk-made-up"
+
+
+def test_instructions_come_from_a_file_as_it_is_written(load, tmp_path):
+    text, file = with_instructions('instructions_file = "a.md"'), tmp_path / "a.md"
+    file.write_bytes('\ufeffSay "héllo"\r\nto {{caller}} for ${5}.'.encode())
+    assert load(text).agents["default"].instructions == 'Say "héllo"\nto {{caller}} for ${5}.'
+    for content in (b"", rb"{\rtf1 Hi}", "é".encode("cp1252"), "Hi".encode("utf-16-le")):
+        file.write_bytes(content)
+        with pytest.raises(ConfigError, match=r"instructions_file: .*a\.md .*UTF-8 text"):
+            load(text)
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [("HTTPS://a.example/ ", "https://a.example"), ("https://a.example/apps/voice",) * 2],
+)
+def test_public_urls_as_people_type_them(load, typed, kept):
+    assert load(GOOD.replace("https://voice.example.com/", typed)).server.public_url == kept
+
+
+def test_a_number_finds_its_agent_however_it_is_written(load):
+    sales = '[agents.sales]\nnumbers = ["+44 (0)20 7946-0000", "100"]\nmodel.provider = "echo"\n'
+    config = load(f"{GOOD}{sales}[sip]\n")  # which may name an extension
+    dialled = ["+442079460000", "442079460000", "100", "+12025550100"]
+    assert [*map(config.agent_for, dialled)] == ["sales", "sales", "sales", "default"]
+    with pytest.raises(ConfigError, match="has 100, as other does"):
+        load(f"{GOOD}{sales}{sales.replace('sales', 'other').replace('+44', '+45')}[sip]\n")
+
+
+def test_agents_share_the_sound_of_one_file(load, tmp_path):
+    write_wav(tmp_path / "a.wav", bytes(160))
+    agent = 'greeting.file = "a.wav"\nmodel.provider = "echo"\n'
+    agents = load(f"{GOOD}[agents.a]\n{agent}[agents.b]\n{agent}").agents
+    assert agents["a"].greeting.file is agents["b"].greeting.file
+
+
 def test_a_dollar_in_a_secret_stays(load):
     assert load(env=ENV.replace("made-up", "a${b}c")).agents["default"].model.key == "sk-a${b}c"
 
@@ -86,7 +143,7 @@ MODEL = "agents.default.model"
     ("text", "message"),
     [
         (under("server", "prot = 1"), 'server.prot: .* did you mean "port"'),
-        (under("server", 'port = "eighty"'), "server.port: must be a valid integer"),
+        (under("server", 'port = "eighty"'), "server.port: must be a whole number"),
         (under("server", "max_calls = 0"), "server.max_calls: must be greater than or equal to 1"),
         (under("server", 'admin_token = " "'), "server.admin_token: is empty"),
         (
@@ -107,6 +164,27 @@ MODEL = "agents.default.model"
         (GOOD + TOOL + 'url = "http://a.example"\nprivate_entry.argument = "pin"', "url: .*https"),
         (GOOD + TOOL + 'url = "https://a:b@a.example"\nheaders.authorization = "c"', "remove one"),
         (GOOD.encode("utf-16"), "save it again as UTF-8"),
+        (under("server", 'node = "a"\nnode = "b"'), "line 3.*keep only one"),
+        (GOOD.replace("It costs", "\nIt costs"), "line 8.*several lines"),
+        (GOOD.replace("$5", '"five"'), "line 8.*quotes inside"),
+        ("server:\n  port: 8080\n", "line 1.*not YAML"),
+        (under("server", 'host = "localhost:8080"'), "server.host: .*no port"),
+        (GOOD.replace("https://", "https://me:secret@"), "server.public_url: .*no login"),
+        (under("agents.default", 'voice = "a"'), r"default.voice: .*but in \[agents.NAME.model\]$"),
+        (GOOD + 'instructions = "Hi"', rf"{MODEL}.instructions: .*but in \[agents.NAME\]$"),
+        (GOOD.replace("carriers.", ""), r"twilio: .*but in \[carriers.twilio\]$"),
+        (GOOD + "transport = 'json'", f"{MODEL}.transport: is not a setting here; there are"),
+        (under("carriers.twilio", 'url = "a"'), 'twilio.url: .*did you mean "api_url"'),
+        (GOOD.replace(".default", ""), r"agents: .*\[agents.default\]"),
+        (under("agents.default", 'greeting = "Hi"'), "greeting: must be a table, .* text, file"),
+        (GOOD + "max_sessions = true", "max_sessions: must be a number"),
+        (under("agents.default", 'closed_on = ["25/12/2027"]'), "must be a date, such as"),
+        (under("agents.default", 'hold_sound = "~nobody-at-all/a.wav"'), "cannot read"),
+        (under("agents.default", 'numbers = ["(202) 555-0101"]'), "numbers: .*country code"),
+        (under("agents.default", 'numbers = ["+1202555010, +1202555011"]'), "must be one number"),
+        (under("agents.default", 'instructions_file = "a.md"'), "instructions_file: .*remove one"),
+        (with_instructions('instructions = "a.md"'), "instructions: .*use instructions_file"),
+        (with_instructions('instructions_file = "a.md"'), "instructions_file: cannot read .*a.md"),
         (GOOD.replace("https://", ""), "server.public_url: .*https://"),
         (GOOD.replace("https://", "http://"), "server.public_url: .*https://"),
         (GOOD.replace(".com/", ".com/twilio/voice"), "server.public_url: .*remove /twilio/voice"),
@@ -128,7 +206,6 @@ MODEL = "agents.default.model"
             GOOD + 'turn_detection.eagerness = "low"',
             f"{MODEL}.turn_detection.eagerness: does not go",
         ),
-        (GOOD + 'instructions = "Hi"', f"{MODEL}.instructions: is not a setting here"),
         (under("agents.default", "numbers = [12025550101]"), r"default.numbers\[0\]: .*in quotes"),
         (under("agents.default", 'numbers = "+12025550101"'), "default.numbers: must be a list"),
         (
@@ -152,7 +229,7 @@ MODEL = "agents.default.model"
     ids=lambda value: value if len(value) < 70 else "",
 )
 def test_a_mistake_is_explained(load, text, message):
-    with pytest.raises(ConfigError, match=f"my.toml: .*{message}") as error:
+    with pytest.raises(ConfigError, match=f"my.toml.*{message}") as error:
         load(text)
     assert "\n" not in str(error.value)
 

@@ -21,7 +21,7 @@ def tables(base=Table):
 def test_every_key_is_documented():
     known = {Config, SipSettings, *map(carriers.settings_class, carriers.CARRIERS)}
     known |= {*map(models.settings_class, models.PROVIDERS), *tables()}
-    keys = {field.alias or name for table in known for name, field in table.model_fields.items()}
+    keys = {key for table in known for key in table.known_keys()}
     as_code = re.findall(r"```.*?```|`[^`]+`", "".join(page.read_text() for page in PAGES), re.S)
     assert keys - set(re.findall(r"\w+", " ".join(as_code))) == set()
 

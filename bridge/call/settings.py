@@ -1,7 +1,6 @@
 """How an agent conducts a call. docs/configuration.md describes each key."""
 
 from datetime import date
-from pathlib import Path
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -11,7 +10,7 @@ from bridge.audio.clips import Clip, read_clip
 from bridge.audio.formats import MULAW
 from bridge.call.hours import Hours, week_spans
 from bridge.call.instructions import placeholders
-from bridge.settings import Dialable, Seconds, Table, WrongKey, config_folder, shaped
+from bridge.settings import Dialable, Seconds, Table, WrongKey, beside_config, shaped
 
 
 def _clip(path: object, info: ValidationInfo) -> Clip:
@@ -19,9 +18,11 @@ def _clip(path: object, info: ValidationInfo) -> Clip:
         return path
     if not isinstance(path, str):
         raise ValueError("must be the name of a sound file, in quotes")
-    clip = read_clip(config_folder(info) / Path(path).expanduser())
-    clip.in_format(MULAW)  # converted now, so that no call waits for it
-    return clip
+    clips: dict[str, Clip] = (info.context or {}).get("clips", {})  # agents share a file's sound
+    if path not in clips:
+        clips[path] = read_clip(beside_config(path, info))
+        clips[path].in_format(MULAW)  # converted now, so that no call waits for it
+    return clips[path]
 
 
 SoundFile = Annotated[Clip, PlainValidator(_clip)]

@@ -60,6 +60,7 @@ class Surroundings:
 
 class CarrierSettings(Table):
     needs_public_url: ClassVar[bool] = True
+    has_national_numbers: ClassVar[bool] = False  # or extensions: a dialled number may lack a +
     fixed_at_start: ClassVar[tuple[str, ...]] = ()  # keys that a reload cannot change
 
     @abstractmethod

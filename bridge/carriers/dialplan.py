@@ -20,6 +20,7 @@ _DIAL_STATUSES = {
 
 class DialplanSettings(CarrierSettings):
     needs_public_url = False
+    has_national_numbers = True
 
     username: Username = "asterisk"
     password: Secret | None = None

@@ -22,6 +22,8 @@ _CHUNK_BYTES = 3200
 
 
 class ExotelSettings(CarrierSettings):
+    has_national_numbers = True
+
     username: Username
     password: Secret
 

@@ -3,7 +3,6 @@
 import hashlib
 import time
 import uuid
-from pathlib import Path
 
 import jwt
 import msgspec
@@ -13,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from pydantic import ValidationInfo
 
 from bridge.carriers.webhook import Webhook
-from bridge.settings import config_folder
+from bridge.settings import beside_config
 
 _MAX_AGE_S = 300
 
@@ -25,7 +24,7 @@ def read_private_key(value: object, info: ValidationInfo) -> RSAPrivateKey:
         if "-----BEGIN" in text:
             pem = text.replace("\\n", "\n").encode()
         else:
-            pem = (config_folder(info) / Path(text).expanduser()).read_bytes()
+            pem = beside_config(text, info).read_bytes()
         key = load_pem_private_key(pem, None)
     except OSError as error:
         raise ValueError(f"names a file that cannot be read ({error.strerror})") from None

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from bridge.cli import CommandError
 from bridge.cli.common import config_or_builtin
-from bridge.config.loading import explain
+from bridge.config.mistakes import explain
 from bridge.records import deleting, reading
 from bridge.records.database import Database, StoreError
 from bridge.records.export import export, line_text

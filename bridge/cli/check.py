@@ -1,6 +1,8 @@
+import os
 import time
 from argparse import Namespace
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import aiohttp
 
@@ -14,7 +16,6 @@ from bridge.cli.common import config_path
 from bridge.config import Agent, Config, load_config
 from bridge.models.settings import ModelSettings
 from bridge.models.trial import try_session
-from bridge.server.embedded import EmbeddedModels
 from bridge.wire.webhooks import new_http_client
 
 _FIXES = {
@@ -34,13 +35,36 @@ async def run(options: Namespace) -> None:
     urls = PublicUrls(config.server.public_url or config.server.local_url(), config.server.node)
     for name, line in config.lines.items():
         print(f"{name}: {line.how_to_connect(name, urls)}")
-    if config.server.public_url is None and any(x.needs_public_url for x in config.lines.values()):
+    if config.lacks_public_url:
         print("No carrier can reach that address: set server.public_url for real calls.")
+    is_routed = config.hooks.call_start or any(agent.numbers for agent in config.agents.values())
+    if not (is_routed or config.agent_for("")):
+        print('No agent would answer a call: give them numbers, or name one "default".')
     if not worked:
         raise CommandError("A model does not work.")
+    if not options.offline:
+        _check_folders(config)
+
+
+def _check_folders(config: Config) -> None:
+    records, data_dir = config.records, config.server.data_dir
+    if records.enabled and not records.url:
+        _check_folder("server.data_dir", data_dir)
+    if records.audio:
+        key = "records.audio_dir" if records.audio_dir else "server.data_dir"
+        _check_folder(key, records.audio_dir or data_dir)
+
+
+def _check_folder(key: str, folder: Path) -> None:
+    """The folder is not made here: the bridge may run as another user."""
+    nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise CommandError(f"{key}: {nearest} is not a folder that this user can write to.")
 
 
 async def _try_models(config: Config) -> bool:
+    from bridge.server.embedded import EmbeddedModels  # brings the whole server, which is slow
+
     worked = True
     async with AsyncExitStack() as stack:
         http = await stack.enter_async_context(new_http_client())

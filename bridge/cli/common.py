@@ -4,7 +4,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from bridge.cli import DEFAULT_CONFIG, CommandError
+from bridge.cli import CommandError
+from bridge.cli.arguments import DEFAULT_CONFIG
 from bridge.config import Config, builtin_config, load_config
 
 

@@ -1,3 +1,4 @@
+import re
 from argparse import Namespace
 
 import aiohttp
@@ -11,26 +12,39 @@ async def run(options: Namespace) -> None:
     server = load_config(config_path(options)).server
     if server.admin_token is None:
         raise CommandError("Calling out goes through the API: set server.admin_token.")
-    if not all("=" in pair for pair in options.param):
+    if not all(re.match("[^=]+=", pair) for pair in options.param):
         raise CommandError("--param takes NAME=VALUE")
-    body = {"to": options.to, "from": options.caller, "agent": options.agent}
-    body |= {"carrier": options.carrier, "params": dict(p.split("=", 1) for p in options.param)}
+    to = " ".join(options.to)  # the shell splits a number that is typed with spaces
+    body = {"to": to, "from": options.caller, "agent": options.agent, "carrier": options.carrier}
+    body["params"] = dict(pair.split("=", 1) for pair in options.param)
     headers = {"Authorization": f"Bearer {server.admin_token.get_secret_value()}"}
-    if options.idempotency_key:
-        headers["Idempotency-Key"] = options.idempotency_key
-    url = (options.url or server.local_url()).rstrip("/")
+    if key := options.idempotency_key:
+        if not key.isprintable():
+            raise CommandError("--idempotency-key must be one line of text")
+        headers["Idempotency-Key"] = key
+    url = options.url or server.local_url()
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(15)) as http,
             http.post(f"{url}/api/calls", json=body, headers=headers) as response,
         ):
+            if response.status == 401:
+                raise CommandError(f"{url} has another admin_token; use the config that it runs.")
             answer = await response.json()
-    except aiohttp.ContentTypeError as error:
+    except aiohttp.ClientResponseError as error:
         raise CommandError(
-            f"{url} answered HTTP {error.status}; is it running this config?"
+            f"{url} answered HTTP {error.status}; is it a bridge that runs this config?"
         ) from None
-    except (aiohttp.ClientError, TimeoutError):
+    except aiohttp.ClientSSLError:
+        raise CommandError(f"{url} does not speak TLS, or its certificate is not valid.") from None
+    except (aiohttp.ClientConnectorError, aiohttp.InvalidURL):
         raise CommandError(f"Nothing answers at {url}; is `callbridge serve` running?") from None
+    except (aiohttp.ClientError, TimeoutError):
+        raise CommandError(
+            f"{url} gave no answer, yet it may have dialled; see `callbridge calls`."
+        ) from None
     if "id" not in answer:
-        raise CommandError(f"Not dialled. {answer.get('error')}")
+        lacks_plus = response.status == 403 and not to.startswith(("+", "sip:"))
+        hint = "; begin the number with + and its country code" if lacks_plus else ""
+        raise CommandError(f"Not dialled. {answer.get('error')}{hint}")
     print(answer["id"] if response.status == 201 else f"{answer['id']} (dialled before)")

@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from bridge import logs
 from bridge.cli import CommandError
+from bridge.cli.arguments import DEFAULT_CONFIG
 from bridge.cli.common import config_or_builtin, has_config
 from bridge.config import Config
 from bridge.server import Service, StartError, process
@@ -21,7 +22,9 @@ async def run(options: Namespace) -> None:
     def print_link(service: Service) -> None:
         """Not to the log, and in the fragment, which a browser sends to nobody."""
         if made_up_token:
-            print(f"Talk to it: {service.local_url}/console#token={made_up_token}", flush=True)
+            link = f"{service.local_url}/console#token={made_up_token}"
+            notice = f"There is no {DEFAULT_CONFIG} here, so this is the echo agent."
+            print(f"{notice}\nTalk to it: {link}", flush=True)
 
     config = read_config()
     logs.configure(config.server.log_level, config.server.log_style)
@@ -29,4 +32,5 @@ async def run(options: Namespace) -> None:
     try:
         await process.run(config, read_config, print_link)
     except StartError as error:
-        raise CommandError(str(error)) from None
+        hint = " in a config, which `callbridge init` writes" if made_up_token else ""
+        raise CommandError(f"{error}{hint}") from None

@@ -1,5 +1,6 @@
 """One `[agents.NAME]` table: a conversation, the models that hold it, and its tools."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
 
@@ -9,7 +10,7 @@ from bridge import models
 from bridge.call.model import ModelTraits
 from bridge.call.settings import Conversation
 from bridge.models.settings import ModelSettings
-from bridge.settings import PhoneNumber, WrongKey, suggestion
+from bridge.settings import PhoneNumber, WrongKey, beside_config, read_text, shaped, suggestion
 from bridge.tools.settings import ToolSettings
 
 
@@ -24,10 +25,15 @@ def _model(table: Any, info: ValidationInfo) -> ModelSettings:
 
 
 ModelTable = Annotated[ModelSettings, PlainValidator(_model)]
+Dialled = Annotated[  # a PBX may name an extension, such as "sales"
+    PhoneNumber,
+    shaped(r"\+[0-9]+|sips?:\S+|[\w.*#:@-]+", 'must be one number, such as "+12025550123"'),
+]
 
 
 class Agent(Conversation):
-    numbers: list[PhoneNumber] = []
+    instructions_file: str | None = None
+    numbers: list[Dialled] = []
     model: ModelTable
     fallbacks: list[ModelTable] = []
     tools: list[ToolSettings] = []
@@ -35,6 +41,24 @@ class Agent(Conversation):
     @property
     def models(self) -> list[ModelSettings]:
         return [self.model, *self.fallbacks]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _instructions_from_file(cls, table: Any, info: ValidationInfo) -> Any:
+        match table:
+            case {"instructions": _, "instructions_file": _}:
+                raise WrongKey("instructions_file", "is set, and so is instructions; remove one")
+            case {"instructions": str(text)} if re.fullmatch(r"\S+\.(md|txt)", text):
+                raise WrongKey("instructions", "is a file's name; use instructions_file for that")
+            case {"instructions_file": str(name)}:
+                try:
+                    text = read_text(beside_config(name, info))
+                except ValueError as error:
+                    raise WrongKey("instructions_file", str(error)) from None
+                if not text.strip() or text.startswith("{\\rtf") or "\0" in text:
+                    raise WrongKey("instructions_file", f"{name} must hold plain UTF-8 text")
+                return table | {"instructions": text}
+        return table
 
     @model_validator(mode="after")
     def _models_can_honour_it(self) -> Self:

@@ -3,32 +3,20 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails
 
+from bridge.config.mistakes import Where, dotted, explain, explain_toml
 from bridge.config.tables import Config
-from bridge.settings import Table, WrongKey
+from bridge.settings import Table, read_text, suggestion
 from bridge.tools.settings import ToolSettings
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{|^\$[A-Z][A-Z0-9_]+$")
-_FIXES = {
-    "missing": "is missing; add it",
-    "string_type": "must be text, in quotes",
-    "list_type": 'must be a list, such as ["a", "b"], or [[double brackets]] for tables',
-    "dict_type": "must be a table",
-    "model_type": "must be a table",
-    "too_short": "is empty; add an entry",
-    "string_too_short": "is empty; give it a value",
-    "zoneinfo_str": 'is not a time zone; use a name such as "Europe/London"',
-}
-
-
 TableT = TypeVar("TableT", bound=Table)
 
 
@@ -41,8 +29,21 @@ class _ToolsOnly(Table):
 
 
 def load_config(path: Path) -> Config:
-    """Variables come from the environment, or else from the `.env` beside the file."""
-    return parse_config(_read_tables(path), path, _environment(path))
+    return parse_config(_read_tables(path), path, read_variables(path))
+
+
+def read_variables(config_path: Path) -> dict[str, str]:
+    """Those of the environment, or else of the `.env` beside the config. A blank hides no value."""
+    path, pairs = config_path.parent / ".env", []
+    for line in parse_stream(StringIO(_read(path) if path.is_file() else "")):
+        if line.error:
+            blank_lines = line.original.string.removesuffix(line.original.string.lstrip())
+            number = line.original.line + blank_lines.count("\n")
+            raise ConfigError(f"{path}: line {number} must be NAME=value, with its quotes closed")
+        if line.key:
+            pairs.append((line.key, line.value or ""))
+    pairs += os.environ.items()
+    return {name: "" for name, _ in pairs} | {name: value for name, value in pairs if value}
 
 
 def parse_config(tables: Mapping[str, Any], path: Path, environment: Mapping[str, str]) -> Config:
@@ -52,12 +53,15 @@ def parse_config(tables: Mapping[str, Any], path: Path, environment: Mapping[str
 def load_tools(path: Path, agent: str | None) -> dict[str, tuple[str, ToolSettings]]:
     """Each tool and its agent, by name. The rest of the file may still lack its keys."""
     agents = _read_tables(path).get("agents")
+    agents = agents if isinstance(agents, dict) else {}
+    if agent and agent not in agents:
+        raise ConfigError(f'{path}: no agent is named "{agent}"; {suggestion(agent, agents)}')
     tools_only = {
         name: {"tools": table.get("tools", [])}
-        for name, table in (agents.items() if isinstance(agents, dict) else ())
+        for name, table in agents.items()
         if isinstance(table, dict) and agent in (None, name)
     }
-    found = _checked(_ToolsOnly, {"agents": tools_only}, path, _environment(path)).agents
+    found = _checked(_ToolsOnly, {"agents": tools_only}, path, read_variables(path)).agents
     return {tool.name: (name, tool) for name in reversed(found) for tool in found[name]["tools"]}
 
 
@@ -78,7 +82,7 @@ def _checked(
     problems: list[str] = []
     expanded = _expand(tables, (), environment, problems)
     if not problems:
-        context = {"folder": path.parent, "environment": environment}
+        context = {"folder": path.parent, "environment": environment, "clips": {}}
         try:
             return kind.model_validate(expanded, context=context)
         except ValidationError as error:
@@ -91,49 +95,18 @@ def _read_tables(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path}: {error}. {_toml_hint(text, str(error))}".strip()) from None
-
-
-def _environment(config_path: Path) -> dict[str, str]:
-    path = config_path.with_name(".env")
-    from_file = dotenv_values(
-        stream=StringIO(_read(path) if path.is_file() else ""), interpolate=False
-    )
-    return {name: value for name, value in from_file.items() if value is not None} | dict(
-        os.environ
-    )
+        raise ConfigError(f"{path}: {explain_toml(text, str(error))}") from None
 
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text("utf-8-sig")
-    except FileNotFoundError:
-        raise ConfigError(f"{path}: there is no such file; `callbridge init` writes one") from None
-    except OSError as error:
-        raise ConfigError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path}: it is not UTF-8 text; save it again as UTF-8") from None
+        return read_text(path)
+    except ValueError as error:
+        is_missing = isinstance(error.__context__, FileNotFoundError)
+        raise ConfigError(f"{error}{'; `callbridge init` writes one' * is_missing}") from None
 
 
-def _toml_hint(text: str, error: str) -> str:
-    found = re.search(r"line (\d+)", error)
-    line = text.split("\n")[int(found[1]) - 1] if found else ""
-    if "\0" in text:
-        return "Save the file again as UTF-8."
-    if re.search("[\u201c\u201d\u2018\u2019]", line):
-        return 'Use straight quotes ("), not curly ones.'
-    if re.search("[\u00a0\u200b\u3000]", line):
-        return "The line holds an invisible space that is not a plain one; type it again."
-    if line.startswith("```"):
-        return "Remove the ``` lines, which came with the pasted text."
-    if "\\" in line:
-        return "Put text with backslashes in 'single quotes'."
-    return 'Text goes in "quotes"; true and false are in lower case.' if "value" in error else ""
-
-
-def _expand(
-    value: Any, where: tuple[str | int, ...], environment: Mapping[str, str], problems: list[str]
-) -> Any:
+def _expand(value: Any, where: Where, environment: Mapping[str, str], problems: list[str]) -> Any:
     """Runs on parsed values, so a variable's content can never change the file's structure."""
     if isinstance(value, Mapping):
         return {k: _expand(each, (*where, k), environment, problems) for k, each in value.items()}
@@ -141,31 +114,16 @@ def _expand(
         return [_expand(each, (*where, at), environment, problems) for at, each in enumerate(value)]
 
     def fill(found: re.Match[str]) -> str:
+        key = dotted(where)
         name, default = found.groups()
         if name is None:
             if found[0] != "$${":  # as plain text it could become a secret that anyone can guess
-                problems.append(f"{_key(where)}: write a variable as ${{NAME}}, or ${{ as $${{")
+                problems.append(f"{key}: write a variable as ${{NAME}}, or ${{ as $${{")
             return "${"
         text = environment.get(name) or default
         if text is None:
             state = "empty" if name in environment else "not set"
-            problems.append(f"{_key(where)}: {name} is {state}; set it in .env or the environment")
+            problems.append(f"{key}: {name} is {state}; set it in .env or the environment")
         return text or ""
 
     return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
-
-
-def _key(where: Sequence[str | int]) -> str:
-    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in where)
-    return "".join(parts).removeprefix(".").removesuffix(".[key]")
-
-
-def explain(error: ValidationError) -> list[str]:
-    return [_explain(details).removeprefix(": ") for details in error.errors()]
-
-
-def _explain(details: ErrorDetails) -> str:
-    cause = details.get("ctx", {}).get("error")
-    where = (*details["loc"], cause.key) if isinstance(cause, WrongKey) else details["loc"]
-    message = details["msg"].replace("Input should", "must").replace("String should", "must")
-    return f"{_key(where)}: {cause or _FIXES.get(details['type'], message)}"

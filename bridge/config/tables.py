@@ -1,6 +1,6 @@
 """The config file's top-level tables."""
 
-import re
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -43,10 +43,14 @@ DEFAULT_AGENT = "default"
 Prefix = Annotated[
     PhoneNumber, shaped(r"\+?[0-9]+|sip:.*@.+", 'must be a prefix such as "+44" or "sip:@host"')
 ]
+Host = Annotated[
+    str,
+    shaped(r"[\w.-]+|[0-9A-Fa-f]*:[0-9A-Fa-f]*:\S*", 'must be like "0.0.0.0", with no port'),
+]
 
 
 class Server(Table):
-    host: str = Field("127.0.0.1", min_length=1)
+    host: Host = "127.0.0.1"
     port: Port = 8080
     public_url: BaseUrl | None = None
     node: Name = "a"
@@ -66,8 +70,11 @@ class Server(Table):
         parts = urlsplit(url)
         if parts.scheme != "https" and not is_loopback(parts.hostname):
             raise ValueError("must start with https://, as carriers only stream over TLS")
-        if found := re.search(r"/\w+/voice$", url):
-            raise ValueError(f"is the webhook's address; remove {found[0]} from its end")
+        if "@" in parts.netloc or not url.isascii():  # carriers do not sign such a URL as written
+            raise ValueError("must have no login, and only ASCII characters")
+        for route in (f"/{name}/voice" for name in carriers.CARRIERS):
+            if parts.path.endswith(route):
+                raise ValueError(f"is the webhook's address; remove {route} from its end")
         return url
 
     @field_validator("metrics_token")
@@ -85,7 +92,7 @@ class Server(Table):
 class Outbound(Table):
     allow: list[Prefix] = []
     carrier: str | None = None
-    from_number: PhoneNumber | None = Field(None, alias="from")
+    from_number: Dialable | None = Field(None, alias="from")
     calls_per_s: float = Field(1, gt=0)
     ring_s: float = Field(30, ge=5, le=120)
     detect_machine: bool = False
@@ -107,6 +114,8 @@ def _carriers(tables: Any, info: ValidationInfo) -> dict[str, CarrierSettings]:
     settings = {}
     for name, table in tables.items():
         if name not in carriers.CARRIERS:
+            if name == "sip":
+                raise WrongKey(name, "is a table of its own; write [sip]")
             raise WrongKey(name, f"is not a carrier; {suggestion(name, carriers.CARRIERS)}")
         try:
             settings[name] = carriers.settings_class(name).model_validate(
@@ -118,7 +127,7 @@ def _carriers(tables: Any, info: ValidationInfo) -> dict[str, CarrierSettings]:
     return settings
 
 
-def digits_of(number: str) -> str:
+def _digits_of(number: str) -> str:
     """Carriers differ on whether a number has its plus."""
     return plain_number(number).removeprefix("+")
 
@@ -138,31 +147,51 @@ class Config(Table):
         """Everything that brings calls, by name."""
         return self.carriers | ({"sip": self.sip} if self.sip else {})
 
+    @property
+    def lacks_public_url(self) -> bool:
+        is_needed = any(line.needs_public_url for line in self.lines.values())
+        return is_needed and self.server.public_url is None
+
     def agent_for(self, dialled: str) -> str | None:
-        digits = digits_of(dialled)
-        for name, agent in self.agents.items():
-            if any(digits_of(number) == digits for number in agent.numbers):
-                return name
+        if name := self._agents_by_digits.get(_digits_of(dialled)):
+            return name
         if DEFAULT_AGENT in self.agents:
             return DEFAULT_AGENT
-        (name, agent), *others = self.agents.items()
-        return None if others or agent.numbers else name
+        takes_all = len(self.agents) == 1 and not self._agents_by_digits
+        return next(iter(self.agents)) if takes_all else None
+
+    @cached_property
+    def _agents_by_digits(self) -> dict[str, str]:
+        agents = self.agents.items()
+        return {_digits_of(number): name for name, agent in agents for number in agent.numbers}
+
+    @field_validator("agents", mode="before")
+    @classmethod
+    def _agents_have_names(cls, agents: Any) -> Any:
+        if isinstance(agents, dict) and not all(isinstance(t, dict) for t in agents.values()):
+            raise ValueError("needs a table for each agent, with its name: [agents.default]")
+        return agents
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _numbers_can_be_dialled(self) -> Self:
+        needs_plus = not any(line.has_national_numbers for line in self.lines.values())
+        for name, agent in self.agents.items():
+            key = f"agents.{name}.numbers"
+            for number in agent.numbers:
+                if (owner := self._agents_by_digits[_digits_of(number)]) != name:
+                    raise WrongKey(key, f"has {number}, as {owner} does; remove one")
+                if needs_plus and number.isdecimal():
+                    raise WrongKey(key, f"has {number}; begin it with + and the country code")
+        return self
+
+    @model_validator(mode="after")
+    def _lines_have_what_they_need(self) -> Self:
         if not self.lines:
             raise WrongKey("carriers", "is missing; add a table such as [carriers.twilio]")
-        needs_url = any(settings.needs_public_url for settings in self.lines.values())
-        if needs_url and self.server.public_url is None and not is_loopback(self.server.host):
+        if self.lacks_public_url and not is_loopback(self.server.host):
             raise WrongKey("server.public_url", "is missing; set it to the URL that carriers use")
-        owners: dict[str, str] = {}
+        lacks = {line: settings.cannot("transfer") for line, settings in self.lines.items()}
         for name, agent in self.agents.items():
-            for number in agent.numbers:
-                if (owner := owners.setdefault(digits_of(number), name)) != name:
-                    raise WrongKey(
-                        f"agents.{name}.numbers", f"has {number}, as {owner} does; remove one"
-                    )
-            lacks = {line: settings.cannot("transfer") for line, settings in self.lines.items()}
             if agent.transfers and all(lacks.values()):
                 why = "; ".join(f"{line}: {lack}" for line, lack in lacks.items())
                 raise WrongKey(f"agents.{name}.transfers", f"no carrier can transfer ({why})")

@@ -1,6 +1,5 @@
 """The voice agent that needs no key. It runs in bridge/local, and speaks OpenAI's protocol."""
 
-import os
 from dataclasses import fields, replace
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -13,7 +12,7 @@ from bridge.local.options import Models, install_hint
 from bridge.models.echo import TURN_KEYS, EmbeddedSettings
 from bridge.models.settings import Finding
 from bridge.models.trial import try_question
-from bridge.settings import BaseUrl, Secret, WrongKey, config_folder, is_loopback
+from bridge.settings import BaseUrl, Secret, WrongKey, beside_config, is_loopback
 
 _OF_THE_PROCESS = [*(field.name for field in fields(Models)), "chat_key"]
 
@@ -60,7 +59,7 @@ class LocalSettings(EmbeddedSettings):
         table = dict(table)
         for key in ("transcriber", "voice", *(() if "chat_url" in table else ("name",))):
             if isinstance(source := table.get(key), str) and source:
-                path = config_folder(info) / os.path.expanduser(source)  # noqa: PTH111
+                path = beside_config(source, info)
                 if path.exists():
                     table[key] = str(path.absolute())
                 elif source.startswith((".", "/", "~")) or source.endswith(".onnx"):

@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from bridge.call.facts import EndReason
-from bridge.config.loading import explain
+from bridge.config.mistakes import explain
 from bridge.records import deleting, reading
 from bridge.records.database import StoreError
 from bridge.records.export import MEDIA_TYPES, export

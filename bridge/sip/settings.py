@@ -64,6 +64,7 @@ class Trunk(Table):
 
 class SipSettings(CarrierSettings):
     needs_public_url = False
+    has_national_numbers = True
     fixed_at_start = ("host", "port", "public_address", "trunk")
 
     host: Address = "127.0.0.1"

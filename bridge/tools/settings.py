@@ -14,7 +14,7 @@ from bridge.call import builtin_tools
 from bridge.call.keypad import MAX_DIGITS
 from bridge.call.settings import Name
 from bridge.call.tools import PrivateEntry, ToolSpec
-from bridge.settings import HttpUrl, Table, WrongKey, config_folder, is_loopback
+from bridge.settings import HttpUrl, Table, WrongKey, beside_config, is_loopback
 from bridge.wire.webhooks import Signed
 
 if TYPE_CHECKING:
@@ -34,13 +34,13 @@ def _function(path: object, info: ValidationInfo) -> Callable[..., Any]:
     if not isinstance(path, str) or not ({":", "."} & set(path)):
         raise ValueError('must name a module and a function, such as "booking:find_slot"')
     module_name, _, name = path.rpartition(":" if ":" in path else ".")
-    folder = str(config_folder(info).resolve())
+    folder = str(beside_config(".", info).resolve())
     if folder not in sys.path:
         sys.path.insert(0, folder)
     importlib.invalidate_caches()
     try:
         module = importlib.import_module(module_name.removesuffix(".py"))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise ValueError(
             f"importing {module_name} from {folder} failed: {type(error).__name__}: {error}"
         ) from None

@@ -1,6 +1,8 @@
 """The commands, run as a user runs them."""
 
+import os
 import re
+import subprocess
 from argparse import Namespace
 
 import numpy as np
@@ -13,7 +15,7 @@ from bridge.config import load_config
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.provider import KEY
 from tests.harness import PUBLIC_URL
-from tests.processes import Node, free_port, run, write_config
+from tests.processes import Node, callbridge, free_port, run, write_config
 from tests.support import speech, until
 
 
@@ -75,7 +77,8 @@ async def test_dial_goes_through_the_running_bridge(harness, tmp_path):
     dial = ("dial", "--url", bridge.service.local_url, "--idempotency-key", "k", "--param", "a=b=c")
     code, output = await run(tmp_path, *dial, "+1 900 555 0100")
     assert code == 1 and "outbound.allow" in output
-    _, call_id = await run(tmp_path, *dial, "+1 (202) 555-0123")
+    assert "country code" in (await run(tmp_path, *dial, "202 555 0123"))[1]
+    _, call_id = await run(tmp_path, *dial, "+1", "(202)", "555-0123")
     assert (await run(tmp_path, *dial, "+12025550123"))[
         1
     ] == f"{call_id.strip()} (dialled before)\n"
@@ -92,17 +95,78 @@ async def test_a_tool_is_rehearsed_with_no_model_and_no_key(tmp_path):
     agent = {"model": {"provider": "openai", "api_key": "${NOT_SET}"}, "tools": [tool]}
     write_config(tmp_path / "callbridge.toml", {"agents": {"default": agent}})
     assert await run(tmp_path, "tool", "price", '{"item": "bell"}') == (0, '{\n  "bell": 5\n}\n')
+    assert "no agent is named" in (await run(tmp_path, "tool", "price", "--agent", "x"))[1]
     assert "is not of type 'string'" in (await run(tmp_path, "tool", "price", '{"item": 1}'))[1]
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["serve", "--config", "no.toml"], "no.toml: there is no such file"),
+        (["serve", "--config", "no.toml"], "cannot read no.toml: No such file"),
+        (["init", "--public-url", "voice.example.com"], "--public-url must be a URL"),
         (["call", "no.wav"], "cannot read no.wav"),
         (["demo", "--out", "no/such.wav"], "cannot write no/such.wav"),
     ],
 )
 async def test_a_mistake_gets_a_plain_message(tmp_path, arguments, message):
     code, output = await run(tmp_path, *arguments)
-    assert code == 1 and output.startswith(message)
+    assert code == 1 and output.startswith(message) and not [*tmp_path.iterdir()]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected_code", "message"),
+    [
+        ([], 0, "run one whole call"),
+        (["serve", "my.toml"], 2, "usage: callbridge serve [-h] [-c FILE]"),
+        (["dial", "+12025550123", "--url", "localhost:1"], 2, "must start with http://"),
+    ],
+)
+async def test_usage_shows_what_is_taken(tmp_path, arguments, expected_code, message):
+    code, output = await run(tmp_path, *arguments)
+    assert code == expected_code and message in output
+
+
+async def test_init_keeps_an_env_file_and_writes_nothing_if_it_is_unreadable(tmp_path):
+    env = tmp_path / ".env"
+    env.write_text("TWILIO_AUTH_TOKEN=mine", "utf-16")
+    code, output = await run(tmp_path, "init")
+    assert code == 1 and "UTF-8" in output and [*tmp_path.iterdir()] == [env]
+    env.write_text("TWILIO_AUTH_TOKEN=mine\nOPENAI_API_KEY=")
+    assert "Fill in OPENAI_API_KEY" in (await run(tmp_path, "init", "--provider", "openai"))[1]
+    assert re.fullmatch(r"TWILIO_AUTH_TOKEN=mine\nOPENAI_API_KEY=\nCALL\w+=\w+\n", env.read_text())
+
+
+async def test_check_finds_what_would_only_show_on_the_first_call(tmp_path):
+    agents = {name: {"model": {"provider": "echo"}} for name in "ab"}
+    tables = {"server": {"data_dir": "callbridge.toml/data"}, "agents": agents}
+    tables["carriers"] = {"twilio": {"auth_token": "t", "api_url": "http://127.0.0.1"}}
+    write_config(tmp_path / "callbridge.toml", tables)
+    code, output = await run(tmp_path, "check")
+    assert code == 1 and "No agent would answer" in output and "server.data_dir: " in output
+
+
+@pytest.mark.parametrize(
+    ("sink", "expected"),
+    [("pipe", (141, b"")), ("/dev/full", (1, b"callbridge: No space left on device\n"))],
+)
+async def test_output_that_cannot_be_written_gives_no_traceback(tmp_path, sink, expected):
+    reader, writer = os.pipe() if sink == "pipe" else [os.open(sink, os.O_WRONLY) for _ in "rw"]
+    os.close(reader)
+    async with callbridge(tmp_path, "init", stdout=writer, stderr=subprocess.PIPE) as process:
+        errors = (await process.communicate())[1]
+    os.close(writer)
+    assert (process.returncode, errors) == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unused"),
+    [("--help", {"asyncio", "pydantic"}), ("check --offline", {"sqlalchemy", "aiosipua", "jwt"})],
+)
+async def test_a_command_does_not_import_what_it_has_no_use_for(
+    tmp_path, monkeypatch, arguments, unused
+):
+    await init.run(Namespace(config=tmp_path / "callbridge.toml", provider="echo", public_url=None))
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    code, output = await run(tmp_path, *arguments.split())
+    imported = set(re.findall(r"\| +(\w+)$", output, re.MULTILINE))
+    assert code == 0 and "argparse" in imported and not unused & imported

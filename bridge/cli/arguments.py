@@ -1,0 +1,93 @@
+"""What each command takes. It imports nothing heavy, so that help comes at once."""
+
+import argparse
+from pathlib import Path
+
+DEFAULT_CONFIG = Path("callbridge.toml")
+_URL_HELP = "the bridge's address; default: the config's host and port"
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    options, unknown = _parser().parse_known_args(arguments or ["--help"])
+    if unknown:  # with the usage of the command, which shows what it does take
+        options.usage_error(f"unrecognized arguments: {' '.join(unknown)}")
+    return options
+
+
+def _address(text: str) -> str:
+    if not text.startswith(("http://", "https://")):
+        raise argparse.ArgumentTypeError("must start with http:// or https://")
+    return text.rstrip("/")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "callbridge", description="Puts a realtime speech model on a phone number."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, *, config: bool = True) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose)
+        sub.set_defaults(usage_error=sub.error)
+        if config:
+            sub.add_argument(
+                "-c", "--config", type=Path, metavar="FILE", help=f"default: {DEFAULT_CONFIG}"
+            )
+        return sub
+
+    demo = command("demo", "run one whole call, with no key and no network", config=False)
+    demo.add_argument("--out", type=Path, default=Path("demo.wav"), help="default: demo.wav")
+    demo.add_argument(
+        "--local", action="store_true", help="ask the local voice agent; downloads 0.9 GB once"
+    )
+
+    init = command("init", "write a config to start from")
+    init.add_argument("--provider", default="echo", help="default: echo, which needs no key")
+    init.add_argument("--public-url", metavar="URL", help="where carriers reach this server")
+
+    check = command("check", "test a config, and open a session with each of its models")
+    check.add_argument("--offline", action="store_true", help="open no session")
+
+    command("serve", "run the bridge; with no config, the echo agent on loopback")
+
+    call = command("call", "ring a running bridge and play it recordings")
+    call.add_argument("speech", type=Path, nargs="*", metavar="WAV", help="one for each turn")
+    call.add_argument("--carrier", help="the carrier to ring as; default: the config's first")
+    call.add_argument("--url", type=_address, help=_URL_HELP)
+    call.add_argument("--to", metavar="NUMBER", help="the number dialled, which picks the agent")
+    call.add_argument("--from", dest="caller", default="+12025550100", metavar="NUMBER")
+    call.add_argument("--keys", default="", help="keys to press after the last recording")
+    call.add_argument("--interrupt", action="store_true", help="speak while the agent does")
+    call.add_argument("--out", type=Path, help="write the call as a stereo WAV")
+
+    dial = command("dial", "have a running bridge call a number, and print the call's id")
+    dial.add_argument("to", nargs="+", metavar="NUMBER", help="with + and its country code")
+    dial.add_argument("--from", dest="caller", metavar="NUMBER", help="default: outbound.from")
+    dial.add_argument("--agent", help="default: the one that answers the --from number")
+    dial.add_argument("--carrier", help="default: outbound.carrier, or the only one")
+    dial.add_argument("--param", action="append", default=[], metavar="NAME=VALUE")
+    dial.add_argument("--idempotency-key", metavar="KEY", help="a repeat with it does not dial")
+    dial.add_argument("--url", type=_address, help=_URL_HELP)
+
+    calls = command("calls", "list, show, export or delete the records of calls")
+    actions = ("list", "show", "export", "delete")
+    calls.add_argument("action", nargs="?", choices=actions, default="list", help="default: list")
+    calls.add_argument("id", nargs="?", help="the call to show or delete")
+    calls.add_argument("--search", dest="q", metavar="WORDS", help="words, or part of a number")
+    calls.add_argument("--number", help="only the calls with this caller or callee")
+    calls.add_argument("--agent")
+    calls.add_argument("--state", help="live, past, ended or interrupted")
+    calls.add_argument("--end-reason", metavar="REASON")
+    calls.add_argument("--since", metavar="TIME", help="such as 2027-01-31; UTC if it has no zone")
+    calls.add_argument("--until", metavar="TIME", help="up to this, and not including it")
+    calls.add_argument("--limit", type=int, help="default: 50 in a list, all in an export")
+    calls.add_argument(
+        "--format", choices=("text", "csv", "jsonl"), help="default: text; csv for an export"
+    )
+
+    tool = command("tool", "run one of an agent's tools, with no model")
+    tool.add_argument("name")
+    tool.add_argument("arguments", nargs="?", default="{}", help="a JSON object")
+    tool.add_argument("--agent", help="default: the first that has this tool")
+    tool.add_argument("--digits", help="stands for what the caller keys in privately")
+    return parser
