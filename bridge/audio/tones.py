@@ -30,14 +30,19 @@ def _keypad_basis(rate_hz: int) -> NDArray[np.complex128]:
 
 
 def has_keypad_tone(pcm: bytes, rate_hz: int) -> bool:
-    """Whether some 10 ms of this audio is mostly one row tone and one column tone."""
+    return bool(keypad_tones(pcm, rate_hz).any())
+
+
+def keypad_tones(pcm: bytes, rate_hz: int) -> NDArray[np.bool_]:
+    """For each 10 ms of this audio, whether it is mostly one row tone and one column tone."""
     basis = _keypad_basis(rate_hz)
     size = len(basis)
     samples = np.frombuffer(pcm, "<i2", len(pcm) // 2 // size * size).reshape(-1, size) * 1.0
     energy = np.square(samples).sum(axis=1, keepdims=True) + size * 50**2
     shares = np.abs(samples @ basis) ** 2 * 2 / size / energy
     row, column = shares[:, :4].max(axis=1), shares[:, 4:].max(axis=1)
-    return bool(((row + column > 0.7) & (np.minimum(row, column) > 0.1)).any())
+    is_tone: NDArray[np.bool_] = (row + column > 0.7) & (np.minimum(row, column) > 0.1)
+    return is_tone
 
 
 @cache
