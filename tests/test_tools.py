@@ -159,6 +159,11 @@ def test_a_schema_by_which_an_argument_could_never_arrive_is_refused(schema):
         ToolSettings(name="book", url="http://127.0.0.1:9", parameters=schema)
 
 
+def test_a_tool_is_ready_before_a_call_uses_it():
+    """Importing the schema library at the first use would stall every live call."""
+    assert "validator" in vars(ToolSettings(name="book", url="http://127.0.0.1:9"))
+
+
 async def test_a_request_that_cannot_be_made_fails_the_tool_and_not_the_call():
     with pytest.raises(ToolError, match="could not be reached"):
         await run({"url": "http://me%3Ayou:pw@127.0.0.1:9"})

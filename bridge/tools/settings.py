@@ -130,6 +130,7 @@ class ToolSettings(Signed):
             declared.append(entry.argument)
         if self.function:
             self._check_function(self.function, declared)
+        _ = self.validator  # now, as its imports would stall live calls
         return self
 
     def _check_function(self, function: Callable[..., Any], arguments: list[str]) -> None:
