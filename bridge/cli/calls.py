@@ -1,6 +1,5 @@
 """Reads the database itself, so it needs no running bridge."""
 
-import os
 import sys
 from argparse import Namespace
 
@@ -34,8 +33,6 @@ async def run(options: Namespace) -> None:
         raise CommandError(f"The records are out of reach: {error.detail}") from None
     except PermissionError as error:
         raise CommandError(f"{error.filename}: only the bridge's own user may read it") from None
-    except BrokenPipeError:  # as after `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     finally:
         await database.close()
 
@@ -55,7 +52,6 @@ async def _act(options: Namespace, database: Database, wanted: Selection) -> Non
             wanted = wanted.model_copy(update={"limit": wanted.limit})  # an export obeys it if set
         async for chunk in export(database, wanted, form):
             sys.stdout.buffer.write(chunk)
-    sys.stdout.flush()
 
 
 async def _delete(database: Database, call_id: str | None, wanted: Selection) -> None:

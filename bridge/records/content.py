@@ -8,7 +8,10 @@ MAX_VALUE_CHARS = 16_000
 _MAX_DEPTH = 20
 _MASK = "•"
 _SHORTEST_SECRET = 3  # a menu choice would mask every 1 and 2 that is spoken afterwards
-_REMEMBERED_ENTRIES = 32
+_TELLING_PART = 4  # so many digits in a row are seldom the same by chance
+_REMEMBERED_DIGITS = 1000
+_NO_SEPARATORS = str.maketrans("", "", " ,.-")
+_MASKED = str.maketrans(dict.fromkeys("0123456789", _MASK))
 _DIGIT_RUN = re.compile(r"[0-9](?:[ ,.-]{0,2}[0-9]){2,}")
 
 
@@ -35,18 +38,23 @@ def _shallow(value: Any, depth: int) -> Any:
 class KeyedDigits:
     """Masks what the caller keyed in, also where the model repeats it or hands it to a tool."""
 
-    __slots__ = ("_entries",)
+    __slots__ = ("_digits", "_secrets")
 
     def __init__(self) -> None:
-        self._entries: tuple[str, ...] = ()
+        self._digits = ""  # all entries as one, since a slow typist's number comes as several
+        self._secrets: set[str] = set()
 
     def add(self, keys: str) -> str:
         """Remember them, and return them masked."""
-        self._entries = (*self._entries, re.sub(r"\D", "", keys))[-_REMEMBERED_ENTRIES:]
+        entry = re.sub(r"\D", "", keys)
+        self._digits = (self._digits + entry)[-_REMEMBERED_DIGITS:]
+        self._secrets.update(_parts(self._digits, _TELLING_PART))
+        if len(entry) == _SHORTEST_SECRET:
+            self._secrets.add(entry)
         return re.sub(r"[^*#]", _MASK, keys)
 
     def hide(self, value: Any) -> Any:
-        if not self._entries:
+        if not self._digits:
             return value
         if isinstance(value, dict):
             return {self.hide(key): self.hide(each) for key, each in value.items()}
@@ -56,8 +64,11 @@ class KeyedDigits:
         return value if masked == text else masked
 
     def _mask(self, run: re.Match[str]) -> str:
-        digits = re.sub(r"\D", "", run[0])
-        secrets = (entry for entry in self._entries if len(entry) >= _SHORTEST_SECRET)
-        # A slow typist's number comes as several entries, hence the join.
-        keyed = digits in "".join(self._entries) or any(entry in digits for entry in secrets)
-        return re.sub(r"\d", _MASK, run[0]) if keyed else run[0]
+        digits = run[0].translate(_NO_SEPARATORS)
+        parts = _parts(digits, _SHORTEST_SECRET) + _parts(digits, _TELLING_PART)
+        is_keyed = digits in self._digits or not self._secrets.isdisjoint(parts)
+        return run[0].translate(_MASKED) if is_keyed else run[0]
+
+
+def _parts(digits: str, size: int) -> list[str]:
+    return [digits[at : at + size] for at in range(len(digits) - size + 1)]

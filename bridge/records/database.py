@@ -1,8 +1,10 @@
 """SQLite or PostgreSQL: opened when first needed, kept up to date, and used from threads."""
 
+import asyncio
 import contextlib
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -65,7 +67,11 @@ class Database:
     async def chore(
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        return await self._run(self._janitor, CHORE_DEADLINE_S, lambda db: job(db, *args, **kwargs))
+        """It rests afterwards: SQLite's lock has no queue, and a writer only looks now and then."""
+        began = time.monotonic()
+        done = await self._run(self._janitor, CHORE_DEADLINE_S, lambda db: job(db, *args, **kwargs))
+        await asyncio.sleep((time.monotonic() - began) / 3)
+        return done
 
     async def close(self) -> None:
         if self._engine:

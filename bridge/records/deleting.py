@@ -5,13 +5,13 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from bridge.records import word_index
 from bridge.records.database import Database
-from bridge.records.reading import is_over
-from bridge.records.schema import call_words, calls, entries, now_us, party_of
+from bridge.records.reading import has_id, is_over
+from bridge.records.schema import calls, entries, now_us, party_of
 
 _CALLS_AT_ONCE = 100  # so that the writer never waits long for its turn
 _DAY_US = 86_400_000_000
-_MERGE_PAGES = 500
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Deleted:
 
 
 async def delete_call(database: Database, call_id: str) -> Deleted:
-    return await _delete(database, calls.c.id == call_id if call_id.isprintable() else sa.false())
+    return await _delete(database, has_id(call_id))
 
 
 async def delete_party(database: Database, number: str) -> Deleted:
@@ -34,16 +34,23 @@ async def delete_older(database: Database, days: float) -> Deleted:
 
 
 async def _delete(database: Database, which: sa.ColumnElement[bool]) -> Deleted:
-    deleted = 0
-    while count := await database.chore(_delete_some, which, database.audio_dir):
-        deleted += count
-    if deleted and database.file:
-        await _scrub(database)
+    deleted, stale_parts = 0, set[str]()
+    try:
+        while count := await database.chore(_delete_some, which, database.audio_dir, stale_parts):
+            deleted += count
+    finally:  # SQLite keeps deleted words in its index, and old pages in its log
+        for part in list(stale_parts):
+            await database.chore(word_index.purge, part)
+        if stale_parts:
+            checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
+            await database.chore(lambda db: db.exec_driver_sql(checkpoint).all())
     left = sa.select(sa.func.count()).select_from(calls).where(which)
     return Deleted(deleted, await database.chore(lambda db: db.scalar(left) or 0))
 
 
-def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool], audio_dir: Path) -> int:
+def _delete_some(
+    db: sa.Connection, which: sa.ColumnElement[bool], audio_dir: Path, stale_parts: set[str]
+) -> int:
     query = sa.select(calls.c.serial, calls.c.id, calls.c.recording).where(which, is_over())
     rows = db.execute(query.limit(_CALLS_AT_ONCE)).all()
     for row in rows:  # first: a recording that outlived its row could never be found again
@@ -51,22 +58,6 @@ def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool], audio_dir: Pa
             (audio_dir / row.recording).unlink(missing_ok=True)
     if serials := [row.serial for row in rows]:
         db.execute(entries.delete().where(entries.c.call_id.in_([row.id for row in rows])))
-        db.execute(call_words.delete().where(call_words.c.rowid.in_(serials)))
         db.execute(calls.delete().where(calls.c.serial.in_(serials)))
+        stale_parts |= word_index.remove(db, serials)
     return len(rows)
-
-
-async def _scrub(database: Database) -> None:
-    """SQLite keeps deleted words in its index until that is merged, and old pages in its log."""
-
-    def merge(db: sa.Connection, pages: int) -> bool:
-        changes = sa.select(sa.func.total_changes())
-        before: int = db.execute(changes).scalar_one()
-        db.exec_driver_sql(f"INSERT INTO call_words(call_words, rank) VALUES('merge', {pages})")
-        after: int = db.execute(changes).scalar_one()
-        return after - before > 1  # its documented sign that there was work to do
-
-    pages = -_MERGE_PAGES  # a negative count begins a merge of everything
-    while await database.chore(merge, pages):
-        pages = _MERGE_PAGES
-    await database.chore(lambda db: db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all())

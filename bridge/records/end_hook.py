@@ -14,8 +14,21 @@ from bridge.wire.webhooks import WebhookError
 
 MAX_ATTEMPTS = 80  # about three days
 _LONGEST_WAIT_S = 3600
-_AT_ONCE = 32
+_AT_ONCE = 100
 _LEASE_SLACK_S = 10
+
+_IS_DUE = calls.c.hook_due_us <= sa.bindparam("now_us")
+_AMONG = calls.c.id.in_(sa.bindparam("ids", expanding=True))
+_DUE = sa.select(calls.c.id).where(_IS_DUE).order_by(calls.c.hook_due_us).limit(_AT_ONCE)
+_DUE = _DUE.with_for_update(skip_locked=True)
+_LEASE = calls.update().where(_AMONG, _IS_DUE)
+_LEASE = _LEASE.values(
+    hook_due_us=sa.bindparam("until_us"), hook_attempts=calls.c.hook_attempts + 1
+)
+_LEASED = sa.select(calls.c.id, calls.c.hook_attempts).where(
+    _AMONG, calls.c.hook_due_us == sa.bindparam("until_us")
+)
+_NOTE = calls.update().filter_by(id=sa.bindparam("call_id"), hook_attempts=sa.bindparam("attempt"))
 
 log = structlog.get_logger()
 
@@ -28,21 +41,27 @@ class EndHookSender:
 
     async def send_due(self, hook: CallEndHook) -> None:
         async with self._sending:
-            await self._send_until_none_is_due(hook)
+            while due := await self._database.write(_lease, hook.timeout_s + _LEASE_SLACK_S):
+                await self._send_all(hook, due)
 
-    async def _send_until_none_is_due(self, hook: CallEndHook) -> None:
-        while due := await self._database.write(_lease, hook.timeout_s + _LEASE_SLACK_S):
-            sends = (self._send(hook, call_id, attempt) for call_id, attempt in due.items())
-            for error in await asyncio.gather(*sends, return_exceptions=True):
-                if error:
-                    raise error
+    async def _send_all(self, hook: CallEndHook, attempts: dict[str, int]) -> None:
+        """Each is read in its turn, which also spreads the requests' cost to the event loop."""
+        sends = []
+        try:
+            for call_id, attempt in attempts.items():
+                if record := await self._database.read(reading.one, call_id):
+                    sends.append(asyncio.create_task(self._send(hook, record, attempt)))
+            if outcomes := await asyncio.gather(*sends):
+                await self._database.write(lambda db: db.execute(_NOTE, outcomes).close())
+        finally:
+            for send in sends:
+                send.cancel()
 
-    async def _send(self, hook: CallEndHook, call_id: str, attempt: int) -> None:
-        if (record := await self._database.read(reading.one, call_id)) is None:
-            return
+    async def _send(self, hook: CallEndHook, record: Row, attempt: int) -> Row:
+        """Returns what to note in the call's row."""
+        call_id, state, due_us = record["id"], "delivered", None
         del record["webhook"]
         payload = {"type": "call.end", "call": record}
-        outcome: Row = {"hook_state": "delivered", "hook_due_us": None}
         try:
             async with asyncio.timeout(hook.timeout_s):
                 await hook.post(self._http, hook.url, f"end-{call_id}", payload)
@@ -51,23 +70,18 @@ class EndHookSender:
             detail = str(error) or f"no answer within {hook.timeout_s:g} s"
             self.problem = f"the call_end hook fails: {detail}"
             log.warning("end hook failed", call=call_id, detail=detail, attempt=attempt)
-            wait_s = min(hook.first_retry_s * 3 ** (attempt - 1), _LONGEST_WAIT_S)
-            outcome = {"hook_due_us": now_us() + int(wait_s * 1e6)}
-            if attempt >= MAX_ATTEMPTS:
-                outcome = {"hook_state": "failed", "hook_due_us": None}
-        note = calls.update().filter_by(id=call_id, hook_attempts=attempt).values(outcome)
-        await self._database.write(lambda db: db.execute(note).close())
+            state = "pending" if attempt < MAX_ATTEMPTS else "failed"
+            if state == "pending":
+                wait_s = min(hook.first_retry_s * 3 ** (attempt - 1), _LONGEST_WAIT_S)
+                due_us = now_us() + int(wait_s * 1e6)
+        return {"call_id": call_id, "attempt": attempt, "hook_state": state, "hook_due_us": due_us}
 
 
 def _lease(db: sa.Connection, lease_s: float) -> dict[str, int]:
-    """Put off the webhooks that are due, so that no other node sends them meanwhile."""
-    now, leased = now_us(), {}
-    is_due = calls.c.hook_due_us <= now
-    due = sa.select(calls.c.id, calls.c.hook_attempts).where(is_due).order_by(calls.c.hook_due_us)
-    for call_id, attempts in db.execute(
-        due.limit(_AT_ONCE).with_for_update(skip_locked=True)
-    ).all():
-        lease = {"hook_due_us": now + int(lease_s * 1e6), "hook_attempts": attempts + 1}
-        if db.execute(calls.update().where(calls.c.id == call_id, is_due).values(lease)).rowcount:
-            leased[call_id] = attempts + 1
-    return leased
+    """Put off some webhooks that are due, so that no other node sends them meanwhile."""
+    now = now_us()
+    values: Row = {"now_us": now, "until_us": now + int(lease_s * 1e6)}
+    if not (ids := db.scalars(_DUE, values).all()):
+        return {}
+    db.execute(_LEASE, values | {"ids": ids})  # SQLite locked none, so another node may have some
+    return {row.id: row.hook_attempts for row in db.execute(_LEASED, values | {"ids": ids})}

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -11,12 +11,13 @@ import sqlalchemy as sa
 
 from bridge.records import reading
 from bridge.records.database import Database
-from bridge.records.reading import Selection, StoredCall
+from bridge.records.reading import Selection
 from bridge.records.schema import Row
+from bridge.records.worker import in_turns
 
 MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
 _CALLS_AT_ONCE = 200
-_ENTRIES_AT_ONCE = 120
+_ENTRIES_AT_ONCE = 400
 _CALL_WEIGHT = 10  # a call costs as much as that many entries
 _MAX_CELL_CHARS = 32_000  # Excel breaks the row at 32,767
 _COLUMNS = (
@@ -36,7 +37,7 @@ async def export(database: Database, wanted: Selection, form: str) -> AsyncItera
             head = b""
 
 
-async def _pages(database: Database, wanted: Selection) -> AsyncIterator[Sequence[StoredCall]]:
+async def _pages(database: Database, wanted: Selection) -> AsyncIterator[list[Row]]:
     left = wanted.limit if wanted.is_set("limit") else float("inf")
     while left > 0:
         wanted = wanted.model_copy(update={"limit": min(left, _CALLS_AT_ONCE)})
@@ -47,21 +48,21 @@ async def _pages(database: Database, wanted: Selection) -> AsyncIterator[Sequenc
         wanted, left = wanted.model_copy(update={"before": before}), left - len(rows)
 
 
-def _groups(rows: Sequence[StoredCall]) -> Iterator[list[StoredCall]]:
-    """About a millisecond of work each, so that live audio never waits long for the interpreter."""
-    group: list[StoredCall] = []
+def _groups(rows: list[Row]) -> Iterator[list[Row]]:
+    """Few enough to take little memory, and to keep no other reader waiting."""
+    group: list[Row] = []
     weight = 0
     for row in rows:
         if weight >= _ENTRIES_AT_ONCE:
             yield group
             group, weight = [], 0
         group.append(row)
-        weight += row.entry_count + _CALL_WEIGHT
+        weight += row["entry_count"] + _CALL_WEIGHT
     yield group
 
 
-def _chunk(db: sa.Connection, rows: list[StoredCall], form: str) -> bytes:
-    calls = reading.whole(db, rows)
+def _chunk(db: sa.Connection, rows: list[Row], form: str) -> bytes:
+    calls = in_turns(reading.whole(db, rows))
     if form == "jsonl":
         return msgspec.json.Encoder().encode_lines(calls)
     return _csv([*(call[key] for key in _COLUMNS), _spoken(call)] for call in calls)

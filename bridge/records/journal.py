@@ -42,7 +42,7 @@ class Journal:
     ) -> None:
         self._call, self._settings, facts = call, settings, call.facts
         self._bill, self._keyed = Bill(prices), KeyedDigits()
-        self._changed_lines: list[Entry] = []
+        self._changed_lines: dict[Entry, None] = {}
         self._written_ends_s: dict[int, float | None] = {}  # by line number
         self._new_events: list[Row] = []
         self._event_count = self._turns = self._delays_ms = self._barge_ins = self._recoveries = 0
@@ -68,7 +68,7 @@ class Journal:
 
     def take_change(self) -> Change:
         rows, self._new_events = self._new_events, []
-        lines, self._changed_lines = self._changed_lines, []
+        lines, self._changed_lines = self._changed_lines, {}
         rows += map(self._line_row, lines)
         row = self.call_row()
         texts = (row["facts"], row["summary"], *(each["data"] for each in rows))
@@ -135,8 +135,8 @@ class Journal:
 
     def _on_said(self, event: events.Said) -> None:
         # A note to the model only repeats a tool's result or the keys, and those unmasked.
-        if not event.entry.from_bridge and event.entry not in self._changed_lines:
-            self._changed_lines.append(event.entry)
+        if not event.entry.from_bridge:
+            self._changed_lines[event.entry] = None
 
     def _on_usage(self, usage: Usage) -> None:
         self._bill.add(usage)

@@ -5,7 +5,6 @@ import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import aiohttp
@@ -24,9 +23,9 @@ from bridge.records.settings import CallEndHook, Price, RecordSettings
 
 WRITE_EVERY_S = 1.0
 MAX_BACKLOG_BYTES = 64 << 20
-_PING_EVERY_S = 5
+CHECK_EVERY_S = 5
 _RETENTION_EVERY_S = 3600
-_CHANGES_AT_ONCE = 500
+_ROWS_AT_ONCE = 10_000  # that one transaction touches, so that it stays well within its deadline
 _GATHERED_AT_ONCE = 15  # between two turns of the event loop: about 0.3 ms of work
 _CATCH_UP_S = 1
 _LAST_WRITE_S = 8
@@ -58,7 +57,7 @@ class Keeper:
         self._backlog: deque[Change] = deque()
         self._backlog_bytes = self._lost_changes = 0
         self._writing = asyncio.Lock()
-        self._has_closed_interrupted = False
+        self._has_closed_left_open = False
         self._problem = ""
         self._tasks: list[asyncio.Task[None]] = []
         self._catching_up: asyncio.Future[tuple[None, None]] | None = None
@@ -74,8 +73,8 @@ class Keeper:
             duties = {
                 self._write: WRITE_EVERY_S,
                 self._recordings.write: WRITE_EVERY_S,
-                self._send_hooks: WRITE_EVERY_S,
-                self._ping: _PING_EVERY_S,
+                self.send_hooks: WRITE_EVERY_S,
+                self._check: CHECK_EVERY_S,
                 self._apply_retention: _RETENTION_EVERY_S,
             }
             self._tasks = [asyncio.create_task(_repeat(*duty)) for duty in duties.items()]
@@ -85,9 +84,9 @@ class Keeper:
         if self._tasks or self._changed:
             with contextlib.suppress(TimeoutError, StoreError):
                 async with asyncio.timeout(_LAST_WRITE_S):
-                    await self._write_all()
+                    await self.flush()
                 async with asyncio.timeout(_LAST_HOOKS_S):  # the rest stay due in the database
-                    await self._send_hooks()
+                    await self.send_hooks()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -126,23 +125,33 @@ class Keeper:
         journal = self._journals.get(call) or Journal(call, self._node, self.policy.settings, {})
         return journal.call_row()
 
+    async def flush(self) -> None:
+        await asyncio.gather(self._write(), self._recordings.write())
+
+    async def send_hooks(self) -> None:
+        if hook := self.policy.end_hook:
+            await self._end_hook.send_due(hook)
+
     async def catch_up(self) -> None:
         """Before a read, so that it shows this node's calls as they are this moment."""
         if self.is_current:
             if self._catching_up and not self._catching_up.done():  # it may have begun too early
                 await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
             if self._catching_up is None or self._catching_up.done():
-                self._catching_up = self._write_all()
+                self._catching_up = asyncio.gather(
+                    self._write(), self._recordings.write(only_ended=True)
+                )
             await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
+
+    @property
+    def _with_hook(self) -> bool:
+        return self.policy.end_hook is not None
 
     def _begin(self, call: Call) -> None:
         settings = self.policy.settings
         self._journals[call] = journal = Journal(call, self._node, settings, self.policy.prices)
         if settings.audio:
             journal.recording = self._recordings.begin(call, hides_tones=settings.mask_digits)
-
-    def _write_all(self) -> asyncio.Future[tuple[None, None]]:
-        return asyncio.gather(self._write(), self._recordings.write())
 
     async def _write(self) -> None:
         async with self._writing:
@@ -155,7 +164,7 @@ class Keeper:
                         await asyncio.sleep(0)
             finally:
                 self._changed |= changed
-            if self._backlog or not self._has_closed_interrupted:
+            if self._backlog or not self._has_closed_left_open:
                 await self._reporting(self._store_backlog())
 
     def _queue(self, change: Change) -> None:
@@ -166,26 +175,34 @@ class Keeper:
             self._lost_changes += 1
 
     async def _store_backlog(self) -> None:
-        write, with_hook = self.database.write, self.policy.end_hook is not None
+        write, with_hook = self.database.write, self._with_hook
         # First, while every open call of this node in the database is from an earlier run.
-        while not self._has_closed_interrupted:
-            if count := await write(writing.close_interrupted, self._node, with_hook=with_hook):
+        while not self._has_closed_left_open:
+            if count := await write(writing.close_left_open, self._node, with_hook=with_hook):
                 log.warning("calls were interrupted when this node last ran", calls=count)
-            self._has_closed_interrupted = not count
-        while batch := list(islice(self._backlog, _CHANGES_AT_ONCE)):
+            self._has_closed_left_open = not count
+        while batch := self._next_batch():
             await write(writing.store, batch, with_hook=with_hook)
             for _ in batch:
                 self._backlog_bytes -= self._backlog.popleft().size_bytes
 
-    async def _ping(self) -> None:
-        """So that `/health` knows of a dead database before the next call does."""
-        if not self._backlog and self._has_closed_interrupted:
-            await self._reporting(self.database.write(writing.ping))
-        await self.dial_keys.release_unused()
+    def _next_batch(self) -> list[Change]:
+        batch, rows = [], 0
+        for change in self._backlog:
+            batch.append(change)
+            # A call's last change also reads back all that was said, for the search index.
+            rows += 1 + (change.call["entry_count"] if change.is_last else len(change.entries))
+            if rows >= _ROWS_AT_ONCE:
+                break
+        return batch
 
-    async def _send_hooks(self) -> None:
-        if hook := self.policy.end_hook:
-            await self._end_hook.send_due(hook)
+    async def _check(self) -> None:
+        """This is also how `/health` knows of a dead database before the next call does."""
+        if not self._backlog and self._has_closed_left_open:
+            await self._reporting(
+                self.database.write(writing.close_abandoned, with_hook=self._with_hook)
+            )
+        await self.dial_keys.release_unused()
 
     async def _apply_retention(self) -> None:
         if days := self.policy.settings.keep_days:
@@ -196,7 +213,7 @@ class Keeper:
             else:
                 log.info("old calls deleted", calls=result.deleted)
 
-    async def _reporting(self, work: Awaitable[None]) -> None:
+    async def _reporting(self, work: Awaitable[object]) -> None:
         try:
             await work
         except StoreError as error:

@@ -1,98 +1,132 @@
 """Lays a call's two directions on one time axis, as they were spoken and heard."""
 
-import audioop
-from typing import Literal
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import PCM_8K, AudioFormat
-from bridge.audio.tones import has_keypad_tone
+from bridge.audio.tones import keypad_tones
 
 RATE_HZ = PCM_8K.rate_hz
 HINDSIGHT_S = 1.0  # frames that were held up for less than this are put back in their place
-_CALLER_GAP_S = 0.1  # less is jitter
-_AGENT_GAP_S = 0.03
-_QUIETEST_TONE_RMS = 50  # spares most frames the search for one
+_CALLER_JITTER_S = 0.1  # a frame that is later than this follows a real pause
+_AGENT_JITTER_BYTES = PCM_8K.byte_count(30)
+_TONE_WINDOW_BYTES = PCM_8K.byte_count(10)
+_TONE_MARGIN_BYTES = 3 * _TONE_WINDOW_BYTES  # a tone's first and last windows are not recognised
 
-Sound = tuple[float, bytes, AudioFormat]  # with its time since the call began
-Step = tuple[Literal["caller", "agent", "cut"], Sound]
+
+@dataclass(slots=True)
+class Frames:
+    """From the caller, in one format. Two flat lists leave the garbage collector nothing to do."""
+
+    format: AudioFormat
+    arrivals: list[float] = field(default_factory=list)
+    audio: list[bytes] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Sounds:
+    """What a call's tap has heard, by the loop's clock. No format means a cut in the agent's."""
+
+    caller: list[Frames] = field(default_factory=list)
+    agent: list[tuple[float, bytes, AudioFormat | None]] = field(default_factory=list)
 
 
 class _Track:
     """PCM from the point that has been taken so far."""
 
-    def __init__(self) -> None:
+    def __init__(self, began_at: float) -> None:
+        self._began_at = began_at
         self._pcm = bytearray()
         self._taken = 0  # samples
         self._converter = Converter(PCM_8K, PCM_8K)
 
-    def add(self, sound: Sound, least_gap_s: float) -> None:
-        starts_s, audio, audio_format = sound
-        if audio_format != self._converter.source:
-            self._converter = Converter(audio_format, PCM_8K)
-        gap = round(starts_s * RATE_HZ) - self._taken - len(self._pcm) // 2
-        if gap > least_gap_s * RATE_HZ:
-            self._pcm += bytes(2 * gap)
-        self._pcm += self._converter.feed(audio)
-
-    def cut(self, at_s: float) -> None:
-        del self._pcm[2 * max(0, round(at_s * RATE_HZ) - self._taken) :]
-        self._converter.flush()
-
-    def take(self, until_s: float) -> bytes:
-        size = 2 * max(0, round(until_s * RATE_HZ) - self._taken)
-        pcm = bytes(self._pcm[:size]).ljust(size, b"\0")
+    def take(self, until: float) -> np.ndarray:
+        size = self._offset(until)
+        pcm = self._pcm[:size].ljust(size, b"\0")
         del self._pcm[:size]
         self._taken += size // 2
-        return pcm
+        return np.frombuffer(pcm, "<i2")
+
+    def _offset(self, at: float) -> int:
+        return 2 * max(0, round((at - self._began_at) * RATE_HZ) - self._taken)
+
+    def _gap_bytes(self, until: float) -> int:
+        return max(0, self._offset(until) - len(self._pcm))
+
+    def _convert(self, audio: bytes, audio_format: AudioFormat) -> bytes:
+        if audio_format != self._converter.source:
+            self._converter = Converter(audio_format, PCM_8K)
+        return self._converter.feed(audio)
+
+
+class _AgentTrack(_Track):
+    def add(self, starts_at: float, audio: bytes, audio_format: AudioFormat | None) -> None:
+        if audio_format:
+            if (gap_bytes := self._gap_bytes(starts_at)) > _AGENT_JITTER_BYTES:
+                self._pcm += bytes(gap_bytes)
+            self._pcm += self._convert(audio, audio_format)
+        else:
+            del self._pcm[self._offset(starts_at) :]
+            self._converter.flush()
+
+
+class _CallerTrack(_Track):
+    """A frame was spoken before it arrived and before the next one, so its place can still move."""
+
+    def __init__(self, began_at: float, hides_tones: bool) -> None:
+        super().__init__(began_at)
+        self._unplaced = bytearray()
+        self._stretches: list[tuple[float, float]] = []  # its unbroken parts: start and length
+        self._hides_tones, self._latest = hides_tones, b""
+
+    def add(self, frames: Frames) -> None:
+        pcm = self._convert(b"".join(frames.audio), frames.format)
+        self._unplaced += pcm
+        if self._hides_tones:
+            self._hide_tones(self._latest + pcm)
+        stretches, bytes_per_s = self._stretches, frames.format.bytes_per_s
+        for arrived_at, audio in zip(frames.arrivals, frames.audio, strict=True):
+            length_s = len(audio) / bytes_per_s
+            starts_at = arrived_at - length_s
+            while stretches and starts_at < sum(stretches[-1]) + _CALLER_JITTER_S:
+                earlier_at, earlier_s = stretches.pop()
+                starts_at, length_s = min(earlier_at, starts_at - earlier_s), earlier_s + length_s
+            stretches.append((starts_at, length_s))
+
+    def take(self, until: float) -> np.ndarray:
+        stretches = self._stretches
+        while stretches and stretches[0][0] < until:
+            starts_at, length_s = stretches.pop(0)
+            self._pcm += bytes(self._gap_bytes(starts_at))
+            whole = PCM_8K.byte_count(1000 * length_s)
+            size = min(whole, self._gap_bytes(until))
+            self._pcm += self._unplaced[:size]
+            del self._unplaced[:size]
+            if size < whole:
+                stretches.insert(0, (until, (whole - size) / PCM_8K.bytes_per_s))
+        return super().take(until)
+
+    def _hide_tones(self, pcm: bytes) -> None:
+        """`pcm` ends where the unplaced audio does."""
+        self._latest, unplaced = pcm[-2 * _TONE_MARGIN_BYTES :], self._unplaced
+        for window in keypad_tones(pcm, RATE_HZ).nonzero()[0].tolist():
+            at = len(unplaced) - len(pcm) + window * _TONE_WINDOW_BYTES
+            end = at + _TONE_WINDOW_BYTES + _TONE_MARGIN_BYTES
+            hidden = slice(max(0, at - _TONE_MARGIN_BYTES), max(0, end))
+            unplaced[hidden] = bytes(len(unplaced[hidden]))
 
 
 class Mixdown:
-    def __init__(self, *, hides_tones: bool) -> None:
-        self._caller, self._agent = _Track(), _Track()
-        self._arrived: list[Sound] = []
-        self._hides_tones, self._after_tone = hides_tones, False
+    def __init__(self, began_at: float, *, hides_tones: bool) -> None:
+        self._caller, self._agent = _CallerTrack(began_at, hides_tones), _AgentTrack(began_at)
 
-    def mix(self, steps: list[Step], now_s: float, *, last: bool) -> bytes:
+    def mix(self, sounds: Sounds, now: float, *, last: bool) -> bytes:
         """The stereo PCM that can no longer change: the caller on the left."""
-        for kind, sound in steps:
-            if kind == "agent":
-                self._agent.add(sound, _AGENT_GAP_S)
-            elif kind == "cut":
-                self._agent.cut(sound[0])
-            else:
-                self._arrive(sound)
-        until_s = now_s if last else now_s - HINDSIGHT_S
-        self._place_caller(until_s)
-        left = audioop.tostereo(self._caller.take(until_s), 2, 1, 0)
-        stereo: bytes = audioop.add(left, audioop.tostereo(self._agent.take(until_s), 2, 0, 1), 2)
-        return stereo
-
-    def _arrive(self, sound: Sound) -> None:
-        """A key's tone begins and ends inside a frame, so its neighbours are hidden too."""
-        is_tone = self._hides_tones and _is_tone(sound)
-        if is_tone and self._arrived:
-            self._arrived[-1] = _silenced(self._arrived[-1])
-        self._arrived.append(_silenced(sound) if is_tone or self._after_tone else sound)
-        self._after_tone = is_tone
-
-    def _place_caller(self, until_s: float) -> None:
-        """A frame was spoken before it arrived, and before the next one was spoken."""
-        starts_s, latest_s = [], float("inf")
-        for arrived_s, audio, audio_format in reversed(self._arrived):
-            latest_s = min(latest_s, arrived_s) - len(audio) / audio_format.bytes_per_s
-            starts_s.append(latest_s)
-        due = [start_s for start_s in reversed(starts_s) if start_s < until_s]
-        for start_s, (_, audio, audio_format) in zip(due, self._arrived, strict=False):
-            self._caller.add((start_s, audio, audio_format), _CALLER_GAP_S)
-        del self._arrived[: len(due)]
-
-
-def _is_tone(sound: Sound) -> bool:
-    _, audio, audio_format = sound
-    pcm = audio_format.decode(audio)
-    return audioop.rms(pcm, 2) > _QUIETEST_TONE_RMS and has_keypad_tone(pcm, audio_format.rate_hz)
-
-
-def _silenced(sound: Sound) -> Sound:
-    at_s, audio, audio_format = sound
-    return at_s, audio_format.silence(len(audio)), audio_format
+        for frames in sounds.caller:
+            self._caller.add(frames)
+        for sound in sounds.agent:
+            self._agent.add(*sound)
+        until = now if last else now - HINDSIGHT_S
+        return np.column_stack((self._caller.take(until), self._agent.take(until))).tobytes()

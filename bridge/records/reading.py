@@ -1,6 +1,6 @@
 """Calls as the API, the webhook and the commands give them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import datetime
 from operator import itemgetter
 from typing import Annotated, Any, Literal
@@ -10,14 +10,20 @@ from msgspec.json import decode
 from pydantic import BeforeValidator, Field
 
 from bridge.call.facts import EndReason
-from bridge.records import search
+from bridge.records import search, word_index
 from bridge.records.schema import Row, calls, entries, microseconds, now_us, party_of, timestamp
+from bridge.records.worker import in_turns
 from bridge.settings import Table
 
 MAX_PAGE = 500
 _PRINTABLE = r"^[^\x00-\x1f]*$"
 
-StoredCall = sa.Row[Any]
+_ENTRIES_AT_ONCE = 200
+
+_BY_ID = sa.select(calls).where(calls.c.id == sa.bindparam("id"))
+_ENTRIES = sa.select(entries.c.call_id, entries.c.kind, entries.c.data)
+_ENTRIES = _ENTRIES.where(entries.c.call_id.in_(sa.bindparam("ids", expanding=True)))
+_ENTRIES = _ENTRIES.order_by(*entries.primary_key)
 
 
 def _iso(text: object) -> object:
@@ -46,16 +52,33 @@ def is_over() -> sa.ColumnElement[bool]:
     return sa.func.coalesce(calls.c.open_until_us, 0) < now_us()
 
 
+def has_id(call_id: str) -> sa.ColumnElement[bool]:
+    return calls.c.id == _as_id(call_id)
+
+
+def _as_id(text: str) -> str:
+    return text if text.isprintable() else ""  # PostgreSQL would refuse a NUL
+
+
+def _true_of(
+    db: sa.Connection, share: float, test: sa.ColumnElement[bool]
+) -> sa.ColumnElement[bool]:
+    """SQLite has no statistics, so it is told which of several indexes narrows a list most."""
+    is_sqlite = db.dialect.name == "sqlite"
+    return sa.func.likelihood(test, sa.literal_column(str(share))) if is_sqlite else test
+
+
 def _conditions(db: sa.Connection, wanted: Selection) -> Iterator[sa.ColumnElement[bool]]:
     call, under_way = calls.c, calls.c.state.in_(("ringing", "live"))
     if wanted.q.strip():
-        yield search.matches(db, wanted.q)
+        terms = search.terms(wanted.q)
+        yield word_index.has_all(db, terms) if terms else sa.false()
     if wanted.number:
-        yield call.party == party_of(wanted.number)
+        yield _true_of(db, 0.0001, call.party == party_of(wanted.number))
     if wanted.agent:
-        yield call.agent == wanted.agent
+        yield _true_of(db, 0.3, call.agent == wanted.agent)
     if wanted.end_reason:
-        yield call.end_reason == wanted.end_reason.value
+        yield _true_of(db, 0.1, call.end_reason == wanted.end_reason.value)
     if wanted.since:
         yield call.started_us >= microseconds(wanted.since)
     if wanted.until:
@@ -66,40 +89,41 @@ def _conditions(db: sa.Connection, wanted: Selection) -> Iterator[sa.ColumnEleme
         yield sa.tuple_(call.started_us, call.id) < last
     match wanted.state:
         case "live":
-            yield under_way & ~is_over()
+            yield _true_of(db, 0.001, under_way) & ~is_over()
         case "past":
             yield ~under_way | is_over()
         case "ended":
-            yield call.state == "ended"
+            yield _true_of(db, 0.99, call.state == "ended")
         case "interrupted":
             not_ended = call.state.in_(("ringing", "live", "interrupted"))
-            yield not_ended & ((call.state == "interrupted") | is_over())
+            yield _true_of(db, 0.001, not_ended) & ((call.state == "interrupted") | is_over())
 
 
-def page_rows(db: sa.Connection, wanted: Selection) -> tuple[Sequence[StoredCall], str | None]:
+def page_rows(db: sa.Connection, wanted: Selection) -> tuple[list[Row], str | None]:
     """The newest calls first, and where the next page begins."""
     query = sa.select(calls).where(*_conditions(db, wanted)).limit(wanted.limit + 1)
-    rows = db.execute(query.order_by(calls.c.started_us.desc(), calls.c.id.desc())).all()
+    rows = _rows(db.execute(query.order_by(calls.c.started_us.desc(), calls.c.id.desc())))
     rows, more = rows[: wanted.limit], rows[wanted.limit :]
-    return rows, f"{rows[-1].started_us}-{rows[-1].id}" if more else None
+    return rows, "{started_us}-{id}".format_map(rows[-1]) if more else None
 
 
 def page(db: sa.Connection, wanted: Selection) -> Row:
     rows, following = page_rows(db, wanted)
-    return {"calls": [overview(row._asdict()) for row in rows], "next": following}
+    return {"calls": [overview(row) for row in in_turns(rows)], "next": following}
 
 
 def one(db: sa.Connection, call_id: str) -> Row | None:
-    return next(iter(whole(db, db.execute(_by_id(call_id)).all())), None)
+    row = stored(db, call_id)
+    return whole(db, [row])[0] if row else None
 
 
 def stored(db: sa.Connection, call_id: str) -> Row | None:
-    row = db.execute(_by_id(call_id)).first()
-    return row._asdict() if row else None
+    return next(iter(_rows(db.execute(_BY_ID, {"id": _as_id(call_id)}))), None)
 
 
-def _by_id(call_id: str) -> sa.Select[Any]:
-    return sa.select(calls).where(calls.c.id == call_id if call_id.isprintable() else sa.false())
+def _rows(result: sa.Result[Any]) -> list[Row]:
+    names = list(result.keys())
+    return [dict(zip(names, row, strict=True)) for row in in_turns(result)]
 
 
 def overview(row: Row) -> Row:
@@ -116,19 +140,18 @@ def overview(row: Row) -> Row:
     }
 
 
-def whole(db: sa.Connection, rows: Sequence[StoredCall]) -> list[Row]:
-    found: dict[str, dict[str, list[Row]]] = {row.id: {"line": [], "event": []} for row in rows}
-    query = sa.select(entries.c.call_id, entries.c.kind, entries.c.data)
-    query = query.where(entries.c.call_id.in_(found)).order_by(*entries.primary_key)
-    for call_id, kind, data in db.execute(query):
-        found[call_id][kind].append(decode(data))
+def whole(db: sa.Connection, rows: list[Row]) -> list[Row]:
+    found: dict[str, dict[str, list[Row]]] = {row["id"]: {"line": [], "event": []} for row in rows}
+    for some in in_turns(db.execute(_ENTRIES, {"ids": list(found)}).partitions(_ENTRIES_AT_ONCE)):
+        for call_id, kind, data in some:
+            found[call_id][kind].append(decode(data))
     records = []
-    for row in rows:
-        lines, events = found[row.id]["line"], found[row.id]["event"]
+    for row in in_turns(rows):
+        lines, events = found[row["id"]]["line"], found[row["id"]]["event"]
         records.append(
-            overview(row._asdict())
+            overview(row)
             | {
-                "complete": len(lines) + len(events) >= row.entry_count,
+                "complete": len(lines) + len(events) >= row["entry_count"],
                 "transcript": sorted(lines, key=itemgetter("starts_s")),
                 "events": events,
             }

@@ -3,68 +3,78 @@
 import asyncio
 import contextlib
 import wave
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import structlog
 
-from bridge.audio.formats import MULAW, AudioFormat
+from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
-from bridge.records.mixdown import RATE_HZ, Mixdown, Step
+from bridge.records.mixdown import RATE_HZ, Frames, Mixdown, Sounds
 from bridge.records.worker import Worker
 
 _MAX_WAITING_BYTES = 1 << 20  # of one call, while the disk stalls; what follows is silence
+_OVERHEAD_BYTES = 100  # of each piece of audio
 _MAX_UNFINISHED = 200  # recordings of ended calls that wait for a stalled disk
+_AT_ONCE = 5  # about a millisecond of the thread's work
 _DISK_DEADLINE_S = 5
 
 log = structlog.get_logger()
 
 
 class Recording:
-    """A call's `AudioTap`. The loop only collects; `write` does the work, in the thread."""
+    """A call's `AudioTap`. The loop only collects; the work is done in the thread."""
 
     def __init__(self, call: Call, folder: Path, *, hides_tones: bool) -> None:
         self.name = f"{call.facts.started_at:%Y-%m-%d}/{call.facts.id}.wav"
         self.ended_at: float | None = None
-        self._path, self._began_at = folder / self.name, call.began_at
-        self._mixdown = Mixdown(hides_tones=hides_tones)
-        self._steps: list[Step] = []
-        self._waiting_bytes = 0
+        self.error: OSError | None = None
+        self._path = folder / self.name
+        self._mixdown = Mixdown(call.began_at, hides_tones=hides_tones)
+        self._sounds, self._room_bytes = Sounds(), _MAX_WAITING_BYTES
         self._open_files = contextlib.ExitStack()
         self._wav: wave.Wave_write | None = None
 
     def on_caller_audio(self, arrived_at: float, audio: bytes, audio_format: AudioFormat) -> None:
-        self._keep(("caller", (arrived_at - self._began_at, audio, audio_format)))
+        if self._room_bytes > 0:
+            self._room_bytes -= len(audio) + _OVERHEAD_BYTES
+            caller = self._sounds.caller
+            if not caller or caller[-1].format is not audio_format:
+                caller.append(Frames(audio_format))
+            caller[-1].arrivals.append(arrived_at)
+            caller[-1].audio.append(audio)
 
-    def on_agent_audio(self, starts_at: float, audio: bytes, audio_format: AudioFormat) -> None:
-        self._keep(("agent", (starts_at - self._began_at, audio, audio_format)))
+    def on_agent_audio(
+        self, starts_at: float, audio: bytes, audio_format: AudioFormat | None
+    ) -> None:
+        if self._room_bytes > 0:
+            self._room_bytes -= len(audio) + _OVERHEAD_BYTES
+            self._sounds.agent.append((starts_at, audio, audio_format))
 
     def on_agent_cut(self, at: float) -> None:
-        self._keep(("cut", (at - self._began_at, b"", MULAW)))
+        self.on_agent_audio(at, b"", None)
 
-    def _keep(self, step: Step) -> None:
-        if self._waiting_bytes < _MAX_WAITING_BYTES:
-            self._waiting_bytes += len(step[1][1]) + 100
-            self._steps.append(step)
-
-    def take_steps(self) -> list[Step]:
-        steps, self._steps, self._waiting_bytes = self._steps, [], 0
-        return steps
+    def take_job(self, now: float) -> Callable[[], None]:
+        """The writing of all that it has heard since it was last asked."""
+        sounds, self._sounds, self._room_bytes = self._sounds, Sounds(), _MAX_WAITING_BYTES
+        return partial(self._write, sounds, self.ended_at or now, last=self.ended_at is not None)
 
     def give_up(self) -> None:
-        self._steps, self._waiting_bytes = [], _MAX_WAITING_BYTES
+        self._sounds, self._room_bytes = Sounds(), 0
 
-    def write(self, steps: list[Step], until: float, *, last: bool) -> None:
+    def _write(self, sounds: Sounds, until: float, *, last: bool) -> None:
         """The header is mended after each write, so the file plays even after a crash."""
+        if self.error:  # in a write that nobody waited for any more
+            return
         try:
-            pcm = self._mixdown.mix(steps, until - self._began_at, last=last)
-            (self._wav or self._open()).writeframes(pcm)
-        except OSError:
+            (self._wav or self._open()).writeframes(self._mixdown.mix(sounds, until, last=last))
+            if last:
+                self._open_files.close()
+        except OSError as error:
+            self.error = error.with_traceback(None)  # which would hold this recording
             with contextlib.suppress(OSError):
                 self._open_files.close()
-            raise
-        if last:
-            self._open_files.close()
 
     def _open(self) -> wave.Wave_write:
         for folder in (self._path.parent.parent, self._path.parent):
@@ -82,11 +92,17 @@ class Recordings:
         self._worker = Worker("recordings")
         self._open: dict[Call, Recording] = {}
         self._writing = asyncio.Lock()
-        self.problem = ""
+        self._is_stalled = False
+        self._failure, self._failed_at = "", 0.0
+
+    @property
+    def problem(self) -> str:
+        """A failure shows until a recording that began after it is being written."""
+        return "the recordings' disk does not answer" if self._is_stalled else self._failure
 
     def begin(self, call: Call, *, hides_tones: bool) -> str | None:
         """Start on a call, and return its file's path inside the folder."""
-        if self.problem and sum(each.ended for each in self._open) >= _MAX_UNFINISHED:
+        if self._is_stalled and sum(each.ended for each in self._open) >= _MAX_UNFINISHED:
             return None
         call.tap = self._open[call] = recording = Recording(
             call, self._folder, hides_tones=hides_tones
@@ -97,31 +113,34 @@ class Recordings:
         if recording := self._open.get(call):
             recording.ended_at = call.schedule.now()
 
-    async def write(self) -> None:
+    async def write(self, *, only_ended: bool = False) -> None:
         async with self._writing:
             try:
-                if self.problem:  # audio must not pile up behind a write that is stuck
+                if self._is_stalled:  # audio must not pile up behind a write that is stuck
                     await self._worker.run(lambda: None, _DISK_DEADLINE_S)
-                for call, recording in list(self._open.items()):
-                    await self._write(call, recording)
+                    self._is_stalled = False
+                calls = [call for call in self._open if call.ended or not only_ended]
+                for at in range(0, len(calls), _AT_ONCE):
+                    await self._write_some(calls[at : at + _AT_ONCE])
             except TimeoutError:
-                self.problem = "the recordings' disk does not answer"
+                self._is_stalled = True
 
     def stop(self) -> None:
         self._worker.stop()
 
-    async def _write(self, call: Call, recording: Recording) -> None:
-        last, until = recording.ended_at is not None, recording.ended_at or call.schedule.now()
-        if last:
-            del self._open[call]
-        try:
-            job = partial(recording.write, recording.take_steps(), until, last=last)
-            await self._worker.run(job, _DISK_DEADLINE_S)
-            self.problem = ""
-        except TimeoutError:
-            raise
-        except OSError as error:
-            self.problem = f"a recording cannot be written: {error.strerror}"
-            log.error("recording failed", call=call.facts.id, detail=str(error))
-            self._open.pop(call, None)
-            recording.give_up()
+    async def _write_some(self, calls: list[Call]) -> None:
+        recordings, jobs = {call: self._open[call] for call in calls}, []
+        for call, recording in recordings.items():
+            jobs.append(recording.take_job(call.schedule.now()))
+            if recording.ended_at is not None:
+                del self._open[call]
+        await self._worker.run(lambda: [job() for job in jobs], _DISK_DEADLINE_S)
+        for call, recording in recordings.items():
+            if error := recording.error:
+                self._failure = f"a recording cannot be written: {error.strerror}"
+                self._failed_at = call.schedule.now()
+                log.error("recording failed", call=call.facts.id, detail=str(error))
+                self._open.pop(call, None)
+                recording.give_up()
+            elif call.began_at > self._failed_at:
+                self._failure = ""

@@ -53,7 +53,7 @@ entries = Table(
 call_words = Table(
     "call_words",
     metadata,
-    Column("rowid", BigInteger),  # the call's serial, under the name that SQLite's index demands
+    Column("rowid", BigInteger),  # the call's serial
     Column("words", Text),
 )
 

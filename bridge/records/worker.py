@@ -3,13 +3,28 @@
 import asyncio
 import queue
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 _MAX_WAITING_JOBS = 256
+_TURN_S = 0.001
 
 T = TypeVar("T")
+
+
+def in_turns(items: Iterable[T]) -> Iterator[T]:
+    """For a thread's long loops: after each millisecond of work, rest for one.
+
+    A busy thread keeps the interpreter for 5 ms each time that the event loop makes a system call.
+    """
+    rest_at = time.thread_time() + _TURN_S
+    for item in items:
+        if time.thread_time() > rest_at:
+            time.sleep(_TURN_S)
+            rest_at = time.thread_time() + _TURN_S
+        yield item
 
 
 class Worker:

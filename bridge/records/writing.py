@@ -1,34 +1,50 @@
 """Stores the changes of many calls in one transaction."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 
+import msgspec
 import sqlalchemy as sa
-from msgspec.json import decode
 
-from bridge.records import search
+from bridge.records import search, word_index
 from bridge.records.journal import Change
-from bridge.records.schema import call_words, calls, entries, now_us
+from bridge.records.schema import calls, entries, now_us
+from bridge.records.worker import in_turns
 
 _CHANGING = ("state", "end_reason", "open_until_us", "recording", "entry_count", "summary")
-_CLOSED_AT_ONCE = 200
+_ROWS_AT_ONCE = 100
+_CLOSED_AT_ONCE = 50
 
+# Built once: building a statement costs more than running it, and leaves cyclic garbage.
 _IDS: sa.BindParameter[str] = sa.bindparam("ids", expanding=True)
 _CALLS = sa.select(calls.c.serial, calls.c.id, calls.c.facts, calls.c.summary).where(
     calls.c.id.in_(_IDS)
 )
-_LINES = sa.select(entries.c.call_id, entries.c.data).where(
-    entries.c.call_id.in_(_IDS), entries.c.kind == "line"
-)
-_FORGET_WORDS = call_words.delete().where(call_words.c.rowid == sa.bindparam("serial"))
-_ADD_WORDS = call_words.insert()
+_LINES = sa.select(entries.c.data).filter_by(call_id=sa.bindparam("call_id"), kind="line")
 _QUEUE_HOOK = (
     calls.update()
     .where(calls.c.id.in_(_IDS))
     .values(hook_state="pending", hook_due_us=sa.bindparam("due_us"), hook_attempts=0)
 )
+_OPEN = sa.select(calls.c.id).where(calls.c.open_until_us > 0).limit(_CLOSED_AT_ONCE)
+_OPEN = _OPEN.with_for_update(skip_locked=True)
+_OPEN_ON_NODE = _OPEN.where(calls.c.node == sa.bindparam("node"))
+_ABANDONED = _OPEN.where(calls.c.open_until_us < sa.bindparam("now_us"))
+_INTERRUPT = (
+    calls.update()
+    .where(calls.c.id.in_(_IDS))
+    .values(
+        state=sa.case((calls.c.state == "ended", "ended"), else_="interrupted"), open_until_us=None
+    )
+)
+
+
+class _Line(msgspec.Struct):
+    text: str | None
+
+
+_decode_line = msgspec.json.Decoder(_Line).decode
 
 
 @cache
@@ -42,42 +58,48 @@ def upsert(dialect: str, table: sa.Table, key: tuple[str, ...], *changing: str) 
 
 def store(db: sa.Connection, changes: Sequence[Change], *, with_hook: bool) -> None:
     dialect = db.dialect.name
-    latest = {change.call["id"]: change.call for change in changes}
-    db.execute(upsert(dialect, calls, ("id",), *_CHANGING), list(latest.values()))
-    if rows := [row for change in changes for row in change.entries]:
-        db.execute(upsert(dialect, entries, ("call_id", "kind", "number"), "data"), rows)
+    call_rows = list({change.call["id"]: change.call for change in changes}.values())
+    entry_rows = [row for change in changes for row in change.entries]
+    for statement, rows in (
+        (upsert(dialect, calls, ("id",), *_CHANGING), call_rows),
+        (upsert(dialect, entries, ("call_id", "kind", "number"), "data"), entry_rows),
+    ):
+        for at in in_turns(range(0, len(rows), _ROWS_AT_ONCE)):
+            db.execute(statement, rows[at : at + _ROWS_AT_ONCE])
     if closed := [change.call["id"] for change in changes if change.is_last]:
         _wrap_up(db, closed, with_hook)
 
 
-def close_interrupted(db: sa.Connection, node: str, *, with_hook: bool) -> int:
+def close_left_open(db: sa.Connection, node: str, *, with_hook: bool) -> int:
     """Close some of the calls that this node left open when it last ran, and count them."""
-    left_open = sa.select(calls.c.id).where(calls.c.open_until_us > 0, calls.c.node == node)
-    if ids := db.scalars(left_open.limit(_CLOSED_AT_ONCE)).all():
-        state = sa.case((calls.c.state == "ended", "ended"), else_="interrupted")
-        db.execute(
-            calls.update().where(calls.c.id.in_(ids)).values(state=state, open_until_us=None)
-        )
-        _wrap_up(db, ids, with_hook)
-    return len(ids)
+    return _interrupt(db, db.scalars(_OPEN_ON_NODE, {"node": node}).all(), with_hook)
+
+
+def close_abandoned(db: sa.Connection, *, with_hook: bool) -> int:
+    """The same for calls that must be over by now, whose node has not come back."""
+    return _interrupt(db, db.scalars(_ABANDONED, {"now_us": now_us()}).all(), with_hook)
 
 
 def ping(db: sa.Connection) -> None:
     db.exec_driver_sql("SELECT 1 FROM calls LIMIT 1").all()
 
 
+def _interrupt(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> int:
+    if ids:
+        db.execute(_INTERRUPT, {"ids": ids})
+        _wrap_up(db, ids, with_hook)
+    return len(ids)
+
+
 def _wrap_up(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> None:
     """Make closed calls searchable, and queue their webhooks."""
-    said: defaultdict[str, list[str]] = defaultdict(list)
-    for call_id, line in db.execute(_LINES, {"ids": ids}):
-        said[call_id].append(decode(line)["text"] or "")
-    rows = []
-    for serial, call_id, facts, summary in db.execute(_CALLS, {"ids": ids}).all():
-        call = decode(facts) | decode(summary)
-        names = f"{call_id} {call['carrier_call_id'][:255]} {call['agent']}"
-        words = search.index_text((call["from"], call["to"]), (names, *said[call_id]))
-        rows.append({"rowid": serial, "words": words})
-    db.execute(_FORGET_WORDS, [{"serial": row["rowid"]} for row in rows])
-    db.execute(_ADD_WORDS, rows)
+    words = {}
+    for serial, call_id, facts, summary in in_turns(db.execute(_CALLS, {"ids": ids}).all()):
+        call = msgspec.json.decode(facts) | msgspec.json.decode(summary)
+        lines = db.scalars(_LINES, {"call_id": call_id}).all()
+        said = [_decode_line(line).text or "" for line in lines]
+        names = call_id, call["carrier_call_id"][:255], call["agent"]
+        words[serial] = search.index_text((call["from"], call["to"]), names, said)
+    word_index.add(db, words)
     if with_hook:
         db.execute(_QUEUE_HOOK, {"ids": ids, "due_us": now_us()})

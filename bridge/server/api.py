@@ -1,12 +1,14 @@
 """`/api`, behind the admin token."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import msgspec
 from aiohttp import web
+from aiohttp.abc import AbstractStreamWriter
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
@@ -24,25 +26,42 @@ from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler, DialRefused, DialRequest
 
 _MAX_KEY_CHARS = 255
-_EXPORT_REST_S = 0.002  # leaves most of the time to the calls
+READ_DEADLINE_S = 60  # for a client to take a piece of an export
 _STATUS = {"invalid": 400, "forbidden": 403, "conflict": 409, "busy": 429, "unavailable": 503}
 _NO_SUCH_CALL = "There is no such call."
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-def answer(body: Any, status: int = 200) -> web.Response:
+def _answer(body: Any, status: int = 200) -> web.Response:
     encoded = msgspec.json.encode(body)
     return web.Response(
         body=encoded, status=status, content_type="application/json", headers=_PRIVATE
     )
 
 
-def error(status: int, message: str) -> web.Response:
-    return answer({"error": message.encode(errors="replace").decode()}, status)
+def _error(status: int, message: str) -> web.Response:
+    return _answer({"error": message.encode(errors="replace").decode()}, status)
 
 
 def _selection(query: Mapping[str, str]) -> Selection:
     return Selection.model_validate({key: text for key, text in query.items() if text})
+
+
+@contextlib.contextmanager
+def _cut_off_on_failure(request: web.Request) -> Iterator[None]:
+    """Half an answer must not look like a whole one."""
+    try:
+        yield
+    except (StoreError, ConnectionError, TimeoutError):
+        if request.transport:
+            request.transport.abort()
+
+
+class _File(web.FileResponse):
+    """Its handler can send it. Once a handler returns, the connection is timed as an idle one."""
+
+    async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
+        return None if self.prepared else await super().prepare(request)
 
 
 class Api:
@@ -51,22 +70,19 @@ class Api:
         self._records, self._database = records, records.database
 
     def routes(self) -> Sequence[web.RouteDef]:
-        handlers: dict[str, Handler] = {
-            "GET /api/agents": self._agents,
-            "GET /api/calls": self._list,
-            "POST /api/calls": self._dial,
-            "DELETE /api/calls": self._delete_party,
-            "GET /api/calls/{id}": self._show,
-            "DELETE /api/calls/{id}": self._delete,
-            "POST /api/calls/{id}/hangup": self._hang_up,
-            "GET /api/calls/{id}/recording": self._recording,
-            "GET /api/export": self._export,
-            "GET /api/phone": lambda request: take_call(request, self._switchboard),
-        }
-        return [
-            web.route(where.split()[0], where.split()[1], self._guarded(handler))
-            for where, handler in handlers.items()
+        routes: list[tuple[str, str, Handler]] = [
+            ("GET", "/api/agents", self._agents),
+            ("GET", "/api/calls", self._list),
+            ("POST", "/api/calls", self._dial),
+            ("DELETE", "/api/calls", self._delete_party),
+            ("GET", "/api/calls/{id}", self._show),
+            ("DELETE", "/api/calls/{id}", self._delete),
+            ("POST", "/api/calls/{id}/hangup", self._hang_up),
+            ("GET", "/api/calls/{id}/recording", self._recording),
+            ("GET", "/api/export", self._export),
+            ("GET", "/api/phone", lambda request: take_call(request, self._switchboard)),
         ]
+        return [web.route(method, path, self._guarded(handle)) for method, path, handle in routes]
 
     def _guarded(self, handler: Handler) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
@@ -74,11 +90,11 @@ class Api:
             try:
                 return await handler(request)
             except ValidationError as invalid:
-                return error(400, "; ".join(explain(invalid)))
+                return _error(400, "; ".join(explain(invalid)))
             except DialRefused as refusal:
-                return error(_STATUS[refusal.why], str(refusal))
+                return _error(_STATUS[refusal.why], str(refusal))
             except StoreError as failure:
-                return error(503, f"The records are out of reach: {failure}.")
+                return _error(503, f"The records are out of reach: {failure}.")
 
         return handle
 
@@ -87,7 +103,7 @@ class Api:
             {"name": name, "model": agent.model.label, "numbers": agent.numbers}
             for name, agent in self._switchboard.config.agents.items()
         ]
-        return answer({"agents": agents})
+        return _answer({"agents": agents})
 
     async def _list(self, request: web.Request) -> web.Response:
         wanted = _selection(request.query)
@@ -95,18 +111,18 @@ class Api:
         if only_live and not self._records.is_current:  # an operator must still be able to hang up
             calls = list(reversed(self._switchboard.calls.values()))[: wanted.limit]
             rows = map(self._records.live_row, calls)
-            return answer({"calls": [*map(reading.overview, rows)], "next": None})
+            return _answer({"calls": [*map(reading.overview, rows)], "next": None})
         await self._records.catch_up()
-        return answer(await self._database.read(reading.page, wanted))
+        return _answer(await self._database.read(reading.page, wanted))
 
     async def _show(self, request: web.Request) -> web.Response:
         call_id = request.match_info["id"]
         await self._records.catch_up()
         if not self._records.is_current and (call := self._switchboard.calls.get(call_id)):
             bare: Row = {"complete": False, "transcript": [], "events": []}
-            return answer(reading.overview(self._records.live_row(call)) | bare)
+            return _answer(reading.overview(self._records.live_row(call)) | bare)
         record = await self._database.read(reading.one, call_id)
-        return answer(record) if record else error(404, _NO_SUCH_CALL)
+        return _answer(record) if record else _error(404, _NO_SUCH_CALL)
 
     async def _hang_up(self, request: web.Request) -> web.Response:
         if call := self._switchboard.calls.get(request.match_info["id"]):
@@ -114,55 +130,57 @@ class Api:
             return web.Response(status=204)
         row = await self._stored(request)
         if row and reading.overview(row)["state"] in ("ringing", "live"):
-            return error(409, f"This call is on node {row['node']}; send the request there.")
-        return error(404, "No such call is live.")
+            return _error(409, f"This call is on node {row['node']}; send the request there.")
+        return _error(404, "No such call is live.")
 
     async def _dial(self, request: web.Request) -> web.Response:
         key = request.headers.get("Idempotency-Key")
         if key is not None and not (0 < len(key) <= _MAX_KEY_CHARS and key.isascii()):
-            return error(400, f"Idempotency-Key must be 1 to {_MAX_KEY_CHARS} ASCII characters.")
+            return _error(400, f"Idempotency-Key must be 1 to {_MAX_KEY_CHARS} ASCII characters.")
         order = DialRequest.model_validate_json(await request.read())
         dialled = await self._dialler.dial(order, key)
-        return answer({"id": dialled.call_id}, 200 if dialled.repeated else 201)
+        return _answer({"id": dialled.call_id}, 200 if dialled.repeated else 201)
 
     async def _recording(self, request: web.Request) -> web.StreamResponse:
         if not ((row := await self._stored(request)) and row["recording"]):
-            return error(404, "This call has no recording." if row else _NO_SUCH_CALL)
+            return _error(404, "This call has no recording." if row else _NO_SUCH_CALL)
         path = self._database.audio_dir / row["recording"]
-        return web.FileResponse(path, headers=_PRIVATE | {"Content-Type": "audio/wav"})
+        response = _File(path, headers=_PRIVATE | {"Content-Type": "audio/wav"})
+        # A player reads no faster than it plays.
+        deadline_s = READ_DEADLINE_S + reading.overview(row)["duration_s"]
+        with _cut_off_on_failure(request):
+            await asyncio.wait_for(response.prepare(request), deadline_s)
+        return response
 
     async def _delete(self, request: web.Request) -> web.Response:
         await self._records.catch_up()
         result = await deleting.delete_call(self._database, request.match_info["id"])
         if result.still_live:
-            return error(409, "This call is still live; hang up first.")
-        return web.Response(status=204) if result.deleted else error(404, _NO_SUCH_CALL)
+            return _error(409, "This call is still live; hang up first.")
+        return web.Response(status=204) if result.deleted else _error(404, _NO_SUCH_CALL)
 
     async def _delete_party(self, request: web.Request) -> web.Response:
         if list(request.query) != ["number"] or not (number := request.query["number"].strip()):
-            return error(400, "Say whose calls to delete with ?number=, and nothing else.")
+            return _error(400, "Say whose calls to delete with ?number=, and nothing else.")
         await self._records.catch_up()
-        return answer(asdict(await deleting.delete_party(self._database, number)))
+        return _answer(asdict(await deleting.delete_party(self._database, number)))
 
     async def _export(self, request: web.Request) -> web.StreamResponse:
         query = dict(request.query)
         if (form := query.pop("format", "csv")) not in MEDIA_TYPES:
-            return error(400, f"format: must be {' or '.join(MEDIA_TYPES)}")
+            return _error(400, f"format: must be {' or '.join(MEDIA_TYPES)}")
         await self._records.catch_up()
         chunks = export(self._database, _selection(query), form)
-        first = await anext(chunks)  # while a failure can still be told in the status
+        chunk = await anext(chunks, None)  # while a failure can still be told in the status
         response = web.StreamResponse(headers=_PRIVATE)
         response.headers["Content-Type"] = f"{MEDIA_TYPES[form]}; charset=utf-8"
         response.headers["Content-Disposition"] = f'attachment; filename="calls.{form}"'
-        try:
+        with _cut_off_on_failure(request):
             await response.prepare(request)
-            await response.write(first)
-            async for chunk in chunks:
-                await response.write(chunk)
-                await asyncio.sleep(_EXPORT_REST_S)
-        except (StoreError, ConnectionError):
-            if request.transport:  # half an export must not look like a whole one
-                request.transport.abort()
+            while chunk is not None:
+                async with asyncio.timeout(READ_DEADLINE_S):
+                    await response.write(chunk)
+                chunk = await anext(chunks, None)
         return response
 
     async def _stored(self, request: web.Request) -> Row | None:

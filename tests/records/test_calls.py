@@ -1,6 +1,8 @@
 """What a record says of its call."""
 
+import gc
 import stat
+import weakref
 from datetime import UTC, datetime
 
 import pytest
@@ -14,6 +16,7 @@ from bridge.records.cost import Bill
 from bridge.records.settings import Price
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.fakes.twilio import TwilioPhone
+from tests.records.scripted import TURN_S, ScriptedCall
 from tests.records.support import caller_says, finish, get, listed, short_call, stored_bytes
 from tests.support import http_server, speech, until
 
@@ -142,6 +145,34 @@ def test_a_number_keyed_in_slowly_is_masked_and_a_menu_choice_masks_nothing():
     keyed = KeyedDigits()
     assert [keyed.add(keys) for keys in ("1", "47", "11", "09#")] == ["•", "••", "••", "••#"]
     assert keyed.hide("1 of 100: 4, 7, 1, 1, 0, 9") == "1 of 100: •, •, •, •, •, •"
+
+
+def test_part_of_a_keyed_number_is_masked_beside_other_digits_and_long_after():
+    keyed = KeyedDigits()
+    for keys in ("90817263#", "456#", *"1" * 40):
+        keyed.add(keys)
+    said = "Ends in 7263, 25 due. Code 456, 2 tries. Room 5081."
+    assert keyed.hide(said) == "Ends in ••••, •• due. Code •••, • tries. Room 5081."
+
+
+async def test_a_finished_call_leaves_nothing_to_the_garbage_collector(harness, records):
+    keeper = (await harness.bridge(records=records | {"audio": True})).service.records
+
+    async def whole_call():
+        call = ScriptedCall(keeper.observe)
+        for _ in range(TURN_S):
+            call.pass_second()
+            await keeper.flush()
+        call.end()
+        await keeper.flush()
+        return weakref.ref(call), weakref.ref(call.tap)  # its journal would hold the call
+
+    gc.disable()
+    try:
+        parts = await whole_call()
+        await until(lambda: not any(part() for part in parts))
+    finally:
+        gc.enable()
 
 
 async def test_no_content_can_spoil_a_write(harness, records, with_tool):

@@ -16,6 +16,7 @@ from bridge.records.schema import calls
 from bridge.server import Service
 from tests.harness import PUBLIC_URL, merged
 from tests.processes import Node, write_config
+from tests.records.scripted import ScriptedCall
 from tests.records.support import (
     OUTBOUND,
     ask,
@@ -88,15 +89,44 @@ async def test_after_kill_9_the_words_are_there_and_only_its_own_calls_are_inter
     )
 
 
-async def test_a_call_whose_node_never_returns_does_not_stay_live(harness, records):
+async def test_a_call_whose_node_never_returns_does_not_stay_live(
+    harness, records, receiver, monkeypatch
+):
+    monkeypatch.setattr(keeper, "CHECK_EVERY_S", 3600)
     bridge = await harness.bridge(records=records)
-    call_id = (await short_call(bridge))["id"]
-    abandon = calls.update().values(state="live", end_reason=None, node="gone", open_until_us=1)
+    call = ScriptedCall(bridge.service.records.observe)
+    call.says("caller", "Remember the gondola.")
+    (call_id,) = await listed(bridge, state="live")
+    abandon = calls.update().values(node="gone", open_until_us=1)
     await bridge.service.records.database.write(lambda db: db.execute(abandon).close())
     assert (await get(bridge, f"/api/calls/{call_id}"))["state"] == "interrupted"
     for state, expected in (("live", []), ("past", [call_id]), ("interrupted", [call_id])):
         assert await listed(bridge, state=state) == expected
+    monkeypatch.setattr(keeper, "CHECK_EVERY_S", 0.05)
+    async with other_node(bridge, hooks=receiver.hooks):
+        assert (await until(lambda: receiver.got))[0][2]["call"]["state"] == "interrupted"
+        assert await listed(bridge, q="gondola") == [call_id]
     await ask(bridge, "DELETE", f"/api/calls/{call_id}", 204)
+
+
+async def test_long_calls_that_end_together_are_stored_a_few_at_a_time(harness, monkeypatch):
+    store, batches = writing.store, []
+
+    def counting_store(db, changes, **options):
+        batches.append(len(changes))
+        store(db, changes, **options)
+
+    monkeypatch.setattr(keeper, "_ROWS_AT_ONCE", 100)
+    records = (await harness.bridge()).service.records
+    long_calls = [ScriptedCall(records.observe) for _ in range(4)]
+    for call in long_calls * 60:
+        call.says("caller", "And another thing.")
+    await records.flush()
+    monkeypatch.setattr(writing, "store", counting_store)
+    for call in long_calls:
+        call.end()
+    await records.flush()
+    assert batches == [2, 2]
 
 
 async def test_the_webhook_is_retried_after_a_restart(harness, records, receiver):
@@ -240,6 +270,17 @@ async def test_a_data_folder_that_cannot_be_made_harms_no_call(harness):
     await call_goes_well(bridge, "Hello?")
     _, text = await health(bridge, lambda text: "a recording cannot be written" in text)
     assert "a file cannot be written" in text and str(harness.folder) not in text
+
+
+async def test_a_failed_recording_shows_until_a_later_one_goes_well(harness):
+    bridge = await harness.bridge(records={"audio": True})
+    failing, _ = (ScriptedCall(bridge.service.records.observe) for _ in range(2))
+    (harness.folder / "data/recordings" / failing.tap.name).mkdir(parents=True)
+    for _ in range(2):
+        await bridge.service.records.flush()
+    assert (await health(bridge, bool))[1] == "a recording cannot be written: Is a directory"
+    await bridge.call()
+    await health(bridge, lambda text: text == "ok")
 
 
 async def test_what_was_said_just_before_a_stop_is_written(harness, monkeypatch):

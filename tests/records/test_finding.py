@@ -7,9 +7,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bridge.records import export, search
+from bridge.records import export, word_index
 from bridge.records.schema import calls, now_us
 from bridge.server import Service
+from tests.records.scripted import ScriptedCall
 from tests.records.support import ask, eventually, get, listed, short_call, stored_bytes
 
 ANNA, BEN = "+442079460001", "+12025550177"
@@ -21,13 +22,13 @@ async def three(harness, records):
     said = (
         (ANNA, "A Crème brûlée, please."),
         (BEN, "我想预约 a table"),
-        (ANNA, "A Zeppelin table?"),
+        (ANNA, "A Zeppelin table? Order 31-415 926, on 2027-03-01."),
     )
     return bridge, [(await short_call(bridge, text, caller=who))["id"] for who, text in said]
 
 
 async def test_paging_filters_and_search(three, monkeypatch):
-    monkeypatch.setattr(search, "_FEW_MATCHES", 2)  # so that both of its plans run
+    monkeypatch.setattr(word_index, "_FEW_MATCHES", 2)  # so that both of its plans run
     bridge, (first, second, third) = three
     page = await get(bridge, "/api/calls", limit=2)
     assert [call["id"] for call in page["calls"]] == [third, second]
@@ -37,7 +38,11 @@ async def test_paging_filters_and_search(three, monkeypatch):
     for query, expected in [
         ({"q": "TABLE"}, [third, second]),
         ({"q": "tab zepp"}, [third]),
-        ({"q": "creme brulee"}, [first]),
+        ({"q": "creme\u00a0brulee"}, [first]),
+        ({"q": "31-415 926"}, [third]),
+        ({"q": "415926"}, [third]),
+        ({"q": "2027-03-01"}, [third]),
+        ({"q": "a " * 12 + "please"}, [first]),
         ({"q": "预约"}, [second]),
         ({"q": "7946 0001"}, [third, first]),
         ({"q": "+1 (202) 555-0177"}, [second]),
@@ -52,6 +57,32 @@ async def test_paging_filters_and_search(three, monkeypatch):
         ({"state": "live"}, []),
     ]:
         assert await listed(bridge, **query) == expected, query
+
+
+async def test_search_and_deletion_reach_across_the_parts_of_the_index(
+    harness, records, monkeypatch
+):
+    monkeypatch.setattr(word_index, "CALLS_IN_A_PART", 8)
+    monkeypatch.setattr(word_index, "_FEW_MATCHES", 5)
+    bridge, said = await harness.bridge(records=records), {}
+    for number in range(40):
+        call = ScriptedCall(bridge.service.records.observe, caller=BEN if number % 3 else ANNA)
+        text = f"{'kiwi k' if number % 2 else 'akiwi'} {'plum' if number % 3 else 'quince'}"
+        call.says("caller", text)
+        call.end()
+        said[call.facts.id] = text.split()
+        await bridge.service.records.flush()
+
+    async def check_searches():
+        for query, words in (("kiw", {"kiwi"}), ("k plu", {"k", "plum"}), ("qui", {"quince"})):
+            expected = [key for key in reversed(said) if words <= set(said[key])]
+            assert await listed(bridge, q=query) == expected
+
+    await check_searches()
+    assert (await ask(bridge, "DELETE", f"/api/calls?number={ANNA}"))["deleted"] == 14
+    said = {key: words for key, words in said.items() if "plum" in words}
+    await check_searches()
+    assert [x for x in (b"uince", ANNA[5:].encode()) if x in stored_bytes(bridge)] == []
 
 
 async def test_deleting_a_caller_leaves_nothing_of_them(three, records):

@@ -1,4 +1,5 @@
 import io
+import random
 
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import soundfile
 
 from bridge.audio.formats import MULAW, PCM_16K
 from bridge.call.events import BargedIn
-from bridge.records.mixdown import Mixdown
+from bridge.records.mixdown import Frames, Mixdown, Sounds
 from tests.records.support import ask, caller_says, eventually, finish, listed
 from tests.support import encode, tone, tone_ms, until
 
@@ -18,18 +19,20 @@ def sounding_s(samples):
     return loud[0], loud[-1]
 
 
-def mixed(steps, length_s, hides_tones=True):
-    """Fed second by second, as the steps would have come."""
-    mixdown, pcm = Mixdown(hides_tones=hides_tones), b""
+def mixed(length_s, caller=(), agent=(), hides_tones=True):
+    """Fed second by second, as the sounds would have come."""
+    mixdown, pcm = Mixdown(0, hides_tones=hides_tones), b""
     for now_s in range(1, length_s + 1):
-        due = [step for step in steps if now_s - 1 <= step[1][0] < now_s]
-        pcm += mixdown.mix(due, now_s, last=now_s == length_s)
+        heard, played = ([x for x in each if now_s - 1 <= x[0] < now_s] for each in (caller, agent))
+        sounds = Sounds([Frames(MULAW, *zip(*heard, strict=True))] if heard else [], played)
+        pcm += mixdown.mix(sounds, now_s, last=now_s == length_s)
     return np.frombuffer(pcm, "<i2").reshape(-1, 2).T
 
 
 def frames(audio, arrival=lambda at_s: at_s):
-    ends = range(160, len(audio) + 1, 160)
-    return [("caller", (arrival(end / 8000), audio[end - 160 : end], MULAW)) for end in ends]
+    return [
+        (arrival(end / 8000), audio[end - 160 : end]) for end in range(160, len(audio) + 1, 160)
+    ]
 
 
 async def test_it_holds_what_was_heard_where_the_transcript_says(harness):
@@ -66,26 +69,36 @@ async def test_audio_that_waits_for_the_disk_is_bounded(harness):
 
 def test_frames_that_were_held_up_keep_their_place():
     audio = b"\xff" * 8000 + tone(700, 1000) + b"\xff" * 4000
-    left, _ = mixed(frames(audio, lambda at_s: 2.1 if 1.4 < at_s < 2.1 else at_s), 3)
+    left, _ = mixed(3, frames(audio, lambda at_s: 2.1 if 1.4 < at_s < 2.1 else at_s))
     assert sounding_s(left) == pytest.approx((1, 2), abs=0.002)
     assert tone_ms(left.tobytes(), 700, PCM) == 1000
 
 
 def test_a_line_that_sends_nothing_in_silence_leaves_a_gap():
-    left, _ = mixed(frames(tone(700, 200), lambda at_s: at_s + 2.5), 4)
+    left, _ = mixed(4, frames(tone(700, 200), lambda at_s: at_s + 2.5))
     assert sounding_s(left) == pytest.approx((2.5, 2.7), abs=0.002)
 
 
 def test_a_wideband_reply_ends_where_it_was_cut():
-    reply = ("agent", (0.5, tone(500, 2400, ("pcm", 16000)), PCM_16K))
-    _, right = mixed([reply, ("cut", (2.25, b"", MULAW))], 4)
+    reply = (0.5, tone(500, 2400, ("pcm", 16000)), PCM_16K)
+    _, right = mixed(4, agent=[reply, (2.25, b"", None)])
     assert sounding_s(right) == pytest.approx((0.5, 2.25), abs=0.01)
     assert tone_ms(right.tobytes(), 500, PCM) >= 1720
 
 
+@pytest.mark.parametrize("late_s", [0, 0.013, 0.07, 0.5])
+@pytest.mark.parametrize("pace", [0.998, 1, 1.002])
+def test_jitter_and_drift_neither_break_nor_drop_speech(late_s, pace):
+    chance, audio = random.Random(1), tone(700, 8000)
+    arrivals = frames(audio, lambda at_s: at_s * pace + late_s + chance.uniform(0, 0.019))
+    left, _ = mixed(9, arrivals)
+    assert MULAW.decode(audio) in left.tobytes()
+
+
 @pytest.mark.parametrize("hides_tones", [True, False])
-def test_the_tones_of_keys_are_masked_like_their_digits(hides_tones):
+@pytest.mark.parametrize("starts_ms", [77, 875, 895, 965, 985])  # also across a second's end
+def test_the_tones_of_keys_are_masked_like_their_digits(hides_tones, starts_ms):
     five = sum(np.frombuffer(tone(hz, 100, PCM), "<i2") for hz in (770, 1336))
-    audio = encode(bytes(1230) + five.tobytes() + bytes(2000), ("mulaw", 8000))
-    left, _ = mixed(frames(audio), 1, hides_tones)
+    audio = encode(bytes(16 * starts_ms) + five.tobytes() + bytes(2000), ("mulaw", 8000))
+    left, _ = mixed(2, frames(audio), hides_tones=hides_tones)
     assert left.any() != hides_tones

@@ -1,7 +1,10 @@
 import asyncio
 
+import aiohttp
 import pytest
 
+from bridge.server import api, connections
+from tests.records.scripted import ScriptedCall
 from tests.records.support import OUTBOUND, ask, get, listed
 from tests.support import until
 
@@ -51,6 +54,39 @@ async def test_bad_queries_are_named(harness):
     await ask(bridge, "GET", "/api/export?format=xls", 400)
     for path in ("x", "%00", "%ff", "x/recording"):
         await ask(bridge, "GET", f"/api/calls/{path}", 404)
+
+
+@pytest.fixture
+async def big_call(harness):
+    """Its transcript and its recording are each more than the sockets' buffers take."""
+    bridge = await harness.bridge(records={"audio": True})
+    call = ScriptedCall(bridge.service.records.observe)
+    for _ in range(800):
+        call.says("caller", "word " * 4000)
+    call.elapsed_s = 600
+    call.end()
+    await bridge.service.records.flush()
+    return bridge, call.facts.id
+
+
+async def test_an_export_that_is_not_read_is_cut_off(big_call, monkeypatch):
+    monkeypatch.setattr(api, "READ_DEADLINE_S", 0.1)
+    bridge, _ = big_call
+    before = asyncio.all_tasks()
+    async with bridge.request("GET", "/api/export?format=jsonl") as response:
+        await until(lambda: asyncio.all_tasks() <= before)  # the handler has given up
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await response.read()
+
+
+async def test_a_slow_download_of_a_recording_is_not_taken_for_an_idle_connection(
+    big_call, monkeypatch
+):
+    monkeypatch.setattr(connections, "KEEP_ALIVE_S", 0.2)
+    bridge, call_id = big_call
+    async with bridge.request("GET", f"/api/calls/{call_id}/recording") as response:
+        await asyncio.sleep(0.5)
+        assert len(await response.read()) == 44 + 600 * 32_000
 
 
 async def test_an_operator_hangs_up(harness):

@@ -7,7 +7,7 @@ const FAULTS = /^(interrupted|no_stream|line_|model_failed|internal_error|dial_f
 const LIMITS = /^(silence|time_limit|cost_limit|shutdown|busy|no_answer|machine)/;
 const DAY_AND_TIME = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
 
-export const words = (code) => code[0].toUpperCase() + code.slice(1).replaceAll("_", " ");
+export const words = (code) => code.charAt(0).toUpperCase() + code.slice(1).replaceAll("_", " ");
 export const clock = (s) => `${Math.floor(s / 60)}:${String(Math.floor(s % 60)).padStart(2, "0")}`;
 export const delay = (ms) => (ms == null ? "–" : ms < 1e3 ? `${ms} ms` : `${(ms / 1e3).toFixed(1)} s`);
 export const isLive = (call) => call.state === "live" || call.state === "ringing";

@@ -49,7 +49,7 @@ def upgrade() -> None:
         Column("call_id", Text, nullable=False),
     )
     if op.get_bind().dialect.name == "sqlite":
-        op.execute("CREATE VIRTUAL TABLE call_words USING fts5(words, tokenize=ascii, detail=none)")
+        op.execute("CREATE TABLE call_words (rowid INTEGER PRIMARY KEY, words TEXT NOT NULL)")
     else:
         op.execute(
             "CREATE TABLE call_words (rowid bigint PRIMARY KEY, words text NOT NULL, lexemes "
