@@ -8,6 +8,8 @@ import soundfile
 from bridge.audio.formats import MULAW, PCM_16K
 from bridge.call.events import BargedIn
 from bridge.records.mixdown import Frames, Mixdown, Sounds
+from bridge.records.recording import Recording
+from tests.records.scripted import ScriptedCall
 from tests.records.support import ask, caller_says, eventually, finish, listed
 from tests.support import encode, tone, tone_ms, until
 
@@ -58,13 +60,14 @@ async def test_it_holds_what_was_heard_where_the_transcript_says(harness):
     assert len(await ask(bridge, "GET", path, 206, headers={"Range": "bytes=0-99"})) == 100
 
 
-async def test_audio_that_waits_for_the_disk_is_bounded(harness):
-    bridge = await harness.bridge(records={"audio": True})
-    await bridge.call()
-    recording = bridge.seen[0][0].tap
-    for second in range(1000):
-        recording.on_caller_audio(second, bytes(8000), MULAW)
-    assert 100 < len(recording.take_steps()) < 200
+def test_audio_that_waits_for_the_disk_is_bounded(tmp_path):
+    recording = Recording(ScriptedCall(lambda *event: None), tmp_path, hides_tones=False)
+    for second in range(1, 301):
+        recording.on_caller_audio(second, tone(700, 1000), MULAW)
+    recording.ended_at = 300
+    recording.take_job(300)()
+    samples, _ = soundfile.read(tmp_path / recording.name, dtype="int16")
+    assert len(samples) == 300 * 8000 and 100 < sounding_s(samples.T[0])[1] < 200
 
 
 def test_frames_that_were_held_up_keep_their_place():
