@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from bridge.audio.formats import PCM_24K, RATES_HZ, AudioFormat, pcm16
 from bridge.call import model as call
 from bridge.call.model import Fault, ModelListener, Notice, SessionSpec, Skipped, Usage
+from bridge.models import realtime_wire
 from bridge.models.backboard_responses import Responses
 from bridge.models.backboard_wire import OPENAI, Event, Format, Meter, decode_event, history_events
 from bridge.models.hosted import HostedCalls
@@ -20,10 +21,8 @@ if TYPE_CHECKING:
 
 SESSION_LIMIT_S = 1800
 _CANCEL_ERROR_S = 2.0
-_FATAL_ERRORS = {
+_FATAL_ERRORS = realtime_wire.FATAL_ERRORS | {  # it may pass on its provider's codes
     "insufficient_credits": Fault.NO_QUOTA,
-    "insufficient_quota": Fault.NO_QUOTA,
-    "invalid_api_key": Fault.BAD_KEY,
     "unauthorized": Fault.BAD_KEY,
 }
 _SHUTDOWN_ERRORS = ("history_incomplete", "billing_pending")

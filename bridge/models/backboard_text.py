@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bridge.call.model import ModelEvent, Transcribed
-from bridge.models.session import MAX_TEXT_CHARS, new_reply_id
+from bridge.models.session import MAX_TEXT_CHARS, made_up_id
 
 _MAX_ITEMS = 32
 
@@ -37,7 +37,7 @@ class Transcripts:
             return
         item = _find(self._heard, item_id)
         if item is None:
-            self._heard.append(item := _Item(item_id, item_id or new_reply_id()))
+            self._heard.append(item := _Item(item_id, item_id or made_up_id()))
         _update(item, text, final)
         self._emit(Transcribed("caller", item.owner_id, item.text))
 

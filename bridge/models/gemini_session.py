@@ -15,6 +15,7 @@ from bridge.audio.formats import PCM_16K, PCM_24K
 from bridge.call import model as call
 from bridge.call.model import Fault, ModelListener, SessionSpec, Skipped
 from bridge.models import gemini_wire as wire
+from bridge.models import hosted
 from bridge.models.implicit import ImplicitResponses, Outcome
 from bridge.models.session import (
     LIMITS,
@@ -22,7 +23,7 @@ from bridge.models.session import (
     MAX_OPEN_CALLS,
     TAIL_S,
     SocketSession,
-    new_reply_id,
+    made_up_id,
     pcm_format,
 )
 from bridge.models.settings import ModelSettings
@@ -31,7 +32,6 @@ from bridge.wire.websocket import Closure
 
 _AUDIO = b'{"realtimeInput":{"audio":{"mimeType":"audio/pcm;rate=16000","data":"%b"}}}'
 _MAX_TURN_BYTES = 150 * PCM_16K.bytes_per_s  # more than the call's longest manual turn
-_WORKING_EVERY_S = 0.5
 _ORDINARY_ENDS = ("", "TURN_COMPLETE_REASON_UNSPECIFIED", "NEED_MORE_INPUT")
 _REFUSAL_CODES = (1007, 1008)
 # "Quota" is also its word for a limit per minute, which is over long before a person could act.
@@ -132,7 +132,7 @@ class GeminiSession(SocketSession):
     def _report_working(self) -> None:
         """The call awaits an answer to the held prompt, and must not take the wait for a fault."""
         if self._held_prompts and self._open_calls:
-            self._working.start(_WORKING_EVERY_S)
+            self._working.start(hosted.WORKING_EVERY_S)
             self.emit(call.Working())
 
     # From the server.
@@ -262,7 +262,7 @@ class GeminiSession(SocketSession):
         self._responses.begin()
 
     def _on_tool_call(self, tool_call: wire.ToolCall) -> None:
-        calls = {each.id or new_reply_id(): each for each in tool_call.function_calls}
+        calls = {each.id or made_up_id(): each for each in tool_call.function_calls}
         if len(self._open_calls) + len(calls) > MAX_OPEN_CALLS:
             self.fail(Fault.BAD_RESPONSE, f"over {MAX_OPEN_CALLS} tool calls at once")
         elif calls:

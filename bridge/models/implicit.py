@@ -11,7 +11,7 @@ from bridge.call.model import (
     ToolCalled,
     Transcribed,
 )
-from bridge.models.session import MAX_TEXT_CHARS, new_reply_id
+from bridge.models.session import MAX_TEXT_CHARS, made_up_id
 
 Outcome = Literal["completed", "cancelled", "failed"]
 
@@ -31,7 +31,7 @@ class ImplicitResponses:
         self._agent_text = self._last_agent_text = self._caller_text = ""
         self.active = False  # a response is running
         self.reply_id = ""  # of the running reply, or else of the last one
-        self.turn_id = new_reply_id()  # of the caller's turn that is open, or else of the next
+        self.turn_id = made_up_id()  # of the caller's turn that is open, or else of the next
 
     def begin(self) -> None:
         if not self.active:
@@ -41,7 +41,7 @@ class ImplicitResponses:
     def begin_reply(self) -> str:
         """End the running reply, if there is one, and return the id of a new one."""
         self.end_reply()
-        self._replying, self.reply_id = True, new_reply_id()
+        self._replying, self.reply_id = True, made_up_id()
         self.begin()
         return self.reply_id
 
@@ -79,7 +79,7 @@ class ImplicitResponses:
         if whole_text:
             self._caller_text = ""
             self.on_caller_text(whole_text)
-        self.turn_id, self._caller_text = new_reply_id(), ""
+        self.turn_id, self._caller_text = made_up_id(), ""
 
     def end_reply(self) -> None:
         """The response goes on, and later audio or text is a new reply."""

@@ -11,7 +11,7 @@ from bridge.call.model import Fault, ModelListener, Notice, SessionSpec
 from bridge.models import realtime_wire as wire
 from bridge.models.realtime_responses import ResponseReader
 from bridge.models.realtime_wire import Event
-from bridge.models.session import new_reply_id
+from bridge.models.session import made_up_id
 from bridge.models.settings import ModelSettings
 
 Formats = tuple[AudioFormat, AudioFormat]  # input, output
@@ -53,7 +53,7 @@ class RealtimeSession(ResponseReader):
             spec.line_inbound, spec.line_outbound
         )
         self._updating = True
-        self._turn_id = new_reply_id()  # for a transcript that names no item
+        self._turn_id = made_up_id()  # for a transcript that names no item
         self.handlers |= dict.fromkeys(_IGNORED) | {
             "session.updated": self.on_session_updated,
             "error": self.on_error,
@@ -177,7 +177,7 @@ class RealtimeSession(ResponseReader):
     def on_speech_started(self, event: Event) -> None:
         self.responses.caller_speaking = True
         self._stopping |= self.server_interrupts
-        self._turn_id = event.item_id or new_reply_id()
+        self._turn_id = event.item_id or made_up_id()
         self.emit(call.SpeechStarted(event.item_id or ""))
 
     def on_speech_stopped(self, event: Event) -> None:
@@ -188,7 +188,7 @@ class RealtimeSession(ResponseReader):
 
     def _on_committed(self, event: Event) -> None:
         if self.spec.manual_turns:
-            self._turn_id = event.item_id or new_reply_id()
+            self._turn_id = event.item_id or made_up_id()
         elif self.responses.caller_speaking and event.item_id in (None, self._turn_id):
             self.on_speech_stopped(event)
 

@@ -21,7 +21,7 @@ from bridge.models.session import (
     MAX_TEXT_CHARS,
     EventSession,
     RunningTotal,
-    new_reply_id,
+    made_up_id,
 )
 from bridge.models.settings import ModelSettings
 
@@ -188,7 +188,7 @@ class ResponseReader(EventSession):
         if reply and reply.running:
             self._reply = reply
         elif self._reply is None or (item_id and self._reply.item_id):
-            self._reply = self._replies.add(item_id or new_reply_id(), item_id)
+            self._reply = self._replies.add(item_id or made_up_id(), item_id)
         elif item_id:  # binary audio came before any event had named its item
             self._reply.item_id = item_id
         return self._reply

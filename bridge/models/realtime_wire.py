@@ -11,7 +11,7 @@ from bridge.audio.formats import ALAW, MULAW, RATES_HZ, AudioFormat, pcm16
 from bridge.call.model import Fault, PastTurn, Speaker, Usage
 from bridge.call.tools import ToolSpec
 
-_FATAL_ERRORS = {  # by code or type
+FATAL_ERRORS = {  # by code or type
     "invalid_api_key": Fault.BAD_KEY,
     "account_deactivated": Fault.BAD_KEY,
     "insufficient_quota": Fault.NO_QUOTA,
@@ -44,7 +44,7 @@ class Error(Struct):
 
     @property
     def fatal_fault(self) -> Fault | None:
-        return _FATAL_ERRORS.get(self.kind) or _FATAL_ERRORS.get(str(self.type))
+        return FATAL_ERRORS.get(self.kind) or FATAL_ERRORS.get(str(self.type))
 
     @property
     def setup_fault(self) -> Fault:

@@ -52,8 +52,9 @@ def with_query(url: str, **defaults: str) -> str:
     return str(parsed.update_query({k: v for k, v in defaults.items() if k not in parsed.query}))
 
 
-def new_reply_id() -> str:
-    return f"reply_{uuid.uuid4().hex[:12]}"
+def made_up_id() -> str:
+    """For a reply, a turn or a tool call that the wire gives none."""
+    return uuid.uuid4().hex[:12]
 
 
 def pcm_format(mime_type: str, default_rate_hz: int) -> AudioFormat | None:

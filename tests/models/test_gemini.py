@@ -247,7 +247,7 @@ async def test_a_cancelled_tool_gets_no_answer(harness):
 async def test_keys_wait_for_a_blocking_tool_and_neither_cancel_it_nor_seem_mute(
     harness, monkeypatch
 ):
-    monkeypatch.setattr("bridge.models.gemini_session._WORKING_EVERY_S", 0.1)
+    monkeypatch.setattr("bridge.models.hosted.WORKING_EVERY_S", 0.1)
     tool, may_answer = await slow_tool(harness)
     bridge = await harness.bridge(FakeGemini, agent={"tools": [tool], "recovery": {"mute_s": 0.8}})
     phone, model = await bridge.call()
