@@ -12,14 +12,14 @@ from tests.support import ROOT
 EXAMPLES = ["openai", "azure", "xai", "gemini", "backboard", "omnia", "openai-live", "local"]
 
 
-def config(agent):
+def config(agent, folder=ROOT / "configs"):
     tables = {
         "server": {"port": 0, "max_lag_ms": 60_000},
         "carriers": {"twilio": {"auth_token": "made-up", "api_url": "http://127.0.0.1:9"}},
         "agents": {"default": agent | {"model": agent["model"] | {"provider": "echo"}}},
     }
     keys = {"BACKBOARD_API_KEY": "made-up", "OMNIA_API_KEY": "made-up"}
-    return parse_config(tables, ROOT / "configs/callbridge.toml", keys)
+    return parse_config(tables, folder / "callbridge.toml", keys)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -29,11 +29,13 @@ def test_it_takes_any_providers_example_but_not_its_address_or_key(example):
     assert not model.is_set("url") and not model.key and model.label == "echo"
 
 
-async def test_it_answers_in_the_place_of_the_real_model_and_names_what_it_sets_aside(logs):
+async def test_it_answers_in_the_place_of_the_real_model_and_names_what_it_sets_aside(
+    logs, tmp_path
+):
     turns = {"silence_duration_ms": 700, "threshold": 0.6}
     model = {"url": "ws://127.0.0.1:9", "api_key": "k", "voice": "marin", "turn_detection": turns}
     tool = {"name": "find", "description": "Find.", "url": "http://127.0.0.1:9"}
-    loaded = config({"instructions": "Take bookings.", "tools": [tool], "model": model})
+    loaded = config({"instructions": "Take bookings.", "tools": [tool], "model": model}, tmp_path)
     async with Service(loaded) as service, Phone.ring(loaded, url=service.local_url) as phone:
         assert await phone.wait_for_agent(30)
     assert not [line for line in logs if "fault" in line]

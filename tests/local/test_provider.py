@@ -110,12 +110,12 @@ async def test_check_fails_unless_the_chat_server_answers(
     assert verdict in capsys.readouterr().out
 
 
-async def test_one_process_serves_all_agents_comes_back_and_ends_with_the_server(logs):
-    async with Service(config()) as service:
+async def test_one_process_serves_all_agents_comes_back_and_ends_with_the_server(logs, tmp_path):
+    async with Service(config(tmp_path)) as service:
         (first,) = pids(logs)
-        await service.reload(config(turn_detection={"silence_duration_ms": 900}))
+        await service.reload(config(tmp_path, turn_detection={"silence_duration_ms": 900}))
         with pytest.raises(ConfigError, match="takes a restart"):
-            await service.reload(config(threads=2))
+            await service.reload(config(tmp_path, threads=2))
         os.kill(first, signal.SIGKILL)
         await until(lambda: len(pids(logs)) == 2, 60)
         os.kill(pids(logs)[1], signal.SIGTERM)  # as a service manager does, before the drain
@@ -127,9 +127,9 @@ async def test_one_process_serves_all_agents_comes_back_and_ends_with_the_server
         os.kill(second, 0)
 
 
-async def test_a_process_that_cannot_load_stops_the_start():
+async def test_a_process_that_cannot_load_stops_the_start(tmp_path):
     with pytest.raises(ConfigError, match="did not start: there is no such voice"):
-        async with Service(config(voice="missing")):
+        async with Service(config(tmp_path, voice="missing")):
             pass
 
 

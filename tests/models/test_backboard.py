@@ -131,6 +131,7 @@ async def test_another_models_history_is_loaded_without_a_reply(harness, provide
     ("habits", "fault"),
     [
         ({"setup_error": {"code": "insufficient_credits", "message": "Pay."}}, Fault.NO_QUOTA),
+        ({"setup_error": {"code": "billing_hard_limit_reached"}}, Fault.NO_QUOTA),
         ({"setup_error": {"message": "Unknown model."}}, Fault.REJECTED),
         ({"begin_changes": {"input_format": None}}, Fault.REJECTED),
         *(
