@@ -8,6 +8,7 @@ from bridge.call.facts import EndReason
 from bridge.call.line import Transfer, TransferOutcome
 
 BEGIN_WITHIN_S = 5  # a transfer that shows no sign of life for so long is given up on
+_CALLBACK_WAIT_S = 3
 _SUMMARY_MARGIN_S = 3  # for the voice to begin, and for news of a hang-up to reach us
 
 
@@ -48,9 +49,15 @@ class Handover:
 
     def on_begun(self) -> None:
         self.begun = True
+        self._resume()
+        if not self._put_down:
+            self._caller_gone.stop()
+
+    def on_stream_stopped(self) -> None:
+        """After giving up, that is a hang-up unless a callback shows it to be a late start."""
         if self.given_up:
-            self.given_up = False
-            self._call.closing.start_transfer(self.transfer, self.outcome)
+            self._resume()
+            self._caller_gone.start(_CALLBACK_WAIT_S)
 
     def on_picked_up(self) -> None:
         """It is connected once they have heard the summary, unless they hang up during it."""
@@ -64,6 +71,11 @@ class Handover:
         self._connected.stop()
         self._caller_gone.start(back_within_s)
 
+    def _resume(self) -> None:
+        if self.given_up:
+            self.given_up = False
+            self._call.closing.start_transfer(self.transfer, self.outcome)
+
     def _on_caller_gone(self) -> None:
         if self.under_way:
-            self._call.end(EndReason.CALLER_HUNG_UP, "during a transfer")
+            self._call.end(EndReason.CALLER_HUNG_UP)

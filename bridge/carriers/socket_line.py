@@ -43,6 +43,7 @@ class SocketLine(ABC):
 
     traits: LineTraits
     call: Call
+    on_stopped: Callable[[Call], None] | None = None  # told first, if the carrier ends it cleanly
 
     def __init__(self, call: Call | None) -> None:
         """Without a call, the subclass reads from the stream whose it is, and then `bind`s it."""
@@ -122,6 +123,8 @@ class SocketLine(ABC):
             return
         self.close()
         if self._bound:
+            if self.on_stopped and reason is EndReason.CALLER_HUNG_UP:
+                self.on_stopped(self.call)
             self.call.on_line_closed(reason, detail)
         else:
             log.warning("stream ended before its call began", reason=reason, detail=detail)

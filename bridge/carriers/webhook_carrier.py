@@ -141,7 +141,13 @@ class WebhookCarrier(WebhookRoutes[SettingsT]):
         self._streamed.add(call)
         if not self.handover(call):
             self._handovers.pop(call, None)
-        return self.new_line(call)
+        line = self.new_line(call)
+        line.on_stopped = self._on_stream_stopped
+        return line
+
+    def _on_stream_stopped(self, call: Call) -> None:
+        if handover := self._handovers.get(call):
+            handover.on_stream_stopped()
 
     def on_callback(self, call: Call, kind: str, fields: Mapping[str, str]) -> web.Response:
         if kind in OF_A_TRANSFER and (handover := self._handovers.get(call)):

@@ -6,7 +6,7 @@ from bridge.call import call as call_module
 from bridge.call import closing
 from bridge.call.events import CallEnded, LineAttached, TransferFinished
 from bridge.call.facts import EndReason
-from bridge.carriers import rest, vonage, webhook_carrier
+from bridge.carriers import handover, rest, vonage, webhook_carrier
 from tests.carriers.test_conformance import DESK, dialling, lines_with, ringing, transferring
 from tests.fakes.plivo import FakePlivo
 from tests.fakes.signalwire import FakeSignalWire
@@ -110,6 +110,21 @@ async def test_a_transfer_that_begins_late_goes_on(harness, carrier, monkeypatch
     else:
         await phone.refuse_transfer()
         await bridge.event(LineAttached, 1)
+
+
+async def test_a_late_transfer_may_stop_the_stream_before_it_calls_back(harness, monkeypatch):
+    monkeypatch.setattr(handover, "_CALLBACK_WAIT_S", 60)
+    bridge, phone, _ = await stalled_transfer(harness, FakeSignalWire, monkeypatch)
+    await phone.hang_up()
+    await until(lambda: bridge.seen[0][0].line is None)
+    assert (await phone.post(phone.twiml.findtext("Redirect"))).findtext("Dial/Number") == DESK
+
+
+async def test_a_caller_may_hang_up_after_a_transfer_that_never_began(harness, monkeypatch):
+    monkeypatch.setattr(handover, "_CALLBACK_WAIT_S", 0.1)
+    bridge, phone, _ = await stalled_transfer(harness, FakeTwilio, monkeypatch)
+    await phone.hang_up()
+    assert await bridge.ending() == "caller_hung_up"
 
 
 async def test_a_replayed_webhook_wins_no_stream_during_a_transfer(harness):
