@@ -1,13 +1,15 @@
 """The manual keeps up with the code."""
 
 import re
+import tomllib
 
 import pytest
 
 from bridge import carriers, models
-from bridge.config import Config
+from bridge.config import Config, parse_config
 from bridge.settings import Table
 from bridge.sip.settings import SipSettings
+from tests.harness import merged
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,3 +32,13 @@ def test_every_key_is_documented():
 def test_every_link_leads_somewhere(page):
     targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_every_example_loads_when_added_to_a_plain_config(page, monkeypatch):
+    monkeypatch.setattr("bridge.models.local.install_hint", lambda: None)  # the extra is optional
+    plain = {"carriers": {"twilio": {"auth_token": "made-up"}}}
+    plain["agents"] = {"default": {"model": {"provider": "openai"}}}
+    for example in re.findall(r"```toml\n(.*?)```", page.read_text(), re.S):
+        variables = dict.fromkeys(["OPENAI_API_KEY", *re.findall(r"\$\{(\w+)", example)], "made-up")
+        assert parse_config(merged(plain, tomllib.loads(example)), page, variables).agents
