@@ -1,5 +1,6 @@
 """Log output: readable on a terminal, one JSON object a line anywhere else."""
 
+import contextlib
 import logging
 import sys
 import traceback
@@ -30,6 +31,16 @@ def _as_json(event: Any, **options: Any) -> str:
     return msgspec.json.encode(event, enc_hook=str).decode()
 
 
+class _Stderr:
+    """A full disk or a reader that has gone costs log lines, and no calls."""
+
+    def msg(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            sys.stderr.write(f"{line}\n")
+
+    debug = info = warning = error = critical = msg
+
+
 def configure(level: str = "info", style: str = "auto") -> None:
     readable = style == "text" or (style == "auto" and sys.stderr.isatty())
     renderer: Processor = structlog.processors.JSONRenderer(_as_json)
@@ -40,7 +51,7 @@ def configure(level: str = "info", style: str = "auto") -> None:
     structlog.configure(
         processors=[*steps, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *names: _Stderr(),
     )
     # Libraries log in the same form, and only what is serious: their chatter holds tokens.
     handler = logging.StreamHandler()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 from argparse import Namespace
 
@@ -12,6 +13,7 @@ import soundfile
 from bridge import models
 from bridge.cli import init
 from bridge.config import load_config
+from bridge.testing import Phone
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.provider import KEY
 from tests.harness import PUBLIC_URL
@@ -156,6 +158,24 @@ async def test_output_that_cannot_be_written_gives_no_traceback(tmp_path, sink, 
         errors = (await process.communicate())[1]
     os.close(writer)
     assert (process.returncode, errors) == expected
+
+
+async def test_a_bridge_whose_log_cannot_be_written_takes_calls(tmp_path):
+    tables = {"server": {"port": free_port(), "max_lag_ms": 60_000}}
+    tables["carriers"] = {"twilio": {"auth_token": "t", "api_url": "http://127.0.0.1"}}
+    tables["agents"] = {"default": {"model": {"provider": "echo"}}}
+    config = load_config(write_config(tmp_path / "callbridge.toml", tables))
+
+    def listens():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", config.server.port)) == 0
+
+    full = os.open("/dev/full", os.O_WRONLY)
+    async with callbridge(tmp_path, "serve", stderr=full):
+        os.close(full)
+        await until(listens, 60)
+        async with Phone.ring(config) as phone:
+            assert await phone.wait_for_agent(30)
 
 
 @pytest.mark.parametrize(
