@@ -12,6 +12,8 @@ from bridge.call.line import TransferOutcome
 from bridge.call.model import Fault, Notice, Usage
 from bridge.call.transcript import Entry
 
+ToolOutcome = Literal["ok", "repeated", "error", "timeout", "cancelled"]
+
 
 @dataclass(frozen=True)
 class CallStarted:
@@ -88,7 +90,7 @@ class DigitsEntered:
 @dataclass(frozen=True)
 class ToolFinished:
     name: str
-    outcome: Literal["ok", "repeated", "error", "timeout", "cancelled"]
+    outcome: ToolOutcome
     duration_ms: int
     arguments: Any = field(repr=False)  # as the model gave them, so without a private entry
     output: Any = field(repr=False)

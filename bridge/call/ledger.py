@@ -9,12 +9,12 @@ import uuid
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from bridge.call import builtin_tools, cues
-from bridge.call.events import ToolFinished
+from bridge.call.events import ToolFinished, ToolOutcome
 from bridge.call.model import Model, ToolCalled
 from bridge.call.tools import Toolbox, ToolError, ToolRequest, ToolSpec
 
@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 
 MAX_RUNNING = 16
 _MAX_REMEMBERED_IDS = 512
-
-Outcome = Literal["ok", "repeated", "error", "timeout", "cancelled"]
 
 
 @dataclass
@@ -120,7 +118,7 @@ class ToolLedger:
 
     async def _run(self, run: _Run, toolbox: Toolbox) -> None:
         spec, arguments, secret = self._declared[run.request.name], run.arguments, ""
-        outcome: Outcome
+        outcome: ToolOutcome
         try:
             if entry := spec.private_entry:
                 secret = await self._call.keypad.private_entry(entry)
@@ -139,7 +137,7 @@ class ToolLedger:
 
     async def _run_once(
         self, toolbox: Toolbox, spec: ToolSpec, arguments: dict[str, Any]
-    ) -> tuple[Outcome, Any]:
+    ) -> tuple[ToolOutcome, Any]:
         signature = json.dumps([spec.name, arguments], sort_keys=True)
         effect = _Effect(signature, (spec.name, self._response_number))
         if spec.side_effects:
@@ -162,7 +160,7 @@ class ToolLedger:
         self._effects = [*alongside[-MAX_RUNNING:], effect]
         return effect
 
-    def _answer(self, run: _Run, outcome: Outcome, output: Any, *, reply: bool = True) -> None:
+    def _answer(self, run: _Run, outcome: ToolOutcome, output: Any, *, reply: bool = True) -> None:
         call, request = self._call, run.request
         told = cues.tool_returned(request.name[:64], run.arguments, output)
         self._close(run, outcome, output)
@@ -176,7 +174,7 @@ class ToolLedger:
                 call.watch.expect()
         call.review()
 
-    def _close(self, run: _Run, outcome: Outcome, output: Any) -> None:
+    def _close(self, run: _Run, outcome: ToolOutcome, output: Any) -> None:
         if run in self._running:
             self._running.remove(run)
         name = run.request.name

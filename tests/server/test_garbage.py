@@ -1,16 +1,28 @@
 import asyncio
 from unittest.mock import Mock
 
+import pytest
+
 from bridge.call.events import CallClosed, CallStarted
 from bridge.server import garbage
 
 
-async def test_a_full_collection_waits_until_ended_calls_outnumber_live_ones(monkeypatch):
+class Call:
+    pass
+
+
+@pytest.mark.parametrize(("leaks", "expected"), [(False, [300]), (True, [151, 252, 300])])
+async def test_a_full_collection_waits_for_an_idle_moment_unless_calls_pile_up(
+    monkeypatch, leaks, expected
+):
     monkeypatch.setattr(garbage, "gc", gc := Mock(get_threshold=lambda: (700, 10, 10)))
-    timer, collections = garbage.GarbageTimer(), []
-    for event in [CallStarted()] * 10 + [CallClosed()] * 10:
+    timer, leaked, collected_after = garbage.GarbageTimer(), [], []
+    for _ in range(300):
+        timer.observe(Call(), CallStarted())
+    for ended in range(1, 301):
         gc.collect.reset_mock()
-        timer.observe(None, event)
+        timer.observe(call := Call(), CallClosed())
+        leaked += [call] * leaks
         await asyncio.sleep(0)
-        collections.append(gc.collect.call_count)
-    assert collections == [0] * 15 + [1, 0, 0, 1, 1]
+        collected_after += [ended] * gc.collect.call_count
+    assert collected_after == expected
