@@ -342,7 +342,7 @@ class Call:
             case said.Notice():
                 self.emit(event)
             case said.Working():
-                self.watch.deadline.extend()
+                self.watch.deadline.on_working()
             case said.Skipped(why):
                 self.note_skipped("model", why)
         self.review()

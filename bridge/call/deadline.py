@@ -21,6 +21,7 @@ class MuteDeadline:
         self._call, self._now = call, call.schedule.now
         self._mute_s = call.settings.recovery.mute_s
         self._timer = call.schedule.timer(self._look)
+        self._slow_work = call.schedule.timer(self._on_slow_work)
         self._due_at = self._waiting_since = 0.0
 
     @property
@@ -43,10 +44,17 @@ class MuteDeadline:
 
     def stop(self) -> None:
         self._timer.stop()
+        self._slow_work.stop()
 
     def extend(self) -> None:
         """The model has shown that it is alive, or the wait so far was none of its doing."""
         self._leave_at_least(self._mute_s)
+
+    def on_working(self) -> None:
+        """A tool that the provider runs brings the holding sound as soon as one of ours does."""
+        self.extend()
+        if not self._slow_work.running:
+            self._slow_work.start(self._call.settings.hold_after_s)
 
     def on_prompt(self) -> None:
         """A prompt does not put the deadline off, but it does the holding sound."""
@@ -66,6 +74,11 @@ class MuteDeadline:
 
     def _leave_at_least(self, duration_s: float) -> None:
         self._due_at = max(self._due_at, self._now() + duration_s)
+
+    def _on_slow_work(self) -> None:
+        call = self._call
+        if call.watch.owed and not (call.floor.busy or call.ledger.busy or call.caller_has_turn):
+            call.floor.fill_silence()
 
     def _look(self) -> None:
         call, watch = self._call, self._call.watch

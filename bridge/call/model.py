@@ -24,7 +24,6 @@ class ModelTraits:
     reports_turns: bool = True  # both `SpeechStarted` and `SpeechStopped`, for every turn
     continues_after_tools: bool = False  # even when no reply is asked for
     full_duplex: bool = False
-    min_turn_ms: int = 100  # the shortest audio that may be committed
     turn_patience_s: float = 0.0  # how long it may wait in silence before it ends a turn
 
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _PRE_ROLL_MS = 400  # speech is noticed a little after it begins
 _MIN_SPEECH_S = 0.12  # anything shorter was a click or a cough
+_MIN_TURN_MS = 100  # OpenAI refuses to commit less
 _MAX_TURN_S = 120
 
 
@@ -81,7 +82,7 @@ class ManualTurns:
         self._limit.stop()
         if call.caller_speaking:
             self._speech_s += now - self._speech_began_at
-        long_enough = call.uplink.kept_ms >= call.link.traits.min_turn_ms
+        long_enough = call.uplink.kept_ms >= _MIN_TURN_MS
         if self._awaits_model or (long_enough and self._speech_s >= _MIN_SPEECH_S):
             call.interruption.barge_in("speech")
             self._commit()

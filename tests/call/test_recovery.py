@@ -22,7 +22,7 @@ from bridge.call.model import (
     Working,
 )
 from tests.call.test_closing import DESK, wait_for_end
-from tests.support import speech
+from tests.support import speech, tone_ms
 
 DROPPED = Failed(Fault.DROPPED)
 
@@ -152,6 +152,20 @@ def test_a_response_that_stalls_is_mute_but_a_hosted_tool_at_work_is_not(begin):
     assert faults(story) == []
     story.wait(2100)
     assert faults(story) == [Fault.MUTE]
+
+
+def test_a_slow_hosted_tool_brings_the_holding_sound_until_the_answer(begin):
+    story = begin()
+    story.model.emit(ResponseStarted())
+    sounding = []
+    for _ in range(12):
+        story.model.emit(Working())
+        story.wait(450)
+        sounding.append(story.line.sounding)
+    assert sounding == [False] * 3 + [True] * 9
+    story.model.speaks(500)
+    story.wait(600)
+    assert not story.line.sounding and tone_ms(story.line.heard, 500) >= 490
 
 
 def test_voices_that_the_model_rightly_ignores_get_two_nudges_at_most(begin):
