@@ -137,6 +137,16 @@ async def test_an_empty_response_is_asked_for_again(harness, monkeypatch):
     assert problems(bridge) == [("response_empty", "")]
 
 
+async def test_a_request_that_is_refused_is_made_again(harness, monkeypatch):
+    monkeypatch.setattr(backboard_responses, "_AFTER_ERROR_S", 0.05)
+    bridge = await harness.bridge(FakeBackboard, agent={"speak_first": True})
+    _, model = await bridge.call()
+    await until(lambda: model.responses_due)
+    model.busy = False
+    await model.emit("error", message="Not now.")
+    await until(lambda: model.responses_due == 2)
+
+
 async def test_an_abandoned_turn_is_cleared(harness):
     bridge = await harness.bridge(FakeBackboard, agent={"turns": {"ended_by": "key"}})
     phone, model = await bridge.call()

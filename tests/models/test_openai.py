@@ -258,6 +258,14 @@ async def test_a_response_is_asked_for_only_after_the_running_one(harness):
     assert model.count("response.create") == 1
 
 
+async def test_a_response_that_has_been_asked_for_is_not_asked_for_again(harness):
+    phone, model = await (await harness.bridge()).call()
+    await phone.press("1#2#")
+    await until(lambda: len(model.texts) == 2)
+    await settled(phone, model)
+    assert model.count("response.create") == 1
+
+
 async def test_a_request_that_crosses_the_servers_own_response_is_repeated(harness):
     phone, model = await (await harness.bridge()).call()
     model.response_id = "resp_own"
