@@ -37,6 +37,8 @@ async def run(options: Namespace) -> None:
     except CallFailed as error:
         raise CommandError(f"The call failed: {error}") from None
     print(timeline_text(phone.timeline))
+    if any(moment.what == "bridge hangs up" for moment in phone.timeline):
+        print("The bridge ended the call; its log says why.")
     if options.out:
         phone.save(options.out)
         print(f"Wrote {options.out}: the caller on the left, the agent on the right.")

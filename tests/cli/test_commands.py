@@ -72,6 +72,13 @@ async def test_check_opens_a_real_session_unless_offline(harness, tmp_path):
     )
 
 
+async def test_call_says_so_when_the_bridge_hangs_up(harness, tmp_path):
+    bridge = await harness.bridge(agent={"max_call_s": 1})
+    write_config(tmp_path / "callbridge.toml", bridge.tables)
+    _, output = await run(tmp_path, "call", "--url", bridge.service.local_url)
+    assert "The bridge ended the call" in output
+
+
 async def test_dial_goes_through_the_running_bridge(harness, tmp_path):
     outbound = {"allow": ["+1 202"], "from": "+12025550102"}
     bridge = await harness.bridge(outbound=outbound)
