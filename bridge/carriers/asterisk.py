@@ -19,7 +19,7 @@ from bridge.carriers.codecs import stated_format
 from bridge.carriers.dialplan import DialplanCarrier, DialplanSettings
 from bridge.carriers.socket_line import SocketLine
 from bridge.settings import Secret
-from bridge.wire.websocket import offered_subprotocols
+from bridge.wire.upgrade import offered_subprotocols
 
 _MAX_MESSAGE_BYTES = 8000  # a LOW_MEMORY build hangs up past 8192
 _MAX_HELD_S = 20

@@ -19,7 +19,7 @@ from bridge.call.facts import CallFacts
 from bridge.call.line import Refused, Transfer, TransferOutcome
 from bridge.carriers.carrier import Carrier, SettingsT, Surroundings
 from bridge.carriers.handover import Handover
-from bridge.wire.websocket import is_upgrade
+from bridge.wire.upgrade import is_upgrade
 
 ASK_WITHIN_S = 5  # a dialplan that does not ask for the destination has kept the caller
 RETURN_WITHIN_S = 10  # after the ringing

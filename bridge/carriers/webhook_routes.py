@@ -15,7 +15,7 @@ from bridge.carriers.carrier import Carrier, SettingsT
 from bridge.carriers.codecs import format_asked_for
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.webhook import Webhook
-from bridge.wire.websocket import is_upgrade
+from bridge.wire.upgrade import is_upgrade
 
 log = structlog.get_logger()
 

@@ -12,7 +12,7 @@ from bridge.call.facts import CallFacts
 from bridge.call.line import ControlError, LineTraits, Refused, Transfer, TransferOutcome
 from bridge.carriers.socket_line import SocketLine
 from bridge.switchboard import Switchboard
-from bridge.wire.websocket import is_upgrade
+from bridge.wire.upgrade import is_upgrade
 
 CARRIER = "browser"
 

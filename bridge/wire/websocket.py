@@ -12,12 +12,12 @@ from enum import StrEnum
 from functools import cache, partial
 from typing import Any, Protocol, cast
 
-import aiofastnet
 import picows
 import structlog
 from aiohttp import web
 from picows import WSCloseCode, WSFrame, WSMsgType, WSTransport
-from picows.picows import WSProtocol  # type: ignore[attr-defined]
+
+from bridge.wire import upgrade
 
 _TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
 _CLOSE_DEADLINE_S = 1.0
@@ -102,6 +102,14 @@ class WebSocket(picows.WSListener):
         self._fragments: tuple[WSMsgType, bytearray] | None = None
         self._refill_allowance()
 
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {
+            "enable_auto_pong": False,
+            "max_frame_size": self._limits.message_bytes,
+            "read_buffer_init_size": _READ_BUFFER_BYTES,
+        }
+
     async def connect(self, url: str, headers: Mapping[str, str]) -> None:
         """Open as a client. The caller sets the deadline."""
         secure = url.startswith("wss:")
@@ -113,10 +121,8 @@ class WebSocket(picows.WSListener):
                 extra_headers=headers,
                 logger_name=_PICOWS_LOG,
                 websocket_handshake_timeout=None,
-                enable_auto_pong=False,
-                max_frame_size=self._limits.message_bytes,
                 max_redirects=0,  # a redirect would carry our key to another host
-                read_buffer_init_size=_READ_BUFFER_BYTES,
+                **self._options,
                 **(_TLS_BUFFERS if secure else {}),
             )
         except picows.WSHandshakeError as error:
@@ -129,43 +135,11 @@ class WebSocket(picows.WSListener):
             raise ConnectFailed("the connection closed during the handshake")
 
     async def accept(self, request: web.BaseRequest, subprotocol: str = "") -> None:
-        """Take an upgrade request's connection away from aiohttp, and answer it.
-
-        aiohttp's own WebSocket passes each frame through a queue and a task; this one does not.
-        The handler must still return a response, which goes nowhere.
-        """
+        """Open as a server. The handler must still return a response, which goes nowhere."""
         if request.transport is None or request.transport.is_closing():
             self._finish(Closure(Why.LOST))
             return
-        connection = request.transport.get_extra_info("socket").dup()
-        request.transport.abort()
-        headers = {"Sec-WebSocket-Protocol": subprotocol} if subprotocol else None
-        answer = picows.WSUpgradeResponse.create_101_response(headers)
-        protocol = WSProtocol(
-            host_port=None,
-            ws_path=None,
-            is_client_side=False,
-            ws_listener_factory=lambda _: picows.WSUpgradeResponseWithListener(answer, self),
-            logger=_PICOWS_LOG,
-            disconnect_on_exception=True,
-            websocket_handshake_timeout=_CLOSE_DEADLINE_S,
-            enable_auto_ping=False,
-            auto_ping_idle_timeout=0,
-            auto_ping_reply_timeout=0,
-            auto_ping_strategy=picows.WSAutoPingStrategy.PING_WHEN_IDLE,
-            enable_auto_pong=False,
-            max_frame_size=self._limits.message_bytes,
-            extra_headers=None,
-            read_buffer_init_size=_READ_BUFFER_BYTES,
-        )
-        await aiofastnet.connect_accepted_socket(self._loop, lambda: protocol, connection)
-        handshake = (
-            "GET / HTTP/1.1\r\nHost: bridge\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-            f"Sec-WebSocket-Key: {request.headers['Sec-WebSocket-Key']}\r\n"
-            "Sec-WebSocket-Version: 13\r\n\r\n"
-        ).encode()
-        protocol.get_buffer(-1)[: len(handshake)] = handshake
-        protocol.buffer_updated(len(handshake))
+        await upgrade.hand_over(request, subprotocol, self, logger=_PICOWS_LOG, **self._options)
         if self._transport is None:
             self._finish(Closure(Why.MALFORMED))
 
@@ -291,13 +265,3 @@ class WebSocket(picows.WSListener):
             transport.send_close(code)
             self._timer = self._loop.call_later(_CLOSE_DEADLINE_S, transport.disconnect, False)
         receiver.on_closed(closure)
-
-
-def is_upgrade(request: web.BaseRequest) -> bool:
-    # aiohttp logs a warning unless it knows one of the subprotocols.
-    probe = web.WebSocketResponse(compress=False, protocols=offered_subprotocols(request))
-    return probe.can_prepare(request).ok
-
-
-def offered_subprotocols(request: web.BaseRequest) -> list[str]:
-    return request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
