@@ -1,11 +1,11 @@
 """Streams of JSON events with base64 audio. Twilio's is the pattern, which others vary."""
 
 from abc import abstractmethod
-from binascii import b2a_base64
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
 from bridge.call.facts import EndReason
@@ -77,7 +77,7 @@ class JsonLine(SocketLine):
         self.address = b',"%b":%b' % (member, msgspec.json.encode(stream_id))
 
     def play(self, audio: bytes) -> None:
-        fields = (self.address, b2a_base64(audio, newline=False))
+        fields = (self.address, b64encode(audio))
         self.socket.send_text(b'{"event":"media"%b,"media":{"payload":"%b"}}' % fields)
 
     def mark(self, name: str) -> None:

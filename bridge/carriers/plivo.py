@@ -1,12 +1,12 @@
 """Plivo: its XML, Audio Streams and REST API."""
 
-from binascii import b2a_base64
 from collections.abc import Mapping
 from typing import Any, Literal
 
 import msgspec
 from aiohttp import encode_basic_auth, web
 from msgspec import Struct
+from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
@@ -175,7 +175,7 @@ class PlivoLine(JsonLine):
                 super().on_event(event)
 
     def play(self, audio: bytes) -> None:
-        fields = (self._audio_head, b2a_base64(audio, newline=False))
+        fields = (self._audio_head, b64encode(audio))
         self.socket.send_text(b'%b,"payload":"%b"}}' % fields)
 
     def mark(self, name: str) -> None:

@@ -14,7 +14,7 @@ from bridge.models.backboard_wire import OPENAI, Event, Format, Meter, decode_ev
 from bridge.models.hosted import HostedCalls
 from bridge.models.replies import Replies
 from bridge.models.session import EventSession
-from bridge.wire.messages import BAD_JSON
+from bridge.wire.messages import BAD_JSON, decode_audio
 
 if TYPE_CHECKING:
     from bridge.models.backboard import BackboardSettings
@@ -186,8 +186,13 @@ class BackboardSession(EventSession):
                 return
             self._output = spoken
             self.emit(call.FormatsChanged(self._input, spoken))
-        length_ms = self._output.duration_ms(len(event.data))
-        self._responses.on_audio(event.data, length_ms, event.response_id, event.item_id)
+        try:
+            audio = decode_audio(event.data)
+        except BAD_JSON:
+            self.emit(Skipped("malformed"))
+            return
+        length_ms = self._output.duration_ms(len(audio))
+        self._responses.on_audio(audio, length_ms, event.response_id, event.item_id)
 
     def _on_transcript(self, event: Event) -> None:
         by_caller, final = event.role == "user", event.type == "transcript.final"

@@ -24,7 +24,7 @@ class Format(Struct):
 
 class Event(Struct):
     type: str
-    data: bytes | None = None
+    data: str | None = None
     encoding: str | None = None
     sample_rate: int | None = None
     channels: int | None = None

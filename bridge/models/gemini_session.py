@@ -5,11 +5,12 @@ the audio has been played, and a blocking tool call leaves the turn open until i
 """
 
 import re
-from binascii import b2a_base64
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+
+from pybase64 import b64encode
 
 from bridge.audio.formats import PCM_16K, PCM_24K
 from bridge.call import model as call
@@ -75,7 +76,7 @@ class GeminiSession(SocketSession):
 
     def send_audio(self, audio: bytes) -> None:
         if self._manual_turn is None:
-            self.socket.send_text(_AUDIO % b2a_base64(audio, newline=False))
+            self.socket.send_text(_AUDIO % b64encode(audio))
         elif len(self._manual_turn) < _MAX_TURN_BYTES:
             self._manual_turn += audio
 
@@ -90,7 +91,7 @@ class GeminiSession(SocketSession):
         self.send({"realtimeInput": {"activityStart": {}}})
         for at in range(0, len(self._manual_turn), PCM_16K.bytes_per_s):
             second = self._manual_turn[at : at + PCM_16K.bytes_per_s]
-            self.socket.send_text(_AUDIO % b2a_base64(second, newline=False))
+            self.socket.send_text(_AUDIO % b64encode(second))
         self.send({"realtimeInput": {"activityEnd": {}}})
         self._asked = True
         self.clear_turn()
@@ -197,10 +198,10 @@ class GeminiSession(SocketSession):
             for part in content.model_turn.parts:
                 if (blob := part.inline_data) is None:
                     self.emit(call.Working())  # a thought
-                elif blob.data and (blob.mime_type == self._mime_type or self._adopt(blob)):
+                elif blob.audio and (blob.mime_type == self._mime_type or self._adopt(blob)):
                     if not self._responses.active:
                         self._begin()
-                    self._responses.on_audio(blob.data)
+                    self._responses.on_audio(blob.audio)
         if spoken := content.output_transcription:
             self._responses.on_unordered_agent_text(spoken.text, late=self._turn_open)
 

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from bridge.call.model import PastTurn, Usage
+from bridge.wire.messages import decode_audio
 
 
 class _Camel(msgspec.Struct, rename="camel", gc=False):
@@ -13,8 +14,12 @@ class _Camel(msgspec.Struct, rename="camel", gc=False):
 
 
 class Blob(_Camel):
-    data: bytes = b""
+    data: str = ""
     mime_type: str = "audio/pcm"
+    audio: bytes = b""
+
+    def __post_init__(self) -> None:
+        self.audio = decode_audio(self.data)
 
 
 class Part(_Camel):

@@ -1,12 +1,12 @@
 """The conversation of GPT-Live. A voice model talks; a backend model calls the tools for it."""
 
 import re
-from binascii import b2a_base64
 from collections.abc import Iterator, Mapping
 from math import inf
 from typing import Any
 
 import msgspec
+from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
 from bridge.call import model as call
@@ -15,9 +15,10 @@ from bridge.models import openai_live_wire as wire
 from bridge.models import realtime_wire as realtime
 from bridge.models.implicit import ImplicitResponses
 from bridge.models.openai_live_stream import LiveResponses, SteadyInput
-from bridge.models.realtime_wire import Error, decode_audio, decode_text, message_item
+from bridge.models.realtime_wire import Error, message_item
 from bridge.models.session import MAX_OPEN_CALLS, EventSession, RunningTotal, decode_type
 from bridge.models.settings import ModelSettings
+from bridge.wire.messages import decode_audio
 
 _MAX_NOTE_BYTES = 500  # it takes 500 tokens, and a token has a byte at least
 _MORE_CALLS_WAIT_S = 0.3
@@ -124,7 +125,7 @@ class LiveSession(EventSession):
             self.send({"type": "response.create"})
 
     def _append_audio(self, audio: bytes) -> None:
-        encoded = b2a_base64(audio, newline=False)
+        encoded = b64encode(audio)
         self.socket.send_text(b'{"type":"session.input_audio.append","audio":"%b"}' % encoded)
 
     def _append(self, kind: str, text: str) -> None:
@@ -162,7 +163,7 @@ class LiveSession(EventSession):
 
     def _on_caller_text(self, event: wire.Event) -> None:
         """It never says that a turn has ended, so turns are told apart by the gaps between them."""
-        fragment = decode_text(event.delta)
+        fragment = event.delta
         answered = self._texts.reply_id != self._reply_before_turn
         longest_gap_ms = _NEW_TURN_AFTER_REPLY_MS if answered else _NEW_TURN_AFTER_MS
         gap_ms = (event.start_ms or 0) - self._caller_ended_ms
@@ -174,7 +175,7 @@ class LiveSession(EventSession):
         self._caller_fragment, self._caller_ended_ms = fragment, event.end_ms or 0
 
     def _on_agent_text(self, event: wire.Event) -> None:
-        fragment = decode_text(event.delta)
+        fragment = event.delta
         just_spoke = self._loop.time() - self._responses.spoke_at < _TEXT_LAG_S
         late = just_spoke and self._texts.reply_id != self._reply_before_turn
         self._texts.on_unordered_agent_text(_spaced(self._agent_fragment, fragment), late=late)

@@ -45,7 +45,7 @@ class SessionUsage(Struct):
 
 class Event(Struct):
     type: str
-    delta: Raw = Raw(b'""')  # audio or text, by type; only valid while the message is
+    delta: str = ""  # audio or text, by type
     start_ms: float | None = None
     end_ms: float | None = None
     event: BackendEvent | None = None

@@ -1,9 +1,10 @@
 """The conversation of the Realtime protocol, for every provider that speaks a form of it."""
 
 from abc import abstractmethod
-from binascii import b2a_base64
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
+
+from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
 from bridge.call import model as call
@@ -17,6 +18,7 @@ from bridge.models.settings import ModelSettings
 Formats = tuple[AudioFormat, AudioFormat]  # input, output
 StatedFormats = tuple[AudioFormat | None, AudioFormat | None]
 
+_APPEND = b'{"type":"input_audio_buffer.append","audio":"%b"}'
 _IGNORED = """
     session.created conversation.created rate_limits.updated ping
     input_audio_buffer.cleared input_audio_buffer.timeout_triggered
@@ -90,8 +92,7 @@ class RealtimeSession(ResponseReader):
     # From the call.
 
     def send_audio(self, audio: bytes) -> None:
-        encoded = b2a_base64(audio, newline=False)
-        self.socket.send_text(b'{"type":"input_audio_buffer.append","audio":"%b"}' % encoded)
+        self.socket.send_text(_APPEND % b64encode(audio))
 
     def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None:
         self._wanted = self.formats_for(inbound, outbound)

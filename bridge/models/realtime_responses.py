@@ -24,6 +24,7 @@ from bridge.models.session import (
     made_up_id,
 )
 from bridge.models.settings import ModelSettings
+from bridge.wire.messages import decode_audio
 
 _HOSTED_PROGRESS = ("_arguments.done", ".in_progress", ".completed", ".failed")
 
@@ -164,7 +165,7 @@ class ResponseReader(EventSession):
     # Replies.
 
     def _on_audio_delta(self, event: Event) -> None:
-        self.on_reply_audio(wire.decode_audio(event.delta), event.response_id, event.item_id)
+        self.on_reply_audio(decode_audio(event.delta or ""), event.response_id, event.item_id)
 
     def on_reply_audio(
         self, audio: bytes, response_id: str | None = None, item_id: str | None = None
@@ -207,7 +208,7 @@ class ResponseReader(EventSession):
     def _on_text_delta(self, event: Event) -> None:
         reply = self._find_reply(event.response_id, event.item_id)
         if reply and len(reply.text_pieces) < MAX_TEXT_CHARS:
-            reply.text_pieces.append(wire.decode_text(event.delta))
+            reply.text_pieces.append(event.delta or "")
 
     def _on_text_done(self, event: Event) -> None:
         if event.transcript is not None and (reply := self._ending_reply(event)):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from bridge.audio.formats import ALAW, MULAW, RATES_HZ, AudioFormat, pcm16
 from bridge.call.model import Fault, PastTurn, Speaker, Usage
@@ -112,7 +112,7 @@ class Event(Struct):
     type: str
     item_id: str | None = None
     response_id: str | None = None
-    delta: Raw = Raw(b'""')  # audio or text, by type
+    delta: str | None = None  # audio or text, by type
     transcript: str | None = None
     call_id: str | None = None
     name: str | None = None
@@ -125,8 +125,6 @@ class Event(Struct):
 
 
 decode_event = msgspec.json.Decoder(Event).decode
-decode_audio = msgspec.json.Decoder(bytes).decode
-decode_text = msgspec.json.Decoder(str).decode
 
 
 class UnknownFormat(Exception):

@@ -1,7 +1,11 @@
 """The same call stories against every provider, over real sockets."""
 
 import asyncio
+import base64
+import itertools
+import json
 from pkgutil import resolve_name
+from unittest.mock import AsyncMock, patch
 
 import pytest
 from aiohttp import web
@@ -211,6 +215,26 @@ async def test_malformed_messages_cost_only_themselves(harness, provider):
     await model.speak(100)
     await until(lambda: tone_ms(phone.played, 500) >= 80)
     assert bridge.skipped("model") == len(junk)
+    assert not bridge.events(ModelFailed)
+
+
+@providers()
+async def test_audio_that_is_not_base64_costs_only_its_message(harness, provider):
+    bridge = await harness.bridge(provider)
+    phone, model = await bridge.call()
+    await model.begin_reply()
+    audio = tone(500, 20, model.output_format)
+    with patch.object(model, "socket", AsyncMock()) as socket:
+        await model.send_audio(audio)
+    sent = [each.args[0] for each in socket.method_calls]
+    sent = [each.decode("latin-1") if type(each) is bytes else json.dumps(each) for each in sent]
+    encoded = base64.b64encode(audio).decode()
+    sent = [text for text in sent if encoded in text]  # none if its audio is binary
+    for text, junk in itertools.product(sent, ("not base64!", "ÄÖÜß")):
+        await model.socket.send_str(text.replace(encoded, junk))
+    await model.send_tone(200)
+    await until(lambda: tone_ms(phone.played, 500) >= 160)
+    assert bridge.skipped("model") == 2 * len(sent)
     assert not bridge.events(ModelFailed)
 
 
