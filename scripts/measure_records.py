@@ -28,8 +28,9 @@ from aiohttp import web
 from playwright.async_api import async_playwright
 
 from bridge import logs
+from bridge.records import database as database_module
 from bridge.records import deleting, keeper, reading, search, word_index
-from bridge.records.schema import call_words, calls, now_us
+from bridge.records.schema import call_words, calls, now_us, timestamp
 from tests.harness import ADMIN_TOKEN, Harness
 from tests.records.postgres import Postgres
 from tests.records.scripted import TURN_S, ScriptedCall
@@ -46,18 +47,20 @@ sentence = itertools.cycle(SENTENCES).__next__
 @contextlib.asynccontextmanager
 async def watching():
     """Yields a list that gets each of the event loop's stalls, in ms."""
-    stalls_ms, loop = [0.0], asyncio.get_running_loop()
+    stalls_ms, is_watching = [0.0], True
 
-    def tick(wall_s, cpu_s):
-        nonlocal timer
-        now = time.perf_counter(), time.process_time()
-        stalls_ms.append(1000 * min(now[0] - wall_s - 0.001, now[1] - cpu_s))
-        timer = loop.call_later(0.001, tick, *now)
+    async def watch():
+        while is_watching:
+            wall_s, cpu_s = time.perf_counter(), time.process_time()
+            await asyncio.sleep(0.001)
+            late_s = time.perf_counter() - wall_s - 0.001
+            stalls_ms.append(1000 * min(late_s, time.process_time() - cpu_s))
 
-    timer = loop.call_later(0.001, tick, time.perf_counter(), time.process_time())
+    watcher = asyncio.create_task(watch())
+    await asyncio.sleep(0)
     yield stalls_ms
-    await asyncio.sleep(0.002)
-    timer.cancel()
+    is_watching = False
+    await watcher
 
 
 async def cost(work, runs=5):
@@ -109,9 +112,10 @@ async def stored_calls(new_bridge, options):
         scripted(bridge, 4 * TURN_S).end()
     await bridge.service.records.flush()
     originals = await database.read(read_originals)
+    gc.freeze()
     for begin, end in itertools.pairwise((0, options.records, 10 * options.records)):
         for at in range(begin, end, 20_000):
-            await database.chore(store_copies, originals, range(at, end)[:20_000], first_us)
+            await database.write(store_copies, originals, range(at, end)[:20_000], first_us)
         if options.postgres:  # as autovacuum would have by then
             await database.chore(lambda db: db.exec_driver_sql("ANALYZE").close())
         columns[f"{end:,} records"] = await use_stored_calls(bridge, end, first_us)
@@ -128,10 +132,15 @@ def read_originals(db):
 def store_copies(db, originals, numbers, first_us):
     """Each has an id, a caller and a time of its own. Storing them as calls would take minutes."""
     call_rows, words_by_serial, mark = [], {}, "?" if db.dialect.name == "sqlite" else "%s"
+    first_serial = db.scalar(sa.select(sa.func.max(calls.c.serial))) + 1
     dialled = search.index_text(["+12025550102"], ["default"], [])
     for number in numbers:
         row, words = originals[number % len(originals)]
-        serial, call_id, party = number + 10_000, f"{number:020x}", made_up_number()[1:]
+        serial, call_id, party = (
+            first_serial + number - numbers[0],
+            f"{number:020x}",
+            made_up_number()[1:],
+        )
         facts = row.facts.replace(row.id, call_id).replace(row.party, party)
         call_rows.append((serial, call_id, first_us + number * SPACING_US, party, facts, row.id))
         tails = " ".join([party[at:] for at in range(9)])
@@ -148,6 +157,8 @@ def store_copies(db, originals, numbers, first_us):
         f"WHERE call_id = {mark} AND kind = 'line'",
         [(row[1], row[-1]) for row in call_rows],
     )
+    if db.dialect.name != "sqlite":
+        db.exec_driver_sql(f"SELECT setval('calls_serial_seq', {serial})")
 
 
 async def use_stored_calls(bridge, count, first_us):
@@ -175,16 +186,25 @@ async def use_stored_calls(bridge, count, first_us):
         "search: a common and a rare word": {"q": f"{WORDS[0]} {WORDS[3000]}"},
         "search: part of one number": {"q": party[-6:]},
         "search: digits in every number": {"q": "202"},
+        "search: those and a word in no call": {"q": "202 zzzzzzzz"},
     }.items():
         figures[name] = await cost(fetching(bridge, "/api/calls", **query), 3)
     figures["one call"] = await cost(fetching(bridge, f"/api/calls/{call_id}"))
-    until_iso = reading.timestamp(first_us + count // 20 * SPACING_US)
+    until_iso = timestamp(first_us + count // 20 * SPACING_US)
     for form in ("csv", "jsonl"):
         export = fetching(bridge, "/api/export", format=form, until=until_iso)
         figures[f"export 5% as {form}"] = await cost(export, 1)
     figures["delete one call"] = await cost(fetching(bridge, f"/api/calls/{call_id}", "DELETE"), 1)
     days = (now_us() - first_us - count // 100 * SPACING_US) / 86_400e6
-    figures["retention of 1%"] = await cost(lambda: deleting.delete_older(database, days), 1)
+    retention = asyncio.create_task(cost(lambda: deleting.delete_older(database, days), 1))
+    waits_ms = []
+    while not (await asyncio.wait([retention], timeout=0.05))[0]:
+        scripted(bridge).end()
+        began_s = time.perf_counter()
+        await bridge.service.records.flush()
+        waits_ms.append(1000 * (time.perf_counter() - began_s))
+    figures["retention of 1%, while calls end"] = retention.result()
+    figures["the slowest write meanwhile: wall time"] = [max(waits_ms, default=0)]
     return figures
 
 
@@ -301,7 +321,7 @@ async def calls_come_and_go(bridge, at_once):
 
     async def end():
         for _ in range(at_once):
-            ended.append(waiting.pop())
+            ended.append(waiting.pop())  # kept, as freeing its transcript is not the records' work
             ended[-1].end()
             await asyncio.sleep(0)
         await records.flush()
@@ -352,6 +372,7 @@ PARTS = {"stored": stored_calls, "long": long_calls, "live": live_calls, "tools"
 async def main(options):
     logs.configure("error")
     keeper.WRITE_EVERY_S = 3600  # a scripted second ends with a flush instead
+    database_module.WRITE_DEADLINE_S = 300  # for the copies
     print("In ms. Three figures are CPU, wall time and the event loop's worst stall.")
     for part in options.parts or PARTS:
         async with contextlib.AsyncExitStack() as stack:

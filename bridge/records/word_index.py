@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from bridge.records.schema import call_words, calls
 
 CALLS_IN_A_PART = 16_384  # part of the schema: the indexes that exist depend on it
-_FEW_MATCHES = 1000
+_FEW_IN_SQLITE, _FEW_IN_POSTGRES = 1000, 3000  # matches that are worth looking up one by one
 
 _FORGET = call_words.delete().where(call_words.c.rowid.in_(sa.bindparam("serials", expanding=True)))
 _ADD = call_words.insert()
@@ -71,8 +71,8 @@ def _in_sqlite(db: sa.Connection, terms: Sequence[str]) -> sa.ColumnElement[bool
     found: list[int] = []
     for part in sorted(db.exec_driver_sql(_PARTS).scalars(), reverse=True):
         query = f"SELECT rowid FROM {part}(?) ORDER BY rowid DESC LIMIT ?"
-        found += db.exec_driver_sql(query, (wanted, _FEW_MATCHES - len(found))).scalars().all()
-        if len(found) == _FEW_MATCHES:
+        found += db.exec_driver_sql(query, (wanted, _FEW_IN_SQLITE - len(found))).scalars().all()
+        if len(found) == _FEW_IN_SQLITE:
             words = " " + call_words.c.words + " "
             tests = (words.contains(f" {term}" if term[1:] else f" {term} ") for term in terms)
             matches = sa.select(sa.and_(*tests)).where(call_words.c.rowid == calls.c.serial)
@@ -87,9 +87,9 @@ def _in_postgres(db: sa.Connection, terms: Sequence[str]) -> sa.ColumnElement[bo
     matches = sa.text("lexemes @@ CAST(:wanted AS tsquery)").bindparams(wanted=wanted)
     serials = sa.select(call_words.c.rowid).where(matches)
     by_index = serials.cte().prefix_with("MATERIALIZED")
-    some = sa.select(by_index.c.rowid).limit(_FEW_MATCHES).scalar_subquery()
+    some = sa.select(by_index.c.rowid).limit(_FEW_IN_POSTGRES).scalar_subquery()
     found = db.scalar(sa.select(sa.func.array(some)))
-    if len(found) == _FEW_MATCHES:
+    if len(found) == _FEW_IN_POSTGRES:
         return _in_order().in_(serials)
     return calls.c.serial == sa.any_(sa.literal(found, sa.ARRAY(sa.BigInteger)))
 

@@ -27,8 +27,7 @@ async def three(harness, records):
     return bridge, [(await short_call(bridge, text, caller=who))["id"] for who, text in said]
 
 
-async def test_paging_filters_and_search(three, monkeypatch):
-    monkeypatch.setattr(word_index, "_FEW_MATCHES", 2)  # so that both of its plans run
+async def test_paging_filters_and_search(three):
     bridge, (first, second, third) = three
     page = await get(bridge, "/api/calls", limit=2)
     assert [call["id"] for call in page["calls"]] == [third, second]
@@ -63,7 +62,8 @@ async def test_search_and_deletion_reach_across_the_parts_of_the_index(
     harness, records, monkeypatch
 ):
     monkeypatch.setattr(word_index, "CALLS_IN_A_PART", 8)
-    monkeypatch.setattr(word_index, "_FEW_MATCHES", 5)
+    monkeypatch.setattr(word_index, "_FEW_IN_SQLITE", 5)  # so that the plans for many matches run
+    monkeypatch.setattr(word_index, "_FEW_IN_POSTGRES", 5)
     bridge, said = await harness.bridge(records=records), {}
     for number in range(40):
         call = ScriptedCall(bridge.service.records.observe, caller=BEN if number % 3 else ANNA)
@@ -88,6 +88,7 @@ async def test_search_and_deletion_reach_across_the_parts_of_the_index(
 async def test_deleting_a_caller_leaves_nothing_of_them(three, records):
     bridge, (first, second, third) = three
     await bridge.call(caller=BEN)
+    await bridge.service.records.flush()  # so that this call has a recording too
     (live,) = await listed(bridge, state="live")
     await ask(bridge, "DELETE", f"/api/calls/{live}", 409)
     for query in ("", "?number=", "?number=%20", "?agent=default", "?number=1&until=2020-01-01"):
