@@ -15,15 +15,15 @@ T = TypeVar("T")
 
 
 def in_turns(items: Iterable[T]) -> Iterator[T]:
-    """For a thread's long loops: after each millisecond of work, rest for one.
+    """For a thread's long loops: after a millisecond or more of work, rest for as long.
 
     A busy thread keeps the interpreter for 5 ms each time that the event loop makes a system call.
     """
-    rest_at = time.thread_time() + _TURN_S
+    began = time.thread_time()
     for item in items:
-        if time.thread_time() > rest_at:
-            time.sleep(_TURN_S)
-            rest_at = time.thread_time() + _TURN_S
+        if (worked_s := time.thread_time() - began) > _TURN_S:
+            time.sleep(worked_s)
+            began = time.thread_time()
         yield item
 
 

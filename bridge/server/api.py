@@ -27,6 +27,7 @@ from bridge.switchboard.dialler import Dialler, DialRefused, DialRequest
 
 _MAX_KEY_CHARS = 255
 READ_DEADLINE_S = 60  # for a client to take a piece of an export
+_EXPORT_REST_S = 0.001  # about as long as a piece takes, which leaves half the time to the calls
 _STATUS = {"invalid": 400, "forbidden": 403, "conflict": 409, "busy": 429, "unavailable": 503}
 _NO_SUCH_CALL = "There is no such call."
 _PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
@@ -180,6 +181,7 @@ class Api:
             while chunk is not None:
                 async with asyncio.timeout(READ_DEADLINE_S):
                     await response.write(chunk)
+                await asyncio.sleep(_EXPORT_REST_S)
                 chunk = await anext(chunks, None)
         return response
 
