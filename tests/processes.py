@@ -4,25 +4,15 @@ import asyncio
 import contextlib
 import json
 import os
-import socket
 import sys
+
+import tomli_w
 
 from tests.support import ROOT, until
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def as_toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
-    return f"[{', '.join(map(as_toml, value))}]" if isinstance(value, list) else json.dumps(value)
-
-
 def write_config(path, tables):
-    path.write_text("".join(f"{name} = {as_toml(table)}\n" for name, table in tables.items()))
+    path.write_text(tomli_w.dumps(tables))
     return path
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from bridge.settings import ConfigPath, Secret, Table, WrongKey
+from bridge.settings import ConfigPath, Secret, Table, WrongKey, needs_extra
 from bridge.wire.webhooks import Endpoint
 
 Dollars = Annotated[float, Field(ge=0)]
@@ -30,7 +30,7 @@ class RecordSettings(Table):
         if not url.get_secret_value().startswith(("postgresql://", "postgres://")):
             raise ValueError("must start with postgresql://; for SQLite, remove it")
         if find_spec("psycopg") is None:
-            raise ValueError('needs the PostgreSQL driver: pip install ".[postgres]"')
+            raise ValueError(needs_extra("postgres"))
         return url
 
     @model_validator(mode="after")

@@ -9,6 +9,7 @@ from argparse import Namespace
 import numpy as np
 import pytest
 import soundfile
+from aiohttp.test_utils import unused_port
 
 from bridge import models
 from bridge.cli import init
@@ -17,7 +18,7 @@ from bridge.testing import Phone
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.provider import KEY
 from tests.harness import PUBLIC_URL
-from tests.processes import Node, callbridge, free_port, run, write_config
+from tests.processes import Node, callbridge, run, write_config
 from tests.support import speech, until
 
 
@@ -37,7 +38,7 @@ async def test_init_then_check_then_serve_then_call(tmp_path):
     assert "exists already" in (await run(tmp_path, "init"))[1]
 
     config = tmp_path / "callbridge.toml"
-    config.write_text(config.read_text().replace("8080", str(free_port())))
+    config.write_text(config.read_text().replace("8080", str(unused_port())))
     assert "is `callbridge serve` running?" in (await run(tmp_path, "call"))[1]
     voice = np.frombuffer(speech(("pcm", 44100)), "<i2")[:44100] / 32768
     soundfile.write(tmp_path / "me.wav", np.stack([voice, voice], axis=1), 44100, "PCM_24")
@@ -168,7 +169,7 @@ async def test_output_that_cannot_be_written_gives_no_traceback(tmp_path, sink, 
 
 
 async def test_a_bridge_whose_log_cannot_be_written_takes_calls(tmp_path):
-    tables = {"server": {"port": free_port(), "max_lag_ms": 60_000}}
+    tables = {"server": {"port": unused_port(), "max_lag_ms": 60_000}}
     tables["carriers"] = {"twilio": {"auth_token": "t", "api_url": "http://127.0.0.1"}}
     tables["agents"] = {"default": {"model": {"provider": "echo"}}}
     config = load_config(write_config(tmp_path / "callbridge.toml", tables))

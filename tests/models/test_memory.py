@@ -1,7 +1,6 @@
 """What a session keeps during a long call, and after it."""
 
 import asyncio
-import contextlib
 import gc
 import sys
 import types
@@ -74,40 +73,32 @@ def parts_of(model):
     return list(found.values())
 
 
-@contextlib.contextmanager
-def no_collector():
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
 @providers()
 @pytest.mark.parametrize("ending", ["closed", "dropped", "refused", "closed at once"])
-async def test_an_ended_session_is_freed_without_the_collector(harness, provider, ending):
-    with no_collector():
-        fake, listener = await opened(harness, provider, 401 if ending == "refused" else None)
-        if ending in ("closed", "dropped"):
-            server = await fake.session()
-            await until(lambda: listener.seen[Ready])
-            await take_a_turn(server, listener)
-            await server.begin_reply()
-            await server.send_tone(100)
-        if ending == "dropped":
-            server.drop()
-        if ending in ("dropped", "refused"):
-            await until(lambda: listener.seen[Failed])
-        ours = [
-            weakref.ref(part)
-            for part in parts_of(listener.model)
-            if type(part).__module__.startswith("bridge.models") and hasattr(part, "__weakref__")
-            if not hasattr(part, "model_fields_set")
-        ]
-        listener.model.close()
-        await listener.model.wait_closed()
-        listener.model = None
-        await until(lambda: not [part() for part in ours if part()])
+async def test_an_ended_session_is_freed_without_the_collector(
+    harness, provider, ending, no_collector
+):
+    fake, listener = await opened(harness, provider, 401 if ending == "refused" else None)
+    if ending in ("closed", "dropped"):
+        server = await fake.session()
+        await until(lambda: listener.seen[Ready])
+        await take_a_turn(server, listener)
+        await server.begin_reply()
+        await server.send_tone(100)
+    if ending == "dropped":
+        server.drop()
+    if ending in ("dropped", "refused"):
+        await until(lambda: listener.seen[Failed])
+    ours = [
+        weakref.ref(part)
+        for part in parts_of(listener.model)
+        if type(part).__module__.startswith("bridge.models") and hasattr(part, "__weakref__")
+        if not hasattr(part, "model_fields_set")
+    ]
+    listener.model.close()
+    await listener.model.wait_closed()
+    listener.model = None
+    await until(lambda: not [part() for part in ours if part()])
 
 
 @providers()

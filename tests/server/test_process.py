@@ -9,13 +9,14 @@ import ssl
 import aiohttp
 import pytest
 import trustme
+from aiohttp.test_utils import unused_port
 
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.provider import KEY
 from tests.fakes.twilio import TOKEN, FakeTwilio, TwilioPhone
 from tests.harness import PUBLIC_URL, merged
-from tests.processes import Node, free_port, running, write_config
+from tests.processes import Node, running, write_config
 from tests.support import ROOT, program, tone_ms, until
 
 
@@ -105,7 +106,7 @@ async def test_sighup_reloads_for_new_calls_and_a_bad_file_changes_nothing(fleet
 
 async def test_a_rolling_restart_behind_haproxy_drops_no_call(fleet):
     haproxy, carrier = program("haproxy"), fleet.carrier
-    ports = {name: free_port() for name in ("a", "b", "front")}
+    ports = {name: unused_port() for name in ("a", "b", "front")}
     nodes = {name: await fleet.start(name, port=ports[name]) for name in "ab"}
     authority, tls = trustme.CA(), ssl.create_default_context()
     authority.configure_trust(tls)
