@@ -226,6 +226,7 @@ class Call:
             self.note_skipped("line", "malformed")
         elif self.line and not self.closing.final and not self.closing.transferring:
             self._silence.on_caller_active()
+            self.ledger.effects.on_caller_active()
             if not (self.manual_turns and self.manual_turns.on_key(key)):
                 self.keypad.on_key(key)
             self.review()
@@ -262,6 +263,7 @@ class Call:
         self._on_caller_active()
 
     def _on_caller_active(self) -> None:
+        self.ledger.effects.on_caller_active()
         self._silence.on_caller_active()
         self.opening.on_caller_spoke()
         self.review()
@@ -321,7 +323,7 @@ class Call:
                 self.floor.on_response_started()
                 self.watch.on_response_started()
                 self.closing.on_response_started()
-                self.ledger.on_response_started()
+                self.ledger.effects.on_response_started()
             case said.ReplyEnded(reply_id):
                 self.floor.end_reply(reply_id)
             case said.ResponseEnded():

@@ -1,19 +1,18 @@
-"""Runs the model's tool calls, so that each gets exactly one answer and no effect is doubled."""
+"""Runs the model's tool calls, so that each gets exactly one answer."""
 
 from __future__ import annotations
 
 import asyncio
-import json
 import re
-import uuid
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from bridge.call import builtin_tools, cues
+from bridge.call.effects import Effect, Effects
 from bridge.call.events import ToolFinished, ToolOutcome
 from bridge.call.model import Model, ToolCalled
 from bridge.call.tools import Toolbox, ToolError, ToolRequest, ToolSpec
@@ -23,18 +22,6 @@ if TYPE_CHECKING:
 
 MAX_RUNNING = 16
 _MAX_REMEMBERED_IDS = 512
-
-
-@dataclass
-class _Effect:
-    """A run of a tool with side effects."""
-
-    signature: str
-    batch: tuple[str, int]  # the tool, and the response that asked for it last
-    idempotency_key: str = field(default_factory=lambda: uuid.uuid4().hex)
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    succeeded: bool = False
-    output: Any = None
 
 
 @dataclass(eq=False)
@@ -54,8 +41,7 @@ class ToolLedger:
         self._built_in = {spec.name: spec for spec in builtin_tools.specs(call.settings)}
         self._running: list[_Run] = []
         self._seen_ids: deque[str] = deque(maxlen=_MAX_REMEMBERED_IDS)
-        self._effects: list[_Effect] = []  # those that no later one can have undone
-        self._response_number = 0
+        self.effects = Effects()
         self._slow_timer = call.schedule.timer(call.review)
 
     @property
@@ -81,9 +67,6 @@ class ToolLedger:
 
     def on_session_lost(self) -> None:
         self._seen_ids.clear()
-
-    def on_response_started(self) -> None:
-        self._response_number += 1
 
     def on_called(self, request: ToolCalled) -> None:
         if request.call_id in self._seen_ids:
@@ -138,10 +121,7 @@ class ToolLedger:
     async def _run_once(
         self, toolbox: Toolbox, spec: ToolSpec, arguments: dict[str, Any]
     ) -> tuple[ToolOutcome, Any]:
-        signature = json.dumps([spec.name, arguments], sort_keys=True)
-        effect = _Effect(signature, (spec.name, self._response_number))
-        if spec.side_effects:
-            effect = self._earlier_or_remembered(effect)
+        effect = self.effects.of(spec.name, arguments) if spec.side_effects else Effect()
         async with effect.lock:
             if effect.succeeded:
                 return "repeated", effect.output
@@ -149,16 +129,6 @@ class ToolLedger:
             effect.output = await toolbox.run(request)
             effect.succeeded = True
             return "ok", effect.output
-
-    def _earlier_or_remembered(self, effect: _Effect) -> _Effect:
-        """A repeat gets the earlier key too, in case a lost attempt did get through."""
-        for earlier in self._effects:
-            if earlier.signature == effect.signature:
-                earlier.batch = effect.batch
-                return earlier
-        alongside = [each for each in self._effects if each.batch == effect.batch]
-        self._effects = [*alongside[-MAX_RUNNING:], effect]
-        return effect
 
     def _answer(self, run: _Run, outcome: ToolOutcome, output: Any, *, reply: bool = True) -> None:
         call, request = self._call, run.request

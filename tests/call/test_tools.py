@@ -117,11 +117,32 @@ def test_a_change_that_is_changed_back_runs_again(begin):
     assert [output["run"] for output in outputs] == [1, 2, 3]
 
 
+def test_all_that_one_turn_caused_is_done_once_when_a_barge_in_has_it_repeated(begin):
+    story = begin(tools=[tool("book", side_effects=True), tool("text", side_effects=True)])
+    for attempt in "ab":
+        story.model.hears_speech()
+        story.model.ends_turn()
+        for name in ("book", "text"):
+            story.model.calls((attempt + name, name, {}))
+            story.wait(100)
+    assert len(story.model.results) == 4 and len(story.tool_requests) == 2
+
+
 def test_what_was_booked_together_with_a_cancellation_can_be_cancelled(begin):
     story = begin(tools=[tool("book", side_effects=True), tool("cancel", side_effects=True)])
     story.model.calls(("a", "cancel", {}), ("b", "book", {}))
     story.wait(100)
     assert run_in_turn(story, ("cancel", {}))[-1] == {"run": 2}
+
+
+def test_booking_again_after_a_cancellation_in_a_later_turn_books_again(begin):
+    story = begin(tools=[tool("book", side_effects=True), tool("cancel", side_effects=True)])
+    for call_id, name in enumerate(("book", "cancel", "book")):
+        story.model.hears_speech()
+        story.model.ends_turn()
+        story.model.calls((str(call_id), name, {}))
+        story.wait(100)
+    assert [request.name for request in story.tool_requests] == ["book", "cancel", "book"]
 
 
 def test_also_while_the_first_is_still_running(begin):
