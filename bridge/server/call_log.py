@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from functools import cache
+from logging import DEBUG, INFO, WARNING
 
 from bridge.call import events
 from bridge.call.call import Call
@@ -11,12 +12,12 @@ from bridge.logs import masked
 
 _UNLOGGED = (events.Said, events.CallClosed)
 _LEVELS = {
-    Usage: "debug",
-    events.Paused: "debug",
-    events.Answered: "debug",
-    events.ModelFailed: "warning",
-    events.Underrun: "debug",
-    Notice: "warning",
+    Usage: DEBUG,
+    events.Paused: DEBUG,
+    events.Answered: DEBUG,
+    events.ModelFailed: WARNING,
+    events.Underrun: DEBUG,
+    Notice: WARNING,
 }
 
 
@@ -27,9 +28,10 @@ def _shape(kind: type) -> tuple[str, tuple[str, ...]]:
 
 
 def log_event(call: Call, event: events.CallEvent) -> None:
-    if isinstance(event, _UNLOGGED):
-        return
     kind: type = type(event)
+    level = INFO if isinstance(event, Notice) and event.routine else _LEVELS.get(kind, INFO)
+    if kind in _UNLOGGED or not call.log.is_enabled_for(level):
+        return
     name, keys = _shape(kind)
     fields = {key: _plain(value) for key in keys if (value := getattr(event, key)) != ""}
     if isinstance(event, events.CallStarted):
@@ -42,8 +44,7 @@ def log_event(call: Call, event: events.CallEvent) -> None:
     elif isinstance(event, events.CallEnded):
         fields |= {what: count for what, count in vars(call.usage).items() if count}
         fields |= {f"skipped_{leg}_{why}": count for (leg, why), count in call.skipped.items()}
-    routine = isinstance(event, Notice) and event.routine
-    getattr(call.log, "info" if routine else _LEVELS.get(kind, "info"))(name, **fields)
+    call.log.log(level, name, **fields)
 
 
 def _plain(value: object) -> object:
