@@ -48,12 +48,13 @@ class SpeechDetector:
         "_backlog_bytes", "_echo", "_echo_frames", "_expand", "_format", "_frame_bytes", "_frames",
         "_frames_since_voice", "_fresh_frames", "_gate", "_last_median", "_levels", "_loud_frames",
         "_noise", "_noise_level", "_noise_spread", "_pending", "_played", "_raised_blocks",
-        "_soft_frames", "_trusted_frames", "quiet_ms", "speaking",
+        "_soft_frames", "_trusted_frames", "level", "quiet_ms", "speaking",
     )  # fmt: skip
 
     def __init__(self, audio_format: AudioFormat, played: Callable[[int], bytes]) -> None:
         self.quiet_ms = 0.0  # since anything rose above the line's noise, speech or not
         self.speaking = False
+        self.level = 0  # of the latest frame
         self._format, self._played = audio_format, played
         self._expand = _EXPANDERS.get(audio_format.encoding)  # saves a call per frame
         self._frame_bytes = audio_format.byte_count(FRAME_MS)
@@ -89,7 +90,7 @@ class SpeechDetector:
             self._hear_in_frames(audio)
             return
         expand = self._expand
-        level = audioop.rms(expand(audio, 2) if expand else audio, 2)
+        self.level = level = audioop.rms(expand(audio, 2) if expand else audio, 2)
         self._frames.append(audio)
         if level > self._gate:
             if self.quiet_ms >= _LONG_QUIET_MS:

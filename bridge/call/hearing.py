@@ -18,12 +18,14 @@ MAX_AHEAD_S = 60  # how far a line may get ahead of real time
 HANGOVER_S = HANGOVER_MS / 1000
 _BATCH_AFTER_QUIET_MS = 800
 _BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering it
+_STRONG_LEVEL = 250  # -42 dBFS: no model ends a turn while a voice is this loud
 
 
 class Hearing:
     __slots__ = (
         "_after_tone", "_allowance", "_allowed_at", "_batch_after_ms", "_call", "_detector",
-        "_format", "_hides_keys", "_now", "_screens", "_speech_began_at", "_uplink", "speaking",
+        "_format", "_hides_keys", "_now", "_screens", "_speech_began_at", "_turn_open", "_uplink",
+        "speaking",
     )  # fmt: skip
 
     def __init__(self, call: Call, line_format: AudioFormat, played: PlayedAudio) -> None:
@@ -34,7 +36,7 @@ class Hearing:
         self._allowed_at = self._now()
         self._hides_keys = call.keypad.takes_private_entries
         self._screens = True
-        self._after_tone = False
+        self._after_tone = self._turn_open = False
         self._speech_began_at = -inf
         self._batch_after_ms = inf
         self.speaking = False
@@ -50,8 +52,9 @@ class Hearing:
         return round(elapsed_s * 1000) if elapsed_s < 2 else None
 
     def review(self) -> None:
-        """Quiet frames may share a message, unless a model could be listening for the quiet."""
+        """Frames may share a message, unless a model could be waiting for one of them."""
         call, watch = self._call, self._call.watch
+        self._turn_open = watch.turn_open
         self._detector.vouch(watch.turn_open)
         self._screens = self._hides_keys or call.floor.shielded or call.tap is not None
         if watch.turn_open or call.manual_turns or call.link.traits.full_duplex:
@@ -75,7 +78,9 @@ class Hearing:
         if speaking is not self.speaking:
             self._on_speech(speaking)
         if detector.quiet_ms >= self._batch_after_ms:
-            self._uplink.send_soon(audio)
+            self._uplink.send_quiet(audio)
+        elif speaking and self._turn_open and detector.level > _STRONG_LEVEL:
+            self._uplink.send_mid_word(audio)
         else:
             self._uplink.send(audio)
 

@@ -6,12 +6,13 @@ from bridge.call.model import Model
 from bridge.call.schedule import Schedule
 
 MAX_KEPT_S = 20
-_BATCH_MS = 200
+_QUIET_BATCH_MS = 200
+_SPEECH_BATCH_MS = 80
 _BATCH_TIMER_S = 1.0  # fires only if the line stops sending, and then sends what is left
 
 
 class Uplink:
-    """Converts, batches quiet frames, and keeps what no model has answered yet.
+    """Converts, batches frames, and keeps what no model has answered yet.
 
     The kept audio is the caller's first words while a session opens, and their last words when
     one fails.
@@ -19,7 +20,7 @@ class Uplink:
 
     __slots__ = (
         "_batch", "_batch_bytes", "_batch_timer", "_converter", "_kept", "_max_kept_bytes",
-        "_model", "_now", "_restart_timer_at", "keeps", "kept_since",
+        "_model", "_now", "_restart_timer_at", "_speech_batch_bytes", "keeps", "kept_since",
     )  # fmt: skip
 
     def __init__(self, schedule: Schedule) -> None:
@@ -32,6 +33,7 @@ class Uplink:
         self._converter = Converter(MULAW, MULAW)
         self.keeps = True  # false while what the caller says is not meant for any model
         self.kept_since = self._now()
+        self._max_kept_bytes = 0
         self.set_line_format(MULAW)
 
     @property
@@ -42,7 +44,8 @@ class Uplink:
         self._send_batch()
         self._kept.clear()
         self._converter = Converter(line_format, self._converter.target)
-        self._batch_bytes = line_format.byte_count(_BATCH_MS)
+        self._batch_bytes = line_format.byte_count(_QUIET_BATCH_MS)
+        self._speech_batch_bytes = line_format.byte_count(_SPEECH_BATCH_MS)
         self._max_kept_bytes = MAX_KEPT_S * line_format.bytes_per_s
 
     def set_model_format(self, model_format: AudioFormat) -> None:
@@ -77,25 +80,31 @@ class Uplink:
             del self._kept[: -self._max_kept_bytes]
             self.kept_since = self._now() - MAX_KEPT_S
 
-    def send_soon(self, audio: bytes) -> None:
-        """For audio that nobody is listening for, so that it can share a message."""
+    def send_quiet(self, audio: bytes) -> None:
+        """For audio that nobody is listening for. It shares a message, and need not be kept."""
         if self._model is None:
             self.send(audio)
-            return
+        elif self._add_to_batch(audio) >= self._batch_bytes:
+            self._forward(self._take_batch())
+
+    def send_mid_word(self, audio: bytes) -> None:
+        """For speech that the model knows of, and that cannot be the end of the turn."""
+        if self._add_to_batch(audio) >= self._speech_batch_bytes:
+            self._send_batch()
+
+    def _add_to_batch(self, audio: bytes) -> int:
         if not self._batch and (now := self._now()) > self._restart_timer_at:
             self._restart_timer_at = now + _BATCH_TIMER_S / 2
             self._batch_timer.start(_BATCH_TIMER_S)
         self._batch += audio
-        if len(self._batch) >= self._batch_bytes:
-            self._send_batch()
+        return len(self._batch)
 
     def _take_batch(self) -> bytes:
         audio, self._batch = self._batch, b""
         return audio
 
     def _send_batch(self) -> None:
-        if self._batch:
-            self._forward(self._take_batch())
+        self.send(b"")
 
     def _forward(self, audio: bytes) -> None:
         if self._model and (audio := self._converter.feed(audio)):

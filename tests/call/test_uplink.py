@@ -1,5 +1,6 @@
 """The caller's audio on its way to the model, and manual turns."""
 
+import audioop
 import random
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from bridge.call import cues
 from bridge.call import model as said
 from bridge.call.facts import EndReason
-from tests.support import encode, speech
+from tests.support import MULAW, encode, speech
 
 
 def hiss(duration_ms, level, seed=0):
@@ -44,7 +45,37 @@ def test_frames_are_not_batched_while_the_model_waits_for_the_end_of_a_turn(begi
     assert sizes_over(story, 3000) == {160}
 
 
-def test_nor_after_speech_that_a_model_without_turn_events_has_yet_to_answer(begin):
+@pytest.mark.parametrize(("gain", "most_held_ms"), [(1, 60), (0.02, 0)], ids=["loud", "soft"])
+def test_only_loud_speech_shares_messages_in_a_turn_and_its_end_goes_out_at_once(
+    begin, gain, most_held_ms
+):
+    story, held_ms = begin(), []
+    story.model.hears_speech()
+    story.wait(210)
+    story.model.messages.clear()
+    voice = encode(audioop.mul(speech(("pcm", 8000))[:16_000], 2, gain), MULAW)
+    story.caller_says(voice, wait=False)
+    for sent_ms in range(20, 1500, 20):
+        story.wait(20)
+        held_ms.append(sent_ms - len(story.model.heard) / 8)
+    assert max(held_ms) == most_held_ms and not any(held_ms[50:])
+    assert voice in story.model.heard
+
+
+def test_speech_that_was_waiting_for_a_message_reaches_the_next_session(begin):
+    for frames in range(20, 24):
+        story = begin()
+        story.model.hears_speech()
+        story.caller_says(speech(), wait=False)
+        story.wait(20 * frames)
+        story.model.emit(said.Failed(said.Fault.DROPPED))
+        story.wait(2500)
+        assert speech() in story.model.heard
+
+
+def test_frames_are_not_batched_after_speech_that_a_model_without_turn_events_has_yet_to_answer(
+    begin,
+):
     story = begin(traits={"reports_turns": False})
     story.caller_says(1000)
     assert sizes_over(story, 3000) == {160}
