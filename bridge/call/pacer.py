@@ -5,17 +5,22 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import structlog
 
 from bridge.audio.formats import AudioFormat
+from bridge.call.events import Underrun
 from bridge.call.line import LineTraits
+
+if TYPE_CHECKING:
+    from bridge.call.call import Call
 
 FRAME_MS = 20
 _FRAME_S = FRAME_MS / 1000
 _LINES_PER_BEAT = 32  # few enough that the last of them is still on time
 _MAX_CATCH_UP_FRAMES = 8
+_JITTER_BUFFER_FRAMES = 2  # a far end hides no more lateness than this
 
 log = structlog.get_logger()
 
@@ -33,6 +38,9 @@ class _Beat:
         frames = 1 + max(0, int((self.loop.time() - self.due_at) / _FRAME_S))
         self.due_at += frames * _FRAME_S
         self.timer = self.loop.call_at(self.due_at, self._tick)
+        if (missed := frames - 1) > _JITTER_BUFFER_FRAMES:
+            for line in self.lines:
+                line.on_stall(missed * FRAME_MS)
         for _ in range(min(frames, _MAX_CATCH_UP_FRAMES)):
             for line in tuple(self.lines):
                 try:
@@ -75,13 +83,13 @@ class PacedLine(ABC):
         pacer: Pacer,
         inbound: AudioFormat,
         outbound: AudioFormat,
-        on_mark: Callable[[str], None],
+        call: Call,
         *,
         sends_digits: bool = False,
     ) -> None:
         frame_bytes = outbound.byte_count(FRAME_MS)
         self.traits = LineTraits(inbound, outbound, frame_bytes, sends_digits=sends_digits)
-        self._pacer, self._on_mark = pacer, on_mark
+        self._pacer, self._call = pacer, call
         self._queue: deque[bytes | str] = deque()  # frames and marks; the playout bounds it
         pacer.add(self)
 
@@ -103,6 +111,10 @@ class PacedLine(ABC):
         self._queue.clear()
         self._pacer.remove(self)
 
+    def on_stall(self, late_ms: int) -> None:
+        if any(isinstance(each, bytes) for each in self._queue):
+            self._call.emit(Underrun(late_ms))
+
     def tick(self) -> None:
         queue = self._queue
         while queue:
@@ -110,5 +122,5 @@ class PacedLine(ABC):
             if isinstance(head, bytes):
                 self.send_frame(head)
                 return
-            self._on_mark(head)
+            self._call.on_mark(head)
         self.send_frame(None)

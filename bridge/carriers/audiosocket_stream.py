@@ -167,7 +167,7 @@ class Connection(asyncio.Protocol):
 class AudioSocketLine(PacedLine):
     def __init__(self, pacer: Pacer, connection: Connection, audio_kind: int, call: Call) -> None:
         audio = _FORMATS[audio_kind]
-        super().__init__(pacer, audio, audio, call.on_mark)
+        super().__init__(pacer, audio, audio, call)
         self._connection, self._transport = connection, connection.transport
         self._header = HEADER.pack(audio_kind, self.traits.frame_bytes)
         self._silence = audio.silence(self.traits.frame_bytes)

@@ -42,8 +42,8 @@ class RtpLine(PacedLine):
         timeout_s: float,
         on_no_media: Callable[[], None],
     ) -> None:
-        super().__init__(pacer, terms.format, terms.format, call.on_mark, sends_digits=True)
-        self._call, self._socket, self._format = call, media, terms.format
+        super().__init__(pacer, terms.format, terms.format, call, sends_digits=True)
+        self._socket, self._format = media, terms.format
         self._silence = self._format.silence(FRAME_BYTES)
         self._skip = partial(call.note_skipped, "line")
         self._reorderer = Reorderer(self._format, call.on_caller_audio, self._skip)
