@@ -17,7 +17,7 @@ T = TypeVar("T")
 def in_turns(items: Iterable[T]) -> Iterator[T]:
     """For a thread's long loops: after a millisecond or more of work, rest for as long.
 
-    A busy thread keeps the interpreter for 5 ms each time that the event loop makes a system call.
+    A busy thread keeps the interpreter for a whole turn at each system call of the event loop's.
     """
     began = time.thread_time()
     for item in items:
