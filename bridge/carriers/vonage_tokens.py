@@ -37,19 +37,20 @@ def read_private_key(value: object, info: ValidationInfo) -> RSAPrivateKey:
 
 def for_request(application_id: str, key: RSAPrivateKey) -> str:
     claims = _claims(application_id=application_id, exp=int(time.time()) + _MAX_AGE_S)
-    return jwt.encode(claims, key, "RS256")
+    return jwt.encode(claims, jwt.Key.load(key, "RS256"))
 
 
 def for_webhook(secret: str, body: bytes) -> str:
     claims = _claims(iss="Vonage", payload_hash=hashlib.sha256(body).hexdigest())
-    return jwt.encode(claims, secret, "HS256")
+    return jwt.encode(claims, jwt.Key.from_secret(secret))
 
 
 def verify(secret: str, webhook: Webhook) -> bool:
     """The signature alone would let one token serve for any request, for ever."""
     token = webhook.headers.get("Authorization", "").partition(" ")[2].encode(errors="replace")
     try:
-        claims = jwt.decode(token, secret, ["HS256"], {"require": ["iat"]}, leeway=_MAX_AGE_S)
+        key = jwt.Key.from_secret(secret)
+        claims = jwt.decode(token, key, options={"require": ["iat"]}, leeway=_MAX_AGE_S)
     except jwt.PyJWTError:
         return False
     now = time.time()

@@ -41,7 +41,7 @@ def plivo_headers(text):
 def vonage_headers(payload, algorithm="HS256", **claims):
     claims = {"iat": int(time.time()), "payload_hash": hashlib.sha256(payload).hexdigest()} | claims
     claims = {name: value for name, value in claims.items() if value is not None}
-    key = {"HS256": KEY, "none": None}[algorithm]
+    key = {"HS256": jwt.Key.from_secret(KEY), "none": None}[algorithm]
     return {"Authorization": f"Bearer {jwt.encode(claims, key, algorithm)}"}
 
 

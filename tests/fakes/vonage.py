@@ -168,9 +168,10 @@ class FakeVonage(FakeCarrier):
 
     def signature(self, **claims):
         claims |= {"iat": int(time.time()), "jti": str(uuid.uuid4()), "iss": "Vonage"}
-        assert verify_signature(jwt.encode(claims, SECRET), SECRET)
+        assert verify_signature(jwt.encode(claims, jwt.Key.load(SECRET, "HS256")), SECRET)
         claims["iat"] += self.clock_error_s
-        return {"Authorization": f"Bearer {jwt.encode(claims, self.secret(SECRET))}"}
+        token = jwt.encode(claims, jwt.Key.load(self.secret(SECRET), "HS256"))
+        return {"Authorization": f"Bearer {token}"}
 
     async def ring(self, to=DIALLED, caller=CALLER, method="GET", query=""):
         phone = VonagePhone(self, caller, to)
@@ -179,7 +180,8 @@ class FakeVonage(FakeCarrier):
     async def on_rest(self, request):
         token = request.headers["Authorization"].removeprefix("Bearer ")
         required = {"require": ["iat", "jti", "exp"]}
-        claims = jwt.decode(token, private_key().public_key(), ["RS256"], required)
+        key = jwt.Key.load(private_key().public_key(), "RS256")
+        claims = jwt.decode(token, key, options=required)
         assert claims["application_id"] == APPLICATION
         if (error := self.note_rest(request, body := await request.json())) is not None:
             return error
