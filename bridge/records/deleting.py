@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from bridge.records import word_index
 from bridge.records.database import Database
 from bridge.records.reading import has_id, is_over
-from bridge.records.schema import calls, entries, now_us, party_of
+from bridge.records.schema import calls, entries, now_us, party_of, traces
 
 _CALLS_AT_ONCE = 100  # so that the writer never waits long for its turn
 _DAY_US = 86_400_000_000
@@ -33,24 +33,32 @@ async def delete_older(database: Database, days: float) -> Deleted:
     return await _delete(database, calls.c.started_us < now_us() - int(days * _DAY_US))
 
 
-async def _delete(database: Database, which: sa.ColumnElement[bool]) -> Deleted:
-    deleted, stale_parts = 0, set[str]()
-    try:
-        while count := await database.chore(_delete_some, which, database.audio_dir, stale_parts):
-            deleted += count
-    finally:  # SQLite keeps deleted words in its index, and old pages in its log
-        for part in list(stale_parts):
+async def erase_traces(database: Database) -> None:
+    """SQLite keeps deleted words in its indexes, and old pages in its log.
+
+    What is owed is stored, so that a deletion that was cut short is finished later.
+    """
+    if owed := await database.chore(lambda db: db.execute(traces.select()).all()):
+        for part in {row.part for row in owed}:
             await database.chore(word_index.purge, part)
-        if stale_parts:
-            checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)"
-            await database.chore(lambda db: db.exec_driver_sql(checkpoint).all())
+        await database.chore(_empty_log, max(row.serial for row in owed))
+
+
+def _empty_log(db: sa.Connection, last_serial: int) -> None:
+    if not db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
+        db.execute(traces.delete().where(traces.c.serial <= last_serial))
+
+
+async def _delete(database: Database, which: sa.ColumnElement[bool]) -> Deleted:
+    deleted = 0
+    while count := await database.chore(_delete_some, which, database.audio_dir):
+        deleted += count
+    await erase_traces(database)
     left = sa.select(sa.func.count()).select_from(calls).where(which)
     return Deleted(deleted, await database.chore(lambda db: db.scalar(left) or 0))
 
 
-def _delete_some(
-    db: sa.Connection, which: sa.ColumnElement[bool], audio_dir: Path, stale_parts: set[str]
-) -> int:
+def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool], audio_dir: Path) -> int:
     query = sa.select(calls.c.serial, calls.c.id, calls.c.recording).where(which, is_over())
     rows = db.execute(query.limit(_CALLS_AT_ONCE)).all()
     for row in rows:  # first: a recording that outlived its row could never be found again
@@ -59,5 +67,6 @@ def _delete_some(
     if serials := [row.serial for row in rows]:
         db.execute(entries.delete().where(entries.c.call_id.in_([row.id for row in rows])))
         db.execute(calls.delete().where(calls.c.serial.in_(serials)))
-        stale_parts |= word_index.remove(db, serials)
+        for part in word_index.remove(db, serials):
+            db.execute(traces.insert(), {"part": part})
     return len(rows)

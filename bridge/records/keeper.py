@@ -205,6 +205,7 @@ class Keeper:
         await self.dial_keys.release_unused()
 
     async def _apply_retention(self) -> None:
+        await deleting.erase_traces(self.database)
         if days := self.policy.settings.keep_days:
             try:
                 result = await deleting.delete_older(self.database, days)

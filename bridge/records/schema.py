@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text
 
 from bridge.settings import plain_number
 
-VERSION = "1"
+VERSION = "2"
 
 Row = dict[str, Any]
 
@@ -55,6 +55,13 @@ call_words = Table(
     metadata,
     Column("rowid", BigInteger),  # the call's serial
     Column("words", Text),
+)
+
+traces = Table(
+    "traces",
+    metadata,
+    Column("serial", Integer, primary_key=True),
+    Column("part", Text),  # one of SQLite's word indexes, which holds words of deleted calls
 )
 
 dial_keys = Table(

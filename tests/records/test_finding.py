@@ -1,17 +1,20 @@
 """Listing, search, export and deletion."""
 
+import contextlib
 import csv
 import io
 import json
+import sqlite3
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bridge.records import export, word_index
+from bridge.records import database, export, word_index
 from bridge.records.schema import calls, now_us
 from bridge.server import Service
 from tests.records.scripted import ScriptedCall
 from tests.records.support import ask, eventually, get, listed, short_call, stored_bytes
+from tests.support import until
 
 ANNA, BEN = "+442079460001", "+12025550177"
 
@@ -103,6 +106,32 @@ async def test_deleting_a_caller_leaves_nothing_of_them(three, records):
     assert [x for x in ("eppelin", ANNA[3:], first, third) if x.encode() in stored] == []
     await ask(bridge, "DELETE", f"/api/calls/{second}", 204)
     await ask(bridge, "DELETE", f"/api/calls/{second}", 404)
+
+
+@contextlib.contextmanager
+def failing_purge(bridge, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(word_index, "purge", lambda db, part: db.exec_driver_sql("no such thing"))
+        yield 503
+
+
+@contextlib.contextmanager
+def open_read(bridge, monkeypatch):
+    with contextlib.closing(sqlite3.connect(bridge.folder / "data/calls.db")) as other:
+        other.executescript("BEGIN; SELECT * FROM calls")
+        yield 204
+
+
+@pytest.mark.parametrize("obstacle", [failing_purge, open_read])
+async def test_a_deletion_that_was_cut_short_is_finished_at_start(harness, monkeypatch, obstacle):
+    monkeypatch.setattr(database, "_SQLITE_LOCK_WAIT_S", 0.5)
+    bridge = await harness.bridge()
+    call = await short_call(bridge, "A zeppelin, please.")
+    with obstacle(bridge, monkeypatch) as status:
+        await ask(bridge, "DELETE", f"/api/calls/{call['id']}", status)
+    assert b"eppelin" in stored_bytes(bridge)
+    async with Service(bridge.config(server={"node": "b"})):
+        await until(lambda: b"eppelin" not in stored_bytes(bridge))
 
 
 async def test_old_calls_go_only_when_retention_is_set(three):
