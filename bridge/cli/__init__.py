@@ -4,9 +4,13 @@ import gc
 import importlib
 import os
 import sys
+import threading
 from argparse import Namespace
+from collections.abc import Awaitable
 
 from bridge.cli.arguments import parse
+
+_EXIT_WAIT_S = 10
 
 
 class CommandError(Exception):
@@ -39,7 +43,25 @@ def _run(options: Namespace) -> None:
     gc.freeze()
     gc.enable()
     try:
-        uvloop.run(command.run(options))
+        uvloop.run(_with_exit_deadline(command.run(options)))
     except (CommandError, ConfigError, ClipError) as error:
         sys.stdout.flush()
         sys.exit(str(error))
+
+
+async def _with_exit_deadline(command: Awaitable[None]) -> None:
+    """Python waits for every thread before it exits, and a tool's may never end."""
+    try:
+        await command
+        sys.stdout.flush()  # a slow reader, such as a pager, has no deadline
+    finally:
+        deadline = threading.Timer(_EXIT_WAIT_S, _abandon_threads)
+        deadline.daemon = True
+        deadline.start()
+
+
+def _abandon_threads() -> None:
+    try:
+        print(f"A tool is still running after {_EXIT_WAIT_S} s; exiting now.", file=sys.stderr)
+    finally:
+        os._exit(1)

@@ -109,6 +109,15 @@ async def test_a_tool_is_rehearsed_with_no_model_and_no_key(tmp_path):
     assert "is not of type 'string'" in (await run(tmp_path, "tool", "price", '{"item": 1}'))[1]
 
 
+async def test_a_tool_that_hangs_does_not_keep_the_process_alive(tmp_path):
+    (tmp_path / "shop.py").write_text("import time\ndef price():\n    time.sleep(3600)\n")
+    tool = {"name": "price", "function": "shop:price", "timeout_s": 0.1}
+    agent = {"model": {"provider": "echo"}, "tools": [tool]}
+    write_config(tmp_path / "callbridge.toml", {"agents": {"default": agent}})
+    code, output = await run(tmp_path, "tool", "price")
+    assert code == 1 and "No answer within" in output and "still running after 10 s" in output
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
