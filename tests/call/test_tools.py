@@ -117,15 +117,19 @@ def test_a_change_that_is_changed_back_runs_again(begin):
     assert [output["run"] for output in outputs] == [1, 2, 3]
 
 
-def test_all_that_one_turn_caused_is_done_once_when_a_barge_in_has_it_repeated(begin):
-    story = begin(tools=[tool("book", side_effects=True), tool("text", side_effects=True)])
-    for attempt in "ab":
-        story.model.hears_speech()
-        story.model.ends_turn()
-        for name in ("book", "text"):
-            story.model.calls((attempt + name, name, {}))
+@pytest.mark.parametrize("by_key", [False, True])
+def test_all_that_one_turn_caused_is_done_once_when_a_barge_in_has_it_repeated(begin, by_key):
+    story = begin(tools=[tool(name, side_effects=True) for name in ("book", "text", "mail")])
+    for attempt, names in enumerate(["book text", "book text mail", "book text mail"]):
+        if by_key:
+            story.caller_presses("1")
+        else:
+            story.model.hears_speech()
+            story.model.ends_turn()
+        for name in names.split():
+            story.model.calls((f"{name}{attempt}", name, {}))
             story.wait(100)
-    assert len(story.model.results) == 4 and len(story.tool_requests) == 2
+    assert len(story.model.results) == 8 and len(story.tool_requests) == 3
 
 
 def test_what_was_booked_together_with_a_cancellation_can_be_cancelled(begin):

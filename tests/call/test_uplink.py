@@ -62,6 +62,33 @@ def test_only_loud_speech_shares_messages_in_a_turn_and_its_end_goes_out_at_once
     assert voice in story.model.heard
 
 
+def test_speech_goes_frame_by_frame_until_the_model_has_noticed_it(begin):
+    story = begin()
+    story.caller_says(1500, wait=False)
+    story.wait(100)
+    assert sizes_over(story, 1000) == {160}
+
+
+def test_so_does_the_loud_noise_in_which_a_turn_ends(begin):
+    story = begin()
+    story.caller_says(hiss(8000, 600), wait=False)
+    story.wait(4000)
+    story.model.hears_speech()
+    story.wait(1000)
+    assert sizes_over(story, 2000) == {160}
+
+
+@pytest.mark.parametrize("frames", range(20, 24))
+def test_speech_that_was_waiting_for_a_message_is_part_of_a_committed_turn(begin, frames):
+    story = begin(turns={"ended_by": "key"})
+    story.caller_presses("*")
+    story.model.hears_speech()
+    story.caller_says(speech(), wait=False)
+    story.wait(20 * frames)
+    story.call.on_digit("*")
+    assert story.model.turn_steps[-1] == "commit" and speech()[: 160 * frames] in story.model.heard
+
+
 def test_speech_that_was_waiting_for_a_message_reaches_the_next_session(begin):
     for frames in range(20, 24):
         story = begin()
@@ -85,9 +112,10 @@ def test_nor_for_a_full_duplex_model(begin):
     assert sizes_over(begin(traits={"full_duplex": True}), 3000) == {160}
 
 
-def test_a_batch_goes_out_when_the_line_stops_sending(begin):
+@pytest.mark.parametrize("duration_ms", [2000, 2090])
+def test_a_batch_goes_out_when_the_line_stops_sending(begin, duration_ms):
     story = begin()
-    story.caller_says(sound := hiss(2090, 30))
+    story.caller_says(sound := hiss(duration_ms, 30))
     story.wait(30)
     story.sends_frames = False
     story.wait(1000)

@@ -63,6 +63,7 @@ async def test_logs_are_json_with_the_call_id_and_nothing_private(fleet):
     tokens = [stream.get("url").split("/")[-1], stream.get("statusCallback").split("/")[-2]]
     private = ["Walpurgis", "Rumpelstiltskin", "Rapunzel", "90817263", CALLER[2:], DIALLED[2:]]
     assert [each for each in (*private, *tokens, KEY, TOKEN) if each in str(node.log)] == []
+    assert "said" not in {line["event"] for line in node.log}
     without_id = {line["event"] for line in node.log if line.get("call") != ended["call"]}
     assert without_id == {"listening", "taking calls", "signature refused"}
     assert (ended["reason"], ended["output_audio_tokens"]) == ("caller_hung_up", 60)
