@@ -91,7 +91,7 @@ async def start(bridge, command, line, provider, audio="auto", changes=()):
     }
     model |= {"name": MODELS[provider].name} if MODELS[provider].name else {}
     agent = {"speak_first": False, "model": model | ({} if audio == "auto" else {"audio": audio})}
-    agent |= {} if provider == "omnia" else {"instructions": "Be brief."}
+    agent |= {} if provider == "omnia" else {"instructions": "{{caller}}"}  # names a session
     tables = LINES[line].tables(bridge) | {"agents": {"default": agent}}
     for change in changes:
         tables = merged(tables, change)
@@ -120,7 +120,14 @@ async def measure(target, options):
     command, line, provider, audio = _plan(target, options)
     waiting, score = deque(), Score()
     calls = [Call(number, LINES[line], options.speech, score) for number in range(options.calls)]
-    async with Bridge.surroundings(lambda _: MODELS[provider](pair_with_first(waiting))) as bridge:
+    by_caller = {f'"{call.line.caller}"': call for call in calls}
+
+    def find_call(model):
+        """A session that is renewed in a long call is known by its instructions."""
+        call = waiting.popleft() if waiting else by_caller.get(model.instructions)
+        return call and call.pair(model)
+
+    async with Bridge.surroundings(lambda _: MODELS[provider](find_call)) as bridge:
         await start(bridge, command, line, provider, audio, options.set)
         clock = Clock(score)
         bridge.stack.callback(asyncio.create_task(clock.run()).cancel)

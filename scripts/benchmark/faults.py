@@ -21,7 +21,6 @@ TURNS = 3
 END_OF_TURN_MS = 500
 REPLY_DELTAS = 8
 CALL_DEADLINE_S = 60
-CHANGES = [{"agents": {"default": {"instructions": "{{caller}}"}}}]
 
 
 def add_arguments(parser):
@@ -165,7 +164,7 @@ async def measure(options):
     ]
     by_number = {f'"{caller.line.caller}"': caller for caller in callers}
     async with Bridge.surroundings(lambda _: Fragile(by_number.get)) as bridge:
-        await start(bridge, OURS, "twilio", "openai", changes=CHANGES)
+        await start(bridge, OURS, "twilio", "openai")
         clock, room = Clock(Score()), asyncio.Semaphore(options.at_once)
         bridge.stack.callback(asyncio.create_task(clock.run()).cancel)
         async with asyncio.TaskGroup() as group:

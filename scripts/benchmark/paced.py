@@ -13,7 +13,7 @@ SO_TIMESTAMPNS = 35
 
 
 class Paced:
-    open = False
+    open, caller = False, ""
 
     def __init__(self, phone):
         self.phone = phone

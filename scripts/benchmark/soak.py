@@ -9,7 +9,7 @@ import uvloop
 
 from .bridge import OURS, Bridge
 from .compare import start
-from .faults import CHANGES, Caller, Fragile, end_reasons
+from .faults import Caller, Fragile, end_reasons
 from .phone import Clock, Score
 
 WAYS = ("plain", "plain", "plain", "model reset", "outage", "line reset", "no stream", "bad frame")
@@ -74,7 +74,7 @@ async def measure(options):
             OURS,
             "twilio",
             "openai",
-            changes=[*CHANGES, {"server": {"max_calls": MAX_CALLS}}],
+            changes=[{"server": {"max_calls": MAX_CALLS}}],
         )
         clock, room = Clock(Score()), asyncio.Semaphore(AT_ONCE)
         bridge.stack.callback(asyncio.create_task(clock.run()).cancel)
