@@ -51,9 +51,11 @@ def _empty_log(db: sa.Connection, last_serial: int) -> None:
 
 async def _delete(database: Database, which: sa.ColumnElement[bool]) -> Deleted:
     deleted = 0
-    while count := await database.chore(_delete_some, which, database.audio_dir):
-        deleted += count
-    await erase_traces(database)
+    try:
+        while count := await database.chore(_delete_some, which, database.audio_dir):
+            deleted += count
+    finally:
+        await erase_traces(database)
     left = sa.select(sa.func.count()).select_from(calls).where(which)
     return Deleted(deleted, await database.chore(lambda db: db.scalar(left) or 0))
 

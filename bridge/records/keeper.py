@@ -205,7 +205,6 @@ class Keeper:
         await self.dial_keys.release_unused()
 
     async def _apply_retention(self) -> None:
-        await deleting.erase_traces(self.database)
         if days := self.policy.settings.keep_days:
             try:
                 result = await deleting.delete_older(self.database, days)
@@ -213,6 +212,8 @@ class Keeper:
                 log.error("old calls cannot be deleted", detail=error.detail)
             else:
                 log.info("old calls deleted", calls=result.deleted)
+        else:  # a deletion would have ended with this
+            await deleting.erase_traces(self.database)
 
     async def _reporting(self, work: Awaitable[object]) -> None:
         try:
