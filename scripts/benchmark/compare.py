@@ -112,21 +112,22 @@ async def connect(bridge, call, waiting, clock):
     return (now() - began) * 1e3
 
 
-def pair_with_first(waiting):
-    return lambda model: waiting.popleft().pair(model) if waiting else None
+def pair_with_first(waiting, renewing=()):
+    """A session that is renewed in a long call is known by its instructions."""
+    by_instructions = {call.instructions: call for call in renewing}
+
+    def find_call(model):
+        call = waiting.popleft() if waiting else by_instructions.get(model.instructions)
+        return call and call.pair(model)
+
+    return find_call
 
 
 async def measure(target, options):
     command, line, provider, audio = _plan(target, options)
     waiting, score = deque(), Score()
     calls = [Call(number, LINES[line], options.speech, score) for number in range(options.calls)]
-    by_caller = {f'"{call.line.caller}"': call for call in calls}
-
-    def find_call(model):
-        """A session that is renewed in a long call is known by its instructions."""
-        call = waiting.popleft() if waiting else by_caller.get(model.instructions)
-        return call and call.pair(model)
-
+    find_call = pair_with_first(waiting, calls)
     async with Bridge.surroundings(lambda _: MODELS[provider](find_call)) as bridge:
         await start(bridge, command, line, provider, audio, options.set)
         clock = Clock(score)

@@ -162,7 +162,7 @@ async def measure(options):
     callers = [
         Caller(n, FAULTS[n % len(FAULTS)], chance.uniform(0, 7)) for n in range(options.calls)
     ]
-    by_number = {f'"{caller.line.caller}"': caller for caller in callers}
+    by_number = {caller.instructions: caller for caller in callers}
     async with Bridge.surroundings(lambda _: Fragile(by_number.get)) as bridge:
         await start(bridge, OURS, "twilio", "openai")
         clock, room = Clock(Score()), asyncio.Semaphore(options.at_once)

@@ -32,6 +32,11 @@ class Phone:
         self.play_until = 0.0
         self.heard_ms = 0.0
 
+    @property
+    def instructions(self):
+        """What our bridge makes of `{{caller}}` for this call's model."""
+        return f'"{self.line.caller}"'
+
     def play(self, audio):
         duration_ms = len(audio) / bytes_per_ms(self.line.format)
         self.play_until = max(self.play_until, now()) + duration_ms / 1000

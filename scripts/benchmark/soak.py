@@ -28,7 +28,7 @@ async def short_call(bridge, clock, callers, number, way):
     caller = Caller(number, fault, 0.2 if fault else 99)
     if way == "no stream" and number % 5 == 0:  # each of these holds a slot for 15 s
         return bool(await caller.line.webhook(bridge))
-    callers[key := f'"{caller.line.caller}"'] = caller
+    callers[key := caller.instructions] = caller
     try:
         if not await caller.line.dial(bridge):
             return False
