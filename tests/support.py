@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+import soxr
 from aiohttp import web
 
 ROOT = Path(__file__).parent.parent
@@ -85,6 +86,15 @@ def speech(audio_format=MULAW):
     samples, _ = soundfile.read(ROOT / "bridge/audio/sounds/goodbye.wav", dtype="int16")
     pcm = audioop.ratecv(samples.tobytes(), 2, 1, 8000, audio_format[1], None)[0]
     return encode(pcm, audio_format)
+
+
+def recorded_speech():
+    """Nearly three seconds of a man reading, in µ-law at -21 dBFS. The detector never learnt it."""
+    paths = list(Path("/usr/share/pocketsphinx/test/data/librivox").glob("*0880.wav"))
+    if not paths:
+        cannot_run("pocketsphinx-testdata is not installed")
+    pcm = soxr.resample(soundfile.read(paths[0], dtype="int16")[0], 16000, 8000)[2000:].tobytes()
+    return encode(audioop.mul(pcm, 2, 2900 / audioop.rms(pcm, 2)), MULAW)
 
 
 def write_wav(path, pcm, rate_hz=8000):

@@ -13,6 +13,7 @@ class Encoding(StrEnum):
 
 
 _SILENT_SAMPLE = {Encoding.MULAW: b"\xff", Encoding.ALAW: b"\xd5", Encoding.PCM16: b"\0\0"}
+_INAUDIBLE_PEAK = 64  # -54 dBFS
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ class AudioFormat:
 
     def silence(self, byte_count: int) -> bytes:
         return _SILENT_SAMPLE[self.encoding] * (byte_count // self.sample_bytes)
+
+    def has_sound(self, audio: bytes) -> bool:
+        """Whether anybody could hear it. Its start nearly always settles that."""
+        pieces = (audio[:320], audio)
+        return any(audioop.max(self.decode(each), 2) > _INAUDIBLE_PEAK for each in pieces)
 
     def decode(self, audio: bytes) -> bytes:
         """To PCM16 at the same rate."""

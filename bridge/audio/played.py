@@ -1,6 +1,7 @@
 """What a line has lately played, and when: the reference against which echo is recognised."""
 
 import audioop
+import math
 from collections import deque
 
 from bridge.audio.formats import PCM_8K, AudioFormat
@@ -11,22 +12,28 @@ KEPT_S = 1.5  # the furthest back that the speech detector looks
 class PlayedAudio:
     def __init__(self) -> None:
         self._chunks: deque[tuple[float, bytes, AudioFormat]] = deque()
+        self.until = -math.inf  # when the last of it has played, or will have
+        self.total_s = 0.0  # of all that has played and been forgotten
 
     def __bool__(self) -> bool:
         return bool(self._chunks)
 
     def add(self, starts_at: float, audio: bytes, audio_format: AudioFormat) -> None:
         self._chunks.append((starts_at, audio, audio_format))
+        self.until = starts_at + len(audio) / audio_format.bytes_per_s
 
     def forget_old(self, now: float) -> None:
         while self._chunks:
             starts_at, audio, audio_format = self._chunks[0]
-            if starts_at + len(audio) / audio_format.bytes_per_s > now - KEPT_S:
+            duration_s = len(audio) / audio_format.bytes_per_s
+            if starts_at + duration_s > now - KEPT_S:
                 return
+            self.total_s += duration_s
             self._chunks.popleft()
 
     def cut(self, at: float) -> None:
         """The line was flushed: what was due after `at` never played."""
+        self.until = min(self.until, at)
         while self._chunks and self._chunks[-1][0] >= at:
             self._chunks.pop()
         if self._chunks:

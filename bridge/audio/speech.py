@@ -1,89 +1,170 @@
 """Notices when a caller starts and stops speaking.
 
-Every frame costs one level measurement. Only sound that stays above the line's noise goes on to
-`voice.is_voice`, and once that finds a voice it is asked again only now and then.
+Every frame costs one level measurement. Only sound that rises above the line's noise, and is not
+far fainter than this caller, goes on to the classifier in `voice`, and then only now and then.
+Levels are RMS on the 16-bit scale.
 """
 
 import audioop
+import math
 from collections import deque
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
+from enum import IntEnum
 
-from bridge.audio.clips import shipped_clip
-from bridge.audio.echo_path import FORECAST_FRAMES, EchoPath
+from bridge.audio import voice
+from bridge.audio.echo_path import EchoPath
 from bridge.audio.formats import PCM_8K, AudioFormat, Encoding
-from bridge.audio.spectra import FRAME_MS
-from bridge.audio.voice import JUDGED_FRAMES, is_voice
+from bridge.audio.noise import BLOCK_FRAMES, NoiseFloor
+from bridge.audio.spectra import FRAME_MS, spectra_of
 
 _HANGOVER_FRAMES = 12
 HANGOVER_MS = _HANGOVER_FRAMES * FRAME_MS  # for this long after speech ends, it is still reported
-_TRUSTED_FRAMES = 30  # after a voice is found, this much sound is taken for more of it
-_VOUCHED_FRAMES = 200
-_DOUBTED_FRAMES = 20  # and this much more may pass without one, as consonants do
-_MIN_SPEECH_LEVEL = 32  # levels are RMS on the 16-bit scale: this is -60 dBFS
-_MAX_ECHO_DELAY_MS = 500
-_MAX_BACKLOG_MS = 300
-_LONG_QUIET_MS = 2 * _MAX_ECHO_DELAY_MS  # enough to show how little the line echoes
-_FRESH_FRAMES = 10  # for how much of the next sound that counts
-_BLOCK_FRAMES = 8  # the noise is reviewed once a block
-_NEW_NOISE_BLOCKS = 3
+_ONSET_FRAMES = 3
+_RECENT_MS = 800  # a model reports a sound within this
+MIN_VOICE_OVER_ECHO_MS = 140  # a shorter one was a piece of echo that we misjudged
+
+# How many frames pass before the next look.
+_DURING_OTHER_SOUND = 4  # after the first looks at it, which come frame by frame
+_DURING_ECHO = 3
+_DURING_VOICE = 10
+_DURING_TURN = 60
+_EAGER_LOOKS = 12
+
+# Log odds from the classifier.
+_VOICE_ODDS = (0.5, 0.5, 0.0, -0.5, -1.0, -1.0, -1.0, -1.0, 0.5)  # by frames since the onset
+_SURE_ODDS = 2.5
+_LIKELY_ODDS = 0.0
+_NO_WORDS_ODDS = -2.5
+
+_MIN_LEVEL = 32  # -60 dBFS
+USUAL_LEVEL = 1460  # -27 dBFS: what a caller is taken to be until they have been heard
+_LOUDEST_LEVEL = 4000  # so that after a shout, ordinary speech is not taken for faint
+# Shares of the caller's level.
+_ONSET_SHARE = 0.18  # -15 dB: speech begins only above this
+_FAINT_SHARE = 0.1  # -20 dB: below this, sound is as good as silence
+_NUISANCE_SHARE = 0.5  # -6 dB: no false alarm raises the onset level beyond this
+_FAINT_SHARE_OF_PEAK = 0.04  # of the speech that is going on
+
 _EXPANDERS = {Encoding.MULAW: audioop.ulaw2lin, Encoding.ALAW: audioop.alaw2lin}
 
 
 def prepare() -> None:
     """Load and run the costly code once, so that no call waits for it."""
-    voice = shipped_clip("goodbye").in_format(PCM_8K)
-    for played in (b"", voice[:16_000]):  # the second takes the way that an echo does
-        detector = SpeechDetector(PCM_8K, partial(lambda audio, _: audio, played))
-        detector.hear(bytes(16_000) + audioop.mul(voice, 2, 0.1))
+    voice.judge(spectra_of(bytes(PCM_8K.byte_count((voice.ROWS + 1) * FRAME_MS)), 8000))
+
+
+class Heard(IntEnum):
+    NOTHING = 0
+    VOICE = 1  # known within a few frames, but a bark or a cry can pass for one
+    WORDS = 2  # takes about a quarter of a second, and is seldom wrong
+
+
+@dataclass(slots=True)
+class Sound:
+    """What a stretch of the line has held, echo aside."""
+
+    voice_ms: int = 0
+    words_ms: int = 0  # the part of that which was surely words
+    best_odds: float = -math.inf  # that it held words
+    peak: int = 0
+    power: int = 0  # summed over its loud frames
+    loud_frames: int = 0
+
+    @property
+    def is_likely_words(self) -> bool:
+        return self.best_odds > _LIKELY_ODDS
+
+    @property
+    def is_noise(self) -> bool:
+        """Something was heard, and it was not like words."""
+        return -math.inf < self.best_odds <= _LIKELY_ODDS
+
+    @property
+    def is_plainly_noise(self) -> bool:
+        return -math.inf < self.best_odds <= _NO_WORDS_ODDS
 
 
 class SpeechDetector:
-    """Follows one line. Feed it all the line's audio, then read `quiet_ms` and `speaking`.
+    """Follows one line. Feed it all the line's audio, then read `heard`, `quiet_ms` and `sound`.
 
-    `played(duration_ms)` gives the agent's latest audio, as `PlayedAudio.window` does.
+    It learns how loud the caller is from `confirm` and `dismiss`. With no `caller_level` to begin
+    with, the faintest voice counts until the first is confirmed.
     """
 
     __slots__ = (
-        "_backlog_bytes", "_echo", "_echo_frames", "_expand", "_format", "_frame_bytes", "_frames",
-        "_frames_since_voice", "_fresh_frames", "_gate", "_last_median", "_levels", "_loud_frames",
-        "_noise", "_noise_level", "_noise_spread", "_pending", "_played", "_raised_blocks",
-        "_soft_frames", "_trusted_frames", "level", "quiet_ms", "speaking",
+        "_backlog_bytes", "_caller_level", "_echo", "_expand", "_format", "_frame_bytes", "_frames",
+        "_gate", "_has_confirmed", "_levels", "_looks", "_loud_frames", "_noise", "_nuisance_level",
+        "_onset_level", "_peak", "_pending", "_soft_frames", "_strains", "_unjudged_ms",
+        "_wait_frames", "_words_odds", "heard", "hears_echo", "is_trusted", "level", "quiet_ms",
+        "rest_ms", "sound",
     )  # fmt: skip
 
-    def __init__(self, audio_format: AudioFormat, played: Callable[[int], bytes]) -> None:
-        self.quiet_ms = 0.0  # since anything rose above the line's noise, speech or not
-        self.speaking = False
+    def __init__(
+        self, audio_format: AudioFormat, echo: EchoPath | None = None, caller_level: float = 0
+    ) -> None:
+        self.heard = Heard.NOTHING
+        self.hears_echo = False  # the latest look found nothing else
+        self.quiet_ms = 0.0  # since anything was loud, speech or not
+        self.rest_ms = 0  # since anything rose above the line's noise, however faint
         self.level = 0  # of the latest frame
-        self._format, self._played = audio_format, played
+        self.sound = Sound()
+        self.is_trusted = False  # set it while the caller has the turn, to save looking
+        self._format, self._echo = audio_format, echo
         self._expand = _EXPANDERS.get(audio_format.encoding)  # saves a call per frame
         self._frame_bytes = audio_format.byte_count(FRAME_MS)
         self._pending = b""
         self._backlog_bytes = 0  # what has arrived after the frame being heard
-        silence = [audio_format.silence(self._frame_bytes)] * _BLOCK_FRAMES
-        self._frames = deque(silence, _BLOCK_FRAMES)
+        silence = [audio_format.silence(self._frame_bytes)] * (voice.ROWS + 1)
+        self._frames = deque(silence, len(silence))
         self._levels: list[int] = []
-        self._last_median = 0
-
-        self._noise = b"".join(silence)
-        self._noise_level = self._noise_spread = 0.0
-        self._gate = 10  # above the silence of A-law, which has no zero
-        self._raised_blocks = _NEW_NOISE_BLOCKS - 1  # noise from the start is learnt at once
-
-        self._loud_frames = self._soft_frames = self._frames_since_voice = 0
-        self._trusted_frames = _TRUSTED_FRAMES
-        self._echo = EchoPath()
-        self._echo_frames = 0  # for how long its forecast holds
-        self._fresh_frames = 0
+        self._noise = NoiseFloor()
+        self._caller_level = caller_level
+        self._has_confirmed = self._strains = False
+        self._nuisance_level = self._peak = 0
+        self._loud_frames = self._soft_frames = self._wait_frames = self._looks = 0
+        self._unjudged_ms, self._words_odds = 0, -math.inf
+        self._set_gates()
 
     @property
     def loud_ms(self) -> int:
         """For how long the line has been loud without a break."""
         return self._loud_frames * FRAME_MS
 
-    def vouch(self, is_speech: bool) -> None:
-        """While a model hears speech too, the voice is checked again only seldom."""
-        self._trusted_frames = _VOUCHED_FRAMES if is_speech else _TRUSTED_FRAMES
+    def new_sound(self) -> Sound:
+        """Start a new tally, with the onset that has just been heard."""
+        self.sound = Sound(self._unjudged_ms, best_odds=self._words_odds) if self.heard else Sound()
+        self.is_trusted, self._wait_frames = False, min(self._wait_frames, _DURING_VOICE)
+        return self.sound
+
+    def confirm(self, sound: Sound) -> None:
+        """That was the caller."""
+        self._strains = False
+        if sound.loud_frames >= _ONSET_FRAMES:
+            level = min(math.sqrt(sound.power / sound.loud_frames), _LOUDEST_LEVEL)
+            earlier = self._caller_level if self._has_confirmed else level
+            self._caller_level, self._has_confirmed = math.sqrt(earlier * level), True
+        self._set_gates()
+
+    def dismiss(self, sound: Sound | None) -> None:
+        """That was not the caller. If it was fainter than they are, its like is ignored."""
+        self._strains = False
+        if sound and sound.peak < _NUISANCE_SHARE * self._caller_level:
+            self._nuisance_level = max(self._nuisance_level, round(1.25 * sound.peak))
+        self._set_gates()
+
+    def forget_caller(self) -> None:
+        """The phone may have passed to somebody far softer."""
+        self._caller_level, self._has_confirmed = 0, False
+
+    def strain(self) -> None:
+        """Somebody may be speaking unheard: listen to faint sound too, until the next verdict."""
+        if self.sound.peak > _NUISANCE_SHARE * self._caller_level:
+            return
+        level = audioop.rms(self._format.decode(b"".join(self._frames)), 2)
+        self._strains = level < _NUISANCE_SHARE * self._caller_level / 2
+        self._set_gates()
+        if not self.heard and level > _MIN_LEVEL and self.rest_ms < _RECENT_MS:
+            self._look(in_full=True)
 
     def hear(self, audio: bytes) -> None:
         if len(audio) != self._frame_bytes or self._pending:
@@ -93,29 +174,23 @@ class SpeechDetector:
         self.level = level = audioop.rms(expand(audio, 2) if expand else audio, 2)
         self._frames.append(audio)
         if level > self._gate:
-            if self.quiet_ms >= _LONG_QUIET_MS:
-                self._fresh_frames = _FRESH_FRAMES
             self.quiet_ms = 0.0
+            self._loud_frames += 1
+            if self.heard:
+                self._follow_voice(level)
+            elif level > self._onset_level and (self._loud_frames >= _ONSET_FRAMES or self._looks):
+                self._wait_frames -= 1
+                if self._wait_frames <= 0:
+                    self._look()
         else:
             self.quiet_ms += FRAME_MS
-        if level > self._gate and level > _MIN_SPEECH_LEVEL:
-            self._loud_frames += 1
-            if self.speaking:
-                if self._loud_frames >= JUDGED_FRAMES:  # a click does not prolong speech
-                    self._soft_frames = 0
-                self._frames_since_voice += 1
-            if not self.speaking or self._frames_since_voice > self._trusted_frames:
-                self._examine(level)
-        else:
             self._loud_frames = 0
-            if self.speaking:
-                self._soft_frames += 1
-                self.speaking = self._soft_frames < _HANGOVER_FRAMES
+            if self.heard:
+                self._follow_voice(0)
         levels = self._levels
         levels.append(level)
-        if len(levels) == _BLOCK_FRAMES:
-            self._review_noise(levels)
-            levels.clear()
+        if len(levels) == BLOCK_FRAMES:
+            self._review_block()
 
     def _hear_in_frames(self, audio: bytes) -> None:
         audio, self._pending, size = self._pending + audio, b"", self._frame_bytes
@@ -125,62 +200,86 @@ class SpeechDetector:
             self.hear(audio[end - size : end])
         self._pending, self._backlog_bytes = audio[whole:], 0
 
-    def _examine(self, level: int) -> None:
-        """Start or renew `speaking` if this loud frame ends a stretch of voice."""
-        if self._frames_since_voice > self._trusted_frames + _DOUBTED_FRAMES:
-            self.speaking = False
-        self._echo_frames -= 1
-        self._fresh_frames -= 1
-        is_foreseen_echo = self._echo_frames >= 0 and level < self._echo.coming_level
-        if is_foreseen_echo or self._loud_frames < JUDGED_FRAMES:
-            return
-        line = self._format
-        played = self._echo_source(level)
-        heard = line.decode(b"".join(self._frames))
-        self._echo.coming_level, self._echo_frames = 0, FORECAST_FRAMES
-        if is_voice(heard, line.rate_hz, line.decode(self._noise), played, self._echo):
-            self.speaking = True
-            self._soft_frames = self._frames_since_voice = self._raised_blocks = 0
-        elif self._echo.coming_level:
-            self._raised_blocks = 0
+    def _follow_voice(self, level: int) -> None:
+        self._soft_frames += 1
+        # Neither a click nor the agent's echo prolongs speech.
+        if self._loud_frames >= _ONSET_FRAMES and level > _MIN_LEVEL and not self.hears_echo:
+            sound, voice_ms = self.sound, self._soft_frames * FRAME_MS
+            self._soft_frames = 0
+            self._unjudged_ms += voice_ms
+            sound.voice_ms += voice_ms
+            sound.power += level * level
+            sound.loud_frames += 1
+            if level > sound.peak:
+                sound.peak = level
+            if level > self._peak:
+                self._peak = level
+        self._wait_frames -= 1
+        if self._soft_frames >= _HANGOVER_FRAMES:
+            self._end_voice()
+        elif self._wait_frames <= 0:
+            self._look()
 
-    def _echo_source(self, level: int) -> bytes:
-        """The agent's audio that the latest frames could be an echo of."""
-        backlog_ms = min(int(self._format.duration_ms(self._backlog_bytes)), _MAX_BACKLOG_MS)
-        duration_ms = _MAX_ECHO_DELAY_MS + _BLOCK_FRAMES * FRAME_MS + backlog_ms
-        self._echo.is_unlikely = False
-        if self._fresh_frames < 0:
-            return self._played(duration_ms)
-        played = self._played(duration_ms + _MAX_ECHO_DELAY_MS)
-        split = PCM_8K.byte_count(_MAX_ECHO_DELAY_MS)
-        unechoed, source = played[:split], played[split:]
-        # What played earlier came back below the gate, which bounds the echo of the rest.
-        bound = self._gate * audioop.max(source, 2) / (audioop.max(unechoed, 2) + 1)
-        self._echo.is_unlikely = level > 1.5 * bound
-        return source
+    def _end_voice(self) -> None:
+        self.heard = Heard.NOTHING
+        self._peak = self._wait_frames = self._looks = 0
 
-    def _review_noise(self, levels: list[int]) -> None:
-        """Follow the noise: gently if this block was quiet, at once if a new noise has settled."""
-        levels.sort()
-        low, median, high = levels[1], levels[_BLOCK_FRAMES // 2], levels[-1]
-        last_median, self._last_median = self._last_median, median
-        is_steady = high < 1.4 * low and high < 1.4 * last_median < 2 * low
-        if self.speaking:
-            if is_steady:  # ask again now whether this is a voice
-                self._frames_since_voice = max(self._frames_since_voice, self._trusted_frames)
-            return
-        if median <= self._gate and high <= 1.4 * self._gate:
-            is_new = not self._noise_level or high < self._noise_level / 2
-            weight = 1 if is_new else 0.2
-        else:
-            self._raised_blocks = self._raised_blocks + 1 if low > self._noise_level else 0
-            has_lasted = self._raised_blocks >= _NEW_NOISE_BLOCKS and high <= 2.5 * low
-            if not (is_steady or has_lasted):
+    def _look(self, *, in_full: bool = False) -> None:
+        spectra = spectra_of(self._format.decode(b"".join(self._frames)), self._format.rate_hz)
+        echo = self._echo
+        if echo is not None:
+            in_full |= self.heard is Heard.VOICE  # an echo may have begun in the middle of the call
+            backlog_ms = self._format.duration_ms(self._backlog_bytes)
+            was_known = echo.is_known
+            self.hears_echo = echo.explains(spectra, self._noise.gate, backlog_ms, in_full=in_full)
+            if echo.is_known and not was_known and self.heard is not Heard.WORDS:
+                self.sound.voice_ms = self.sound.loud_frames = 0  # what seemed a voice was this
+                self._end_voice()
+            if self.hears_echo:
+                self._wait_frames = _DURING_ECHO if echo.is_known else 1
                 return
-            weight = 1
-        self._raised_blocks = 0
-        self._noise = b"".join(self._frames)
-        self._noise_level += (median - self._noise_level) * weight
-        self._noise_spread += (min(high - median, median - levels[0]) - self._noise_spread) * weight
-        margin = max(self._noise_level / 4, 3.5 * self._noise_spread)
-        self._gate = int(self._noise_level + margin) + 2
+        voice_odds, words_odds = voice.judge(spectra)
+        self.sound.best_odds = max(self.sound.best_odds, words_odds)
+        self._words_odds = words_odds
+        if self.heard:
+            self._weigh_voice(voice_odds, words_odds)
+        elif voice_odds > _VOICE_ODDS[min(self._looks, len(_VOICE_ODDS) - 1)]:
+            self.heard, self._soft_frames = Heard.VOICE, 0
+            self._unjudged_ms = min(self._loud_frames, _DURING_VOICE) * FRAME_MS
+            self.sound.voice_ms += self._unjudged_ms
+            self._wait_frames = _DURING_VOICE
+        else:
+            self._looks += 1
+            self._wait_frames = 1 if self._looks < _EAGER_LOOKS else _DURING_OTHER_SOUND
+        if self.heard and echo is not None and echo.is_due:
+            self._wait_frames = _DURING_ECHO
+
+    def _weigh_voice(self, voice_odds: float, words_odds: float) -> None:
+        self._wait_frames = _DURING_VOICE
+        is_near = self._strains or self._peak > _NUISANCE_SHARE * self._caller_level
+        if words_odds > _SURE_ODDS and is_near:
+            self.heard = Heard.WORDS
+            self.sound.words_ms += self._unjudged_ms
+            if self.is_trusted:
+                self._wait_frames = _DURING_TURN
+        elif max(voice_odds, words_odds) < _NO_WORDS_ODDS:
+            self._end_voice()
+        self._unjudged_ms = 0
+
+    def _review_block(self) -> None:
+        is_at_rest = max(self._levels) <= self._noise.gate
+        self._noise.learn(self._levels, is_explained=bool(self.heard) or self.hears_echo)
+        self.rest_ms = self.rest_ms + BLOCK_FRAMES * FRAME_MS if is_at_rest else 0
+        self._levels.clear()
+        if self._noise.is_steady and self.heard:
+            self._wait_frames = min(self._wait_frames, _DURING_VOICE)
+        if self.quiet_ms >= HANGOVER_MS and not self.heard:
+            self.hears_echo, self._wait_frames, self._looks = False, 0, 0
+        self._set_gates()
+
+    def _set_gates(self) -> None:
+        caller_level = 0 if self._strains else self._caller_level
+        faint_level = _FAINT_SHARE * caller_level if self._has_confirmed else 0
+        nuisance_level = min(self._nuisance_level, _NUISANCE_SHARE * caller_level)
+        self._gate = int(max(self._noise.gate, faint_level, _FAINT_SHARE_OF_PEAK * self._peak))
+        self._onset_level = int(max(_MIN_LEVEL, _ONSET_SHARE * caller_level, nuisance_level))

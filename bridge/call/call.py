@@ -12,6 +12,7 @@ from math import inf
 import structlog
 
 from bridge.audio.formats import AudioFormat
+from bridge.audio.speech import Heard
 from bridge.call import cues, events
 from bridge.call import model as said
 from bridge.call.closing import Closing
@@ -34,10 +35,12 @@ from bridge.call.transcript import Transcript
 from bridge.call.turns import ManualTurns
 from bridge.call.uplink import Uplink
 from bridge.call.watch import ReplyWatch
+from bridge.call.words import has_words
 
 STREAM_DEADLINE_S = 15
 _GOODBYE_BEFORE_LIMIT_S = 10
 _CLEAN_UP_DEADLINE_S = 10
+_PAUSE_IN_SPEECH_S = 3
 
 Observer = Callable[["Call", CallEvent], None]
 
@@ -87,7 +90,7 @@ class Call:
         self.link = ModelLink(call, models)
         self.opening = Opening(call)
         self.closing = Closing(call)
-        self._silence = SilenceTimer(call)
+        self.silence = SilenceTimer(call)
         self._line_deadline = self.schedule.timer(lambda: self.end(EndReason.NO_STREAM))
 
     @property
@@ -100,7 +103,16 @@ class Call:
 
     @property
     def caller_speaking(self) -> bool:
-        return self.hearing is not None and self.hearing.speaking
+        return self.hearing is not None and self.hearing.heard is not Heard.NOTHING
+
+    @property
+    def caller_may_be_talking(self) -> bool:
+        """Unlike `caller_speaking`, it spans their pauses, and is false for a noise that lasts."""
+        if self.settings.turns.ended_by == "key":
+            return self.caller_has_turn
+        pause_s = _PAUSE_IN_SPEECH_S + self.link.traits.turn_patience_s
+        spoke_lately = self.hearing is not None and self.hearing.since_words_s < pause_s
+        return spoke_lately or self.interruption.caller_may_be_talking
 
     @property
     def caller_has_turn(self) -> bool:
@@ -225,7 +237,7 @@ class Call:
         if key not in KEYS:
             self.note_skipped("line", "malformed")
         elif self.line and not self.closing.final and not self.closing.transferring:
-            self._silence.on_caller_active()
+            self.silence.on_caller_active()
             self.ledger.effects.on_caller_active()
             if not (self.manual_turns and self.manual_turns.on_key(key)):
                 self.keypad.on_key(key)
@@ -247,25 +259,24 @@ class Call:
     def drop_line(self) -> None:
         line, self._stream, self.line, self.hearing = self._stream, None, None, None
         self.floor.detach()
+        self.interruption.on_line_lost()
         if line:
             line.close()
 
     def note_skipped(self, leg: str, why: str) -> None:
         self.skipped[leg, why] += 1
 
-    def on_caller_speech(self, speaking: bool) -> None:
-        """Our own detector has heard speech begin or end."""
-        self.interruption.on_caller_speech(speaking)
-        self.watch.on_caller_speech(speaking)
+    def on_caller_sound(self, before: Heard, heard: Heard) -> None:
+        """Our own detector has changed its mind."""
+        self.watch.on_caller_sound(before, heard)
+        self.interruption.on_caller_sound(heard)
+        if before and heard:
+            return  # a voice has proved to be words
+        speaking = bool(heard)
         self.transcript.on_caller_speech(speaking, self.elapsed_s - (0 if speaking else HANGOVER_S))
         if self.manual_turns:
             self.manual_turns.on_caller_speech(speaking)
-        self._on_caller_active()
-
-    def _on_caller_active(self) -> None:
         self.ledger.effects.on_caller_active()
-        self._silence.on_caller_active()
-        self.opening.on_caller_spoke()
         self.review()
 
     # From the model.
@@ -301,24 +312,26 @@ class Call:
         self.floor.on_session_lost()
         self.watch.on_session_lost()
         self.ledger.on_session_lost()
+        self.interruption.on_session_lost()
 
     def on_model_event(self, event: ModelEvent) -> None:
         match event:
-            case said.Transcribed(speaker, model_id, text):
+            case said.Transcribed("agent", reply_id, text):
                 self.transcript.set_text(
-                    self.transcript.entry(speaker, model_id, self.elapsed_s), text
+                    self.transcript.entry("agent", reply_id, self.elapsed_s), text
                 )
-                if speaker == "caller":
-                    self.watch.on_caller_transcribed()
                 return
+            case said.Transcribed():
+                self._on_caller_transcribed(event)
             case said.SpeechStarted(turn_id):
                 if turn_id:
                     self.transcript.entry("caller", turn_id, self.elapsed_s)
-                self.watch.on_turn_started()
-                self.interruption.on_model_heard_speech()
-                self._on_caller_active()
+                self.watch.on_turn_started(turn_id)
+                self.interruption.on_model_heard_speech(turn_id)
+                self.ledger.effects.on_caller_active()
             case said.SpeechStopped():
                 self.watch.on_turn_ended()
+                self.interruption.on_turn_ended()
             case said.ResponseStarted():
                 self.floor.on_response_started()
                 self.watch.on_response_started()
@@ -349,12 +362,26 @@ class Call:
                 self.note_skipped("model", why)
         self.review()
 
+    def _on_caller_transcribed(self, event: said.Transcribed) -> None:
+        entry = self.transcript.entry("caller", event.id, self.elapsed_s)
+        is_caller = self.ended or self.interruption.on_transcribed(event, entry.text)
+        self.transcript.set_text(entry, event.text if is_caller else "")
+        if is_caller and has_words(event.text):
+            self.watch.on_caller_transcribed()
+            self.silence.on_caller_active()
+        elif event.is_whole and not self.ended:
+            self.watch.on_wordless_turn(event.id)
+            self.silence.on_wordless_turn()
+
     def on_reply_begun(self) -> None:
+        if self.hearing and self.hearing.heard:
+            self.interruption.on_caller_sound(self.hearing.heard)
+
+    def on_reply_sounded(self) -> None:
         self.link.on_reply()
         self.opening.on_reply()
+        self.silence.on_reply()
         self.watch.on_output(spoken=True)
-        if self.caller_speaking:
-            self.interruption.on_caller_speech(True)
         if self.hearing:
             self.hearing.review()
 
@@ -384,16 +411,14 @@ class Call:
         self.floor.hold(waiting and not self.closing.transferring)
         if self.hearing:
             self.hearing.review()
-        quiet = bool(self.line and self.model) and not (
-            self.caller_has_turn
-            or watch.expecting
-            or self.floor.busy
-            or self.ledger.busy
-            or self.keypad.busy
-            or self.closing.under_way
-        )
-        self._silence.review(quiet and not self._held)
-        link.review(quiet)
+        is_occupied = self.ledger.busy or self.keypad.busy or self.closing.under_way
+        is_free = bool(self.line and self.model) and not is_occupied
+        if self._held or not is_free:
+            self.silence.restart()
+        else:
+            is_answering = watch.responding or (watch.asked and not watch.turn_open)
+            self.silence.review(is_idle=not (is_answering or self.floor.busy))
+        link.review(is_free and not (self.caller_has_turn or watch.expecting or self.floor.busy))
 
     def emit(self, event: CallEvent) -> None:
         for observer in self._observers:

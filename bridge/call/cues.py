@@ -12,6 +12,7 @@ UNANSWERED = (
     "[The caller may have spoken and has had no answer. "
     "If you heard them, answer. If not, ask them to say it again.]"
 )
+ANSWER_AFTER_ALL = "[The caller did not hear your answer to what they just said. Give it now.]"
 TRY_AGAIN = "[Your last answer did not reach the caller. Give it now.]"
 RECONNECTED = (
     "[The connection dropped for a moment. Do not greet again. Go on from where you were.]"
@@ -30,6 +31,14 @@ def _data(value: Any) -> str:
 
 def greet_with(text: str) -> str:
     return f"[The call is connected. Greet the caller with exactly these words: {_data(text)}]"
+
+
+def carry_on(last_words: str) -> str:
+    where = f", which was at about {_data(last_words)}" if last_words else ""
+    return (
+        "[That was no interruption, and the caller heard no answer to it. "
+        f"Go on with your earlier reply from where it broke off{where}.]"
+    )
 
 
 def keyed(digits: str) -> str:

@@ -82,7 +82,7 @@ class MuteDeadline:
 
     def _look(self) -> None:
         call, watch = self._call, self._call.watch
-        softly_speaking = watch.turn_open and call.hearing and call.hearing.quiet_s < _SOFT_SPEECH_S
+        softly_speaking = watch.turn_open and call.hearing and call.hearing.rest_s < _SOFT_SPEECH_S
         if talking := call.caller_has_turn or softly_speaking:
             self._leave_at_least(_LOOK_EVERY_S)
         if watch.responding and call.floor.sounding:

@@ -56,7 +56,9 @@ class Paused:
 
 @dataclass(frozen=True)
 class Resumed:
-    """A pause was a false alarm."""
+    """A pause was a false alarm, or the caller only showed that they were listening."""
+
+    after: Literal["noise", "backchannel"] = "noise"
 
 
 @dataclass(frozen=True)

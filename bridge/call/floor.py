@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from math import inf
 from typing import TYPE_CHECKING
 
 from bridge.audio.clips import Clip
@@ -12,11 +13,21 @@ from bridge.audio.tones import holding_sound
 from bridge.call.events import Underrun
 from bridge.call.line import Line
 from bridge.call.playout import MAX_UNHEARD_S, Playout, PlayoutFull, Utterance
+from bridge.call.words import asks
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
 
 _UNSENT_TAIL_S = 0.1  # part of a frame stays unplayed until its reply ends
+_MAX_SILENT_START_MS = 2000
+_MAX_SILENT_GAP_MS = 5000
+_LAST_MOMENT_S = 1.0  # of a reply, in which even "yeah" is an answer
+_AROUND_QUESTION_MS = (-2000, 700)  # where a question's end may lie; its place is an estimate
+_QUOTED_CHARS = 300
+
+
+class MuteReply(Exception):
+    """A reply brings audio, but no sound."""
 
 
 class Floor:
@@ -30,6 +41,10 @@ class Floor:
         self._protects_response = False
         self._always_shielded = False
         self._reply_id: str | None = None  # the reply that is arriving
+        self._reply = Utterance("reply")  # that one, or the one before
+        self._has_sounded = False
+        self._reply_ms = self._silent_ms = 0.0  # all of it so far, and since its last sound
+        self._reply_began_at = -inf
         self._stalled_id: str | None = None
         self._dropping = False
         self._cut_ids: deque[str] = deque(maxlen=64)
@@ -52,6 +67,28 @@ class Floor:
     def playing_reply(self) -> bool:
         playing = self.playout.utterances if self.playout else ()
         return any(each.kind == "reply" for each in playing)
+
+    def invites_answer(self) -> bool:
+        """Whether the agent is about to finish, or has just asked something."""
+        playout = self.playout
+        if playout is None or not playout.utterances:
+            return False
+        if playout.utterances[-1].finished and playout.unheard_s <= _LAST_MOMENT_S:
+            return not self._call.watch.was_cut_short
+        playing = playout.utterances[0]
+        heard_ms, length_ms = playout.progress_ms(playing)
+        text = playing.entry.text if playing.entry else ""
+        start, end = (
+            len(text) * (heard_ms + ms) // max(1, length_ms) for ms in _AROUND_QUESTION_MS
+        )
+        return asks(text[max(0, start) : end])
+
+    def latest_words(self) -> str:
+        """The end of the latest reply's text."""
+        return self._reply.entry.text[-_QUOTED_CHARS:] if self._reply.entry else ""
+
+    def has_begun_reply_since(self, at: float) -> bool:
+        return self._reply_began_at > at
 
     def attach(self, line: Line) -> Playout:
         call = self._call
@@ -124,12 +161,16 @@ class Floor:
             utterance.reply_id = ""  # the next session may use that id for something else
 
     def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
+        """Raises `PlayoutFull` or `MuteReply`."""
         if reply_id != self._reply_id and not self._begin_reply(reply_id):
             return
-        if self.playout is not None:
-            self.playout.extend(audio, self.reply_format)
-            return
         audio_format = self.reply_format
+        self._listen_to(audio)
+        if reply_id != self._reply_id:  # the caller has cut it at its first sound
+            return
+        if self.playout is not None:
+            self.playout.extend(audio, audio_format)
+            return
         self._for_line_s += audio_format.duration_ms(len(audio)) / 1000
         if self._for_line_s >= MAX_UNHEARD_S:
             raise PlayoutFull
@@ -138,12 +179,14 @@ class Floor:
     def end_reply(self, reply_id: str | None = None) -> None:
         if self._reply_id is not None and reply_id in (None, self._reply_id):
             self._reply_id = None
+            if not self._has_sounded:
+                self._reply.sound_ms = 0
             self._on_line(Playout.finish)
 
-    def interrupt(self) -> int | None:
+    def interrupt(self, *, stops_model: bool = True) -> int | None:
         """Silence the agent for good. Returns how much was heard of what was cut, if any was."""
         self._dropping = True
-        if model := self._call.model:
+        if stops_model and (model := self._call.model):
             model.stop_response()
         return self._cut() if self.busy else None
 
@@ -160,11 +203,30 @@ class Floor:
             self._forget_unheard(utterance)
             return False
         self.hold(False)
-        self._reply_id, self.spoke_last = reply_id, True
+        self.end_reply()
+        self._reply_id, self._reply, self._reply_began_at = reply_id, utterance, call.schedule.now()
+        self._reply_ms, self._silent_ms = utterance.earlier_ms, 0
+        self._has_sounded = reply_id == self._stalled_id and utterance.earlier_ms > 0
         self._on_line(lambda playout: playout.begin(self._timed(utterance, playout)))
         self._update_shield()
         call.on_reply_begun()
         return reply_id == self._reply_id
+
+    def _listen_to(self, audio: bytes) -> None:
+        """Only sound shows that the model is speaking."""
+        duration_ms = self.reply_format.duration_ms(len(audio))
+        self._reply_ms += duration_ms
+        if self.reply_format.has_sound(audio):
+            self._silent_ms = 0
+            self._call.watch.deadline.extend()
+            if not self._has_sounded:
+                self._has_sounded = self.spoke_last = True
+                self._call.on_reply_sounded()
+            return
+        self._silent_ms += duration_ms
+        if self._silent_ms > (_MAX_SILENT_GAP_MS if self._has_sounded else _MAX_SILENT_START_MS):
+            self._reply.sound_ms = round(self._reply_ms - self._silent_ms)
+            raise MuteReply
 
     def _on_line(self, step: Callable[[Playout], None]) -> None:
         if self.playout is not None:
@@ -201,9 +263,10 @@ class Floor:
     def _settle(self, utterance: Utterance, *, whole: bool) -> None:
         if entry := utterance.entry:
             entry.starts_s = min(entry.starts_s, self._call.elapsed_s)  # it may never have begun
-            self._call.transcript.settle(
-                entry, utterance.heard_ms, utterance.length_ms, whole=whole
-            )
+            heard_ms = utterance.heard_ms
+            if utterance.sound_ms is not None:
+                heard_ms, whole = min(heard_ms, utterance.sound_ms), False
+            self._call.transcript.settle(entry, heard_ms, utterance.length_ms, whole=whole)
 
     def _update_shield(self) -> None:
         playing = self.playout.utterances if self.playout else ()

@@ -1,13 +1,21 @@
-"""Every frame from the caller passes here: to notice speech, and to hide what is private."""
+"""Every frame from the caller passes here: to notice speech, and to hide echo and private keys."""
 
 from __future__ import annotations
 
 from math import inf
 from typing import TYPE_CHECKING
 
+from bridge.audio.echo_path import EchoPath
 from bridge.audio.formats import AudioFormat
 from bridge.audio.played import PlayedAudio
-from bridge.audio.speech import HANGOVER_MS, SpeechDetector
+from bridge.audio.speech import (
+    HANGOVER_MS,
+    MIN_VOICE_OVER_ECHO_MS,
+    USUAL_LEVEL,
+    Heard,
+    Sound,
+    SpeechDetector,
+)
 from bridge.audio.tones import has_keypad_tone
 from bridge.call.facts import EndReason
 
@@ -19,31 +27,45 @@ HANGOVER_S = HANGOVER_MS / 1000
 _BATCH_AFTER_QUIET_MS = 800
 _BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering it
 _STRONG_LEVEL = 250  # -42 dBFS: no model ends a turn while a voice is this loud
+_PRE_ROLL_MS = 400  # a voice is noticed this late at worst under an echo
 
 
 class Hearing:
     __slots__ = (
         "_after_tone", "_allowance", "_allowed_at", "_batch_after_ms", "_call", "_detector",
-        "_format", "_hides_keys", "_now", "_screens", "_speech_began_at", "_turn_open", "_uplink",
-        "speaking",
+        "_echo", "_format", "_hides_keys", "_now", "_screens", "_speech_began_at", "_turn_open",
+        "_uplink", "_withheld", "_words_ended_at", "heard",
     )  # fmt: skip
 
     def __init__(self, call: Call, line_format: AudioFormat, played: PlayedAudio) -> None:
         self._call, self._format, self._uplink = call, line_format, call.uplink
         self._now = now = call.schedule.now
-        self._detector = SpeechDetector(line_format, lambda ms: played.window(now(), ms))
+        self._echo = EchoPath(played, now)
+        self._withheld = bytearray()  # the latest audio that was taken for echo
+        # With manual turns no model can tell us that a faint voice is the caller.
+        caller_level = 0 if call.manual_turns else USUAL_LEVEL
+        self._detector = SpeechDetector(line_format, self._echo, caller_level)
         self._allowance = MAX_AHEAD_S * line_format.bytes_per_s
         self._allowed_at = self._now()
         self._hides_keys = call.keypad.takes_private_entries
         self._screens = True
         self._after_tone = self._turn_open = False
-        self._speech_began_at = -inf
+        self._speech_began_at = self._words_ended_at = -inf
         self._batch_after_ms = inf
-        self.speaking = False
+        self.heard = Heard.NOTHING
 
     @property
-    def quiet_s(self) -> float:
-        return self._detector.quiet_ms / 1000
+    def rest_s(self) -> float:
+        """Since the line carried any sound at all."""
+        return self._detector.rest_ms / 1000
+
+    @property
+    def since_words_s(self) -> float:
+        return 0 if self.heard is Heard.WORDS else self._now() - self._words_ended_at
+
+    @property
+    def awaits_echo(self) -> bool:
+        return self._echo.is_due
 
     @property
     def since_first_sound_ms(self) -> int | None:
@@ -51,11 +73,30 @@ class Hearing:
         elapsed_s = self._now() - self._speech_began_at
         return round(elapsed_s * 1000) if elapsed_s < 2 else None
 
+    def new_sound(self) -> Sound:
+        return self._detector.new_sound()
+
+    def forget_caller(self) -> None:
+        self._detector.forget_caller()
+
+    def strain(self) -> None:
+        self._detector.strain()
+
+    def trust(self) -> None:
+        self._detector.is_trusted = True
+
+    def confirm(self, sound: Sound) -> None:
+        self._detector.confirm(sound)
+
+    def dismiss(self, noise: Sound | None) -> None:
+        self._detector.dismiss(noise)
+        if noise:
+            self._echo.suspect()
+
     def review(self) -> None:
         """Frames may share a message, unless a model could be waiting for one of them."""
         call, watch = self._call, self._call.watch
         self._turn_open = watch.turn_open
-        self._detector.vouch(watch.turn_open)
         self._screens = self._hides_keys or call.floor.shielded or call.tap is not None
         if watch.turn_open or call.manual_turns or call.link.traits.full_duplex:
             self._batch_after_ms = inf
@@ -72,34 +113,55 @@ class Hearing:
         if self._allowance < 0 and not self._renew_allowance():
             return
         detector.hear(audio)
-        speaking = detector.speaking
+        heard = detector.heard
         if self._screens:
-            audio, speaking = self._screened(audio, speaking)
-        if speaking is not self.speaking:
-            self._on_speech(speaking)
+            audio, heard = self._screened(audio, heard)
+        if heard is not self.heard:
+            self._on_heard(heard)
+        if self._echo.is_known or detector.hears_echo or self._withheld:
+            audio = self._without_echo(audio)
         if detector.quiet_ms >= self._batch_after_ms:
             self._uplink.send_quiet(audio)
-        elif speaking and self._turn_open and detector.level > _STRONG_LEVEL:
+        elif heard and self._turn_open and detector.level > _STRONG_LEVEL:
             self._uplink.send_mid_word(audio)
         else:
             self._uplink.send(audio)
 
-    def _screened(self, audio: bytes, speaking: bool) -> tuple[bytes, bool]:
+    def _screened(self, audio: bytes, heard: Heard) -> tuple[bytes, Heard]:
         """Private keys are kept from everybody, and a shielded agent hears nothing."""
         call = self._call
         if self._hides_keys and (call.keypad.entering_privately or self._is_tone(audio)):
-            audio, speaking = self._format.silence(len(audio)), False
+            audio, heard = self._format.silence(len(audio)), Heard.NOTHING
         if call.tap:
             call.tap.on_caller_audio(self._now(), audio, self._format)
-        return (
-            (self._format.silence(len(audio)), False) if call.floor.shielded else (audio, speaking)
-        )
+        if call.floor.shielded:
+            return self._format.silence(len(audio)), Heard.NOTHING
+        return audio, heard
 
-    def _on_speech(self, speaking: bool) -> None:
-        self.speaking = speaking
-        if speaking:
+    def _without_echo(self, audio: bytes) -> bytes:
+        """While the agent's voice comes back, the model hears silence until the caller breaks in.
+
+        Then it also gets what was withheld last, which holds the start of their first word.
+        """
+        detector, withheld = self._detector, self._withheld
+        breaks_in = self.heard and detector.sound.voice_ms >= MIN_VOICE_OVER_ECHO_MS
+        is_echo = self._echo.is_due if self._echo.is_known else detector.hears_echo
+        if is_echo and not breaks_in:
+            withheld += audio
+            del withheld[: -self._format.byte_count(_PRE_ROLL_MS)]
+            return self._format.silence(len(audio))
+        if self.heard:
+            audio = bytes(withheld) + audio
+        withheld.clear()
+        return audio
+
+    def _on_heard(self, heard: Heard) -> None:
+        before, self.heard = self.heard, heard
+        if not before:
             self._speech_began_at = self._now() - self._detector.loud_ms / 1000
-        self._call.on_caller_speech(speaking)
+        elif before is Heard.WORDS:
+            self._words_ended_at = self._now()
+        self._call.on_caller_sound(before, heard)
 
     def _is_tone(self, audio: bytes) -> bool:
         """A key's tone comes before the carrier reports the key, and ends inside a later frame."""

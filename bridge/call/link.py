@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import weakref
 from typing import TYPE_CHECKING
 
 from bridge.call import cues, instructions
 from bridge.call.events import ModelFailed, ModelReady
+from bridge.call.floor import MuteReply
 from bridge.call.model import (
     Expiring,
     Failed,
@@ -18,12 +20,14 @@ from bridge.call.model import (
     Notice,
     PastTurn,
     Ready,
+    ResponseStarted,
     Resumable,
     SessionSpec,
     Transcribed,
     Usage,
 )
 from bridge.call.playout import MAX_UNHEARD_S, PlayoutFull
+from bridge.call.response_gate import ResponseGate
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
@@ -38,30 +42,26 @@ _MAX_WAITING_CUES = 8
 class _Session:
     """Listens to one session, and falls deaf once that has been replaced."""
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def __init__(self, call: Call, gate: ResponseGate) -> None:
+        self._call, self._gate = call, gate
         self.model: Model | None = None
         self.current = self.transcribes = True
         self.opened_at = call.schedule.now()
 
     def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
-        if not self.current or not audio:
-            return
-        call = self._call
         try:
-            call.floor.on_reply_audio(reply_id, audio)
-            call.watch.deadline.extend()
-        except PlayoutFull:
-            call.floor.interrupt()
-            call.link.fail(Failed(Fault.BAD_RESPONSE, f"over {MAX_UNHEARD_S} s of unheard audio"))
+            if self.current and audio:
+                self._gate.on_reply_audio(reply_id, audio)
         except Exception as error:
-            call.on_crash(error)
+            self._call.on_crash(error)
 
     def on_model_event(self, event: ModelEvent) -> None:
         call = self._call
         try:
             if self.current:
-                call.link.on_event(event)
+                self._gate.on_model_event(event)
+                if self.current and isinstance(event, ResponseStarted):
+                    call.interruption.on_response_announced()
             elif isinstance(event, Usage | Notice) or (
                 self.transcribes and isinstance(event, Transcribed)
             ):
@@ -74,6 +74,7 @@ class ModelLink:
     def __init__(self, call: Call, source: ModelSource) -> None:
         self._call, self._source = call, source
         self._session: _Session | None = None
+        self.gate = ResponseGate(weakref.proxy(self), call.schedule.now)
         self._closing: set[asyncio.Task[None]] = set()
         self._handle: str | None = None
         self._waiting_cues: list[str] = []
@@ -88,7 +89,7 @@ class ModelLink:
 
     def open(self) -> None:
         call = self._call
-        session = _Session(call)
+        session = _Session(call, self.gate)
         history = call.transcript.history()
         history += [
             PastTurn("caller", cues.tool_running(name)) for name in call.ledger.running_names
@@ -107,13 +108,24 @@ class ModelLink:
             self._give_up()
             return
         self._session, self.traits = session, session.model.traits
+        self.gate.model = session.model
         self._slow.start(_HOLD_AFTER_S)
 
     def hold_cue(self, cue: str) -> None:
         """Keep a prompt for the session that is about to open."""
         self._waiting_cues = [*self._waiting_cues, cue][-_MAX_WAITING_CUES:]
 
-    def on_event(self, event: ModelEvent) -> None:
+    def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
+        floor = self._call.floor
+        try:
+            floor.on_reply_audio(reply_id, audio)
+        except MuteReply:
+            self.fail(Failed(Fault.MUTE, "its reply had no sound"))
+        except PlayoutFull:
+            floor.interrupt()
+            self.fail(Failed(Fault.BAD_RESPONSE, f"over {MAX_UNHEARD_S} s of unheard audio"))
+
+    def on_model_event(self, event: ModelEvent) -> None:
         match event:
             case Ready():
                 self._on_ready(event)
@@ -186,7 +198,7 @@ class ModelLink:
         self._close_session()
         pause_s = self._source.failed(fault) if fault else 0
         call.detach_model()
-        if call.closing.final:
+        if call.ended or call.closing.final:
             self.keeps_caller_waiting = False
         elif fault and not call.settings.recovery.reconnect:
             self._give_up()
@@ -216,6 +228,8 @@ class ModelLink:
         if session is None or session.model is None:
             return
         session.current = False
+        self.gate.close()
+        self.gate = ResponseGate(weakref.proxy(self), self._call.schedule.now)
         self._call.uplink.shut()
         model, session.model = session.model, None
         model.close()  # it reports its half-finished transcripts

@@ -22,6 +22,7 @@ class ModelTraits:
     takes_text: bool = True  # `prompt` works, so it can also be asked to speak first
     takes_manual_turns: bool = True
     reports_turns: bool = True  # both `SpeechStarted` and `SpeechStopped`, for every turn
+    transcribes_caller: bool = True
     continues_after_tools: bool = False  # even when no reply is asked for
     full_duplex: bool = False
     turn_patience_s: float = 0.0  # how long it may wait in silence before it ends a turn
@@ -98,6 +99,7 @@ class Transcribed:
     speaker: Speaker
     id: str  # the `turn_id` or the `reply_id`
     text: str = field(repr=False)
+    is_whole: bool = True  # false while the caller's text may still grow
 
 
 @dataclass(frozen=True)
@@ -239,8 +241,11 @@ class Model(Protocol):
     def clear_turn(self) -> None:
         """Manual turns: abandon the turn."""
 
+    def decline_turn(self) -> None:
+        """The last turn needs no answer. If one has yet to be asked for, do not ask."""
+
     def stop_response(self) -> None:
-        """A barge-in. Cancel the running response, unless the provider does so by itself."""
+        """Cancel the running response, unless the provider does so by itself."""
 
     def truncate(self, reply_id: str, heard_ms: int) -> None:
         """Make the model forget the rest of that reply, as far and as soon as it can."""

@@ -9,6 +9,8 @@ from bridge.call import cues
 if TYPE_CHECKING:
     from bridge.call.call import Call
 
+_LOOK_AGAIN_S = 0.2
+
 
 class Opening:
     def __init__(self, call: Call) -> None:
@@ -46,6 +48,9 @@ class Opening:
         return True
 
     def _begin(self) -> None:
+        if self._call.caller_may_be_talking and not self._greeting.file:
+            self._wait.start(_LOOK_AGAIN_S)
+            return
         self._begun = True
         if clip := self._greeting.file:
             self._call.floor.play(

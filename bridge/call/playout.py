@@ -39,6 +39,7 @@ class Utterance:
     protected: bool = False
     entry: Entry | None = None
     earlier_ms: int = 0  # of the same reply, heard before the holding sound came between
+    sound_ms: int | None = None  # where the sound stopped, if the model went mute
     start: int = 0  # positions in the line's stream of bytes
     end: int = 0
     finished: bool = False  # no more of it will come
@@ -76,6 +77,10 @@ class Playout:
     @property
     def unheard_s(self) -> float:
         return (self._end - self._position()) / self._format.bytes_per_s
+
+    def progress_ms(self, utterance: Utterance) -> tuple[int, int]:
+        """How much of it has been heard, and how much of it there is so far."""
+        return self._progress_ms(utterance, self._position())
 
     def begin(self, utterance: Utterance) -> None:
         self.finish()
@@ -151,12 +156,15 @@ class Playout:
         return self._heard if self._halted else max(self._heard, self._head.position(self._now()))
 
     def _measured(self, utterance: Utterance) -> Utterance:
-        heard = max(0, min(self._heard, utterance.end) - utterance.start)
-        utterance.heard_ms = utterance.earlier_ms + int(self._format.duration_ms(heard))
-        utterance.length_ms = utterance.earlier_ms + int(
-            self._format.duration_ms(utterance.end - utterance.start)
-        )
+        utterance.heard_ms, utterance.length_ms = self._progress_ms(utterance, self._heard)
         return utterance
+
+    def _progress_ms(self, utterance: Utterance, position: int) -> tuple[int, int]:
+        heard = max(0, min(position, utterance.end) - utterance.start)
+        return (
+            utterance.earlier_ms + int(self._format.duration_ms(heard)),
+            utterance.earlier_ms + int(self._format.duration_ms(utterance.end - utterance.start)),
+        )
 
     def _halt_or_go_on(self) -> None:
         wanted = self.paused or self._line_held

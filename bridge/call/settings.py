@@ -10,6 +10,7 @@ from bridge.audio.clips import Clip, read_clip
 from bridge.audio.formats import MULAW
 from bridge.call.hours import Hours, week_spans
 from bridge.call.instructions import placeholders
+from bridge.call.words import ENGLISH_BACKCHANNELS, words_of
 from bridge.settings import Dialable, Seconds, Table, WrongKey, beside_config, shaped
 
 
@@ -49,6 +50,15 @@ class BargeIn(Table):
     mode: Literal["instant", "model", "off"] = "instant"
     min_speech_ms: int = Field(0, ge=0, le=3000)
     max_false_pauses: int = Field(3, ge=0)
+    backchannels: tuple[str, ...] = Field(ENGLISH_BACKCHANNELS, max_length=500, strict=False)
+
+    @field_validator("backchannels")
+    @classmethod
+    def _one_each(cls, backchannels: tuple[str, ...]) -> tuple[str, ...]:
+        for each in backchannels:
+            if "," in each or not words_of(each):
+                raise ValueError('must list one word or phrase at a time, like ["sí", "vale"]')
+        return backchannels
 
 
 class Turns(Table):

@@ -67,6 +67,7 @@ class ManualTurns:
         self.open, self._speech_s = True, 0
         self._call.uplink.keeps = True
         self._limit.start(_MAX_TURN_S)
+        self._call.interruption.on_manual_turn_begun()
         self._start_at_model()
 
     def _start_at_model(self) -> None:
@@ -83,14 +84,16 @@ class ManualTurns:
         if call.caller_speaking:
             self._speech_s += now - self._speech_began_at
         long_enough = call.uplink.kept_ms >= _MIN_TURN_MS
-        if self._awaits_model or (long_enough and self._speech_s >= _MIN_SPEECH_S):
-            call.interruption.barge_in("speech")
+        is_speech = self._speech_s >= _MIN_SPEECH_S and not call.interruption.hears_only_noise
+        if self._awaits_model or (long_enough and is_speech):
+            call.interruption.on_manual_turn_committed()
             self._commit()
         else:
             call.uplink.shut()
             if call.model:
                 call.model.clear_turn()
             call.watch.on_false_alarm()
+        call.interruption.on_turn_ended()
         call.review()
 
     def _commit(self) -> None:
@@ -99,4 +102,4 @@ class ManualTurns:
         call.uplink.shut()
         if call.model:
             call.model.commit_turn()
-            call.watch.expect()
+            call.watch.expect(for_turn=True)

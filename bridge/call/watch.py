@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from bridge.audio.speech import Heard
 from bridge.call import cues
 from bridge.call.deadline import ANSWER_TAKES_S, PAUSE_IN_TURN_S, MuteDeadline
 from bridge.call.events import Answered
@@ -21,6 +22,7 @@ _NUDGE_AFTER_S = 3.5
 _MAX_NUDGES = 2  # in a row: a television in the room is not a caller
 _MAX_RETRIES = 2
 _SURELY_SPEECH_S = 1.0
+_LOOK_AGAIN_S = 0.5
 
 
 class ReplyWatch:
@@ -34,8 +36,11 @@ class ReplyWatch:
         self.asked = False  # a response is due and has not begun
         self.responding = False
         self.interrupted = False  # a reply was cut, and none has followed
+        self.was_cut_short = False  # by the provider, and the caller has not taken the turn
         self.unanswered_speech = False
-        self._speech_began_at = 0.0
+        self._is_prompted = False  # `asked` for more than an answer to the caller
+        self._lone_turn_id: str | None = None  # the latest turn, if nothing was owed before it
+        self._voice_began_at = self._speech_began_at = 0.0
         self._speech_ended_at: float | None = None  # None once it has been answered
         self._noticed = False  # the model has reacted to the caller's latest speech
         self._produced = False  # the running response has spoken or called a tool
@@ -51,9 +56,12 @@ class ReplyWatch:
 
     # What the bridge does.
 
-    def expect(self) -> None:
+    def expect(self, *, for_turn: bool = False) -> None:
         """The model has been asked for a response."""
         self.asked = True
+        if not for_turn:
+            self._is_prompted = True
+            self._call.link.gate.on_asked()
         self._nudge.stop()
         self.deadline.on_prompt()
         self._call.review()
@@ -70,16 +78,22 @@ class ReplyWatch:
 
     def on_session_lost(self) -> None:
         self.turn_open = self.responding = self.asked = False
+        self.was_cut_short = self._is_prompted = False
         self._nudges = self._retries = 0
         self._nudge.stop()
         self.deadline.stop()
 
     # What the caller does, by our own detector.
 
-    def on_caller_speech(self, speaking: bool) -> None:
+    def on_caller_sound(self, before: Heard, heard: Heard) -> None:
+        """Only words are owed an answer, unless the sound is part of a turn anyway."""
         call, now = self._call, self._now()
-        if speaking:
-            self._speech_began_at, self._speech_ended_at = now, None
+        if not before:
+            self._voice_began_at = now
+        if not (Heard.WORDS in (before, heard) or self.turn_open or call.manual_turns):
+            return
+        if heard:
+            self._speech_began_at, self._speech_ended_at = self._voice_began_at, None
             self._noticed = self.turn_open
             self.unanswered_speech |= call.caller_has_turn
             return
@@ -94,7 +108,7 @@ class ReplyWatch:
             self.await_reaction(now - self._speech_began_at)
 
     def on_barge_in(self, *, by_key: bool) -> None:
-        self.interrupted, self._noticed = True, self.turn_open
+        self.interrupted, self.was_cut_short, self._noticed = True, False, self.turn_open
         if not (by_key or self.turn_open or self._call.caller_speaking or self._call.manual_turns):
             self.await_reaction(0)
 
@@ -107,6 +121,11 @@ class ReplyWatch:
         elif not self.expecting:
             self.deadline.stop()
 
+    def on_turn_dismissed(self) -> None:
+        """The model took a sound for a turn, and its answer to that is not wanted."""
+        self.asked, self._noticed = self._is_prompted, True
+        self.on_false_alarm()
+
     def on_caller_back(self) -> None:
         """From a transfer: the time away was no delay of the model's."""
         self._speech_ended_at = None
@@ -114,7 +133,8 @@ class ReplyWatch:
 
     # What the model reports.
 
-    def on_turn_started(self) -> None:
+    def on_turn_started(self, turn_id: str) -> None:
+        self._lone_turn_id = None if self.owed or self.interrupted else turn_id
         self._nudges, self.unanswered_speech = 0, True
         if self._call.link.traits.reports_turns and not self.turn_open:
             self.turn_open = self._noticed = True
@@ -134,6 +154,11 @@ class ReplyWatch:
         if self.interrupted:  # if that turn was only a cough, the model may not respond to it
             self._nudge.start(_NUDGE_AFTER_S)
 
+    def on_wordless_turn(self, turn_id: str) -> None:
+        """The model may answer it or not."""
+        if turn_id == self._lone_turn_id and not (self.turn_open or self.interrupted):
+            self.on_turn_dismissed()
+
     def on_caller_transcribed(self) -> None:
         self._nudges = 0
         if not self.owed:
@@ -141,12 +166,14 @@ class ReplyWatch:
 
     def on_response_started(self) -> None:
         self.asked, self.responding, self._produced, self._noticed = False, True, False, True
+        self._is_prompted = False
         self._nudge.stop()
         self.deadline.start()
 
     def on_output(self, *, spoken: bool) -> None:
         """A reply or a tool call has begun."""
-        self._produced, self._retries, self.interrupted = True, 0, False
+        self._produced, self._retries = True, 0
+        self.interrupted = self.was_cut_short = False
         if not self._call.caller_has_turn and not self.turn_open:
             self.unanswered_speech = False
             self._call.uplink.forget()
@@ -157,7 +184,9 @@ class ReplyWatch:
     def on_response_ended(self, event: ResponseEnded) -> None:
         was_responding, self.responding = self.responding, False
         if not was_responding and event.outcome != "cancelled":
-            self.asked = self._produced = False  # it ended without having begun
+            self.asked = self._is_prompted = self._produced = False  # it ended without beginning
+        if was_responding and event.outcome == "cancelled" and not self.interrupted:
+            self.was_cut_short = self._call.floor.playing_reply
         if self.asked or self.turn_open:
             self.deadline.extend()
             return
@@ -186,7 +215,9 @@ class ReplyWatch:
     def _on_nudge(self) -> None:
         call = self._call
         occupied = call.keypad.busy or call.ledger.busy or call.closing.transferring
-        if call.caller_speaking or call.floor.busy or occupied:
+        if call.hearing and call.hearing.heard is Heard.VOICE:
+            self._nudge.start(_LOOK_AGAIN_S)  # it may be only a noise, whose end starts nothing
+        elif call.caller_speaking or call.floor.busy or occupied:
             if not self.owed:  # the next end of speech starts over
                 self.deadline.stop()
         elif call.link.traits.takes_text and not self.responding:

@@ -110,6 +110,7 @@ class Agent(Conversation):
                     "barge_in.mode": self.barge_in.is_set("mode")
                     and self.barge_in.mode == "instant",
                     "barge_in.min_speech_ms": self.barge_in.min_speech_ms,
+                    "barge_in.backchannels": self.barge_in.is_set("backchannels"),
                 },
             ),
         }

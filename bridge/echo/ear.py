@@ -16,7 +16,7 @@ _MAX_BUFFER_MS = 30_000
 class Ear:
     def __init__(self, audio_format: AudioFormat) -> None:
         self.format = audio_format
-        self._detector = SpeechDetector(audio_format, lambda _: b"")
+        self._detector = SpeechDetector(audio_format)
         self._buffer = bytearray()
         self._silent_ms = 0.0
         self._in_turn = False
@@ -32,7 +32,7 @@ class Ear:
         self._buffer += frame
         if detection:
             self._detector.hear(frame)
-            if self._detector.speaking:
+            if self._detector.heard and (self._in_turn or self._detector.sound.is_likely_words):
                 self._silent_ms = HANGOVER_MS
                 if not self._in_turn:
                     self._in_turn = True
@@ -44,6 +44,8 @@ class Ear:
                     del self._buffer[-self.format.byte_count(self._silent_ms - _POST_ROLL_MS) :]
                     return "stopped"
             else:
+                if not self._detector.heard:
+                    self._detector.new_sound()
                 del self._buffer[: -self.format.byte_count(_PRE_ROLL_MS)]
         return "full" if self.buffered_ms >= _MAX_BUFFER_MS else None
 

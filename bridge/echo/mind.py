@@ -37,7 +37,7 @@ class Echo:
     """Says back what it hears. It knows no words, only a few recordings."""
 
     async def transcribe(self, speech: Clip) -> str:
-        return f"({speech.duration_ms / 1000:.1f} s of speech)"
+        return f"{speech.duration_ms / 1000:.1f} s of speech"
 
     async def respond(
         self, instructions: str, turns: Sequence[Turn]

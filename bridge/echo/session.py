@@ -41,6 +41,10 @@ class Session:
         self._transcription: asyncio.Task[None] | None = None
         self._response: asyncio.Task[None] | None = None
 
+    @property
+    def _is_responding(self) -> bool:
+        return self._response is not None and not self._response.done()
+
     async def start(self) -> None:
         await self._emit("session.created", session=self._session)
 
@@ -112,8 +116,9 @@ class Session:
                 where = {"item_id": self._turn_id, "audio_end_ms": int(self._heard_ms)}
                 await self._emit("input_audio_buffer.speech_stopped", **where)
                 await self._commit()
-                if detection.create_response:
+                if detection.interrupt_response:
                     await _cancel(self._response)
+                if detection.create_response and not self._is_responding:
                     await self._begin_response()
 
     async def _commit(self) -> None:
@@ -163,7 +168,7 @@ class Session:
         await self._emit("conversation.item.truncated", **where)
 
     async def _begin_response(self) -> None:
-        if self._response and not self._response.done():
+        if self._is_responding:
             message = "The conversation already has an active response."
             raise RequestError("conversation_already_has_active_response", message)
         response_id = self._new_id("resp")

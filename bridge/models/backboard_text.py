@@ -39,7 +39,7 @@ class Transcripts:
         if item is None:
             self._heard.append(item := _Item(item_id, item_id or made_up_id()))
         _update(item, text, final)
-        self._emit(Transcribed("caller", item.owner_id, item.text))
+        self._emit(Transcribed("caller", item.owner_id, item.text, item.final))
 
     def is_of_another_reply(self, item_id: str) -> bool:
         """Whether it is a new item, although the latest reply has a named one already."""

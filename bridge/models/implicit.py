@@ -11,6 +11,7 @@ from bridge.call.model import (
     ToolCalled,
     Transcribed,
 )
+from bridge.call.words import asks
 from bridge.models.session import MAX_TEXT_CHARS, made_up_id
 
 Outcome = Literal["completed", "cancelled", "failed"]
@@ -20,7 +21,7 @@ class ImplicitResponses:
     """Opens a response at the model's first audio, text or tool call.
 
     The caller's text is reported as it grows, because it shows that the model hears them. The
-    agent's is reported when its reply ends.
+    agent's is reported when its reply ends or asks something.
     """
 
     def __init__(
@@ -55,12 +56,12 @@ class ImplicitResponses:
         if fragment:
             if not self._replying:
                 self.begin_reply()
-            self._agent_text = (self._agent_text + fragment)[:MAX_TEXT_CHARS]
+            self._add_agent_text(fragment)
 
     def on_unordered_agent_text(self, fragment: str, *, late: bool) -> None:
         """Opens nothing. Between replies it joins the last one if `late`, and else the next."""
         if self._replying or not (late and self.reply_id):
-            self._agent_text = (self._agent_text + fragment)[:MAX_TEXT_CHARS]
+            self._add_agent_text(fragment)
         elif fragment:
             self._last_agent_text = (self._last_agent_text + fragment)[:MAX_TEXT_CHARS]
             self._emit(Transcribed("agent", self.reply_id, self._last_agent_text))
@@ -72,13 +73,12 @@ class ImplicitResponses:
     def on_caller_text(self, fragment: str) -> None:
         if fragment and len(self._caller_text) < MAX_TEXT_CHARS:
             self._caller_text = (self._caller_text + fragment)[:MAX_TEXT_CHARS]
-            self._emit(Transcribed("caller", self.turn_id, self._caller_text))
+            self._emit(Transcribed("caller", self.turn_id, self._caller_text, is_whole=False))
 
     def end_caller_turn(self, whole_text: str = "") -> None:
         """Later text is a new turn. `whole_text` replaces the fragments."""
         if whole_text:
-            self._caller_text = ""
-            self.on_caller_text(whole_text)
+            self._emit(Transcribed("caller", self.turn_id, whole_text[:MAX_TEXT_CHARS]))
         self.turn_id, self._caller_text = made_up_id(), ""
 
     def end_reply(self) -> None:
@@ -97,6 +97,11 @@ class ImplicitResponses:
         """Report the running reply's text so far, as when the session is closing."""
         if self._replying and self._agent_text:
             self._emit(Transcribed("agent", self.reply_id, self._agent_text))
+
+    def _add_agent_text(self, fragment: str) -> None:
+        self._agent_text = (self._agent_text + fragment)[:MAX_TEXT_CHARS]
+        if asks(fragment):
+            self.flush()
 
     def _close_reply(self) -> bool:
         if not self._replying:

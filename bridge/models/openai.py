@@ -64,7 +64,8 @@ class OpenAISettings(ModelSettings):
 
     @property
     def traits(self) -> ModelTraits:
-        return ModelTraits(turn_patience_s=self.turn_detection.patience_s)
+        patience_s = self.turn_detection.patience_s
+        return ModelTraits(transcribes_caller=bool(self.transcriber), turn_patience_s=patience_s)
 
     @property
     def speaks_preview(self) -> bool:

@@ -25,7 +25,7 @@ class OpenAISession(RealtimeSession):
     ) -> None:
         self._settings = settings
         self.server_responds = settings.turn_detection.create_response is not False
-        self.server_interrupts = settings.turn_detection.interrupt_response is not False
+        self.server_interrupts = bool(settings.turn_detection.interrupt_response)
         super().__init__(settings, spec, listener, *settings.address())
         self._hosted = HostedCalls(self.schedule, self.emit)
         self._new_mcp_calls: list[str] = []  # of the running response
@@ -59,7 +59,9 @@ class OpenAISession(RealtimeSession):
     def _turn_detection(self) -> dict[str, Any] | None:
         if self.spec.manual_turns:
             return None
-        return self._settings.turn_detection.model_dump(exclude_none=True)
+        # Unless the config says otherwise, the bridge decides whether a sound ends a reply.
+        chosen = self._settings.turn_detection.model_dump(exclude_none=True)
+        return {"interrupt_response": False} | chosen
 
     # OpenAI runs an MCP call, often past its response's end, but speaks the result only if asked.
 

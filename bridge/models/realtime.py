@@ -104,10 +104,13 @@ class RealtimeSession(ResponseReader):
 
     def commit_turn(self) -> None:
         self.send({"type": "input_audio_buffer.commit"})
-        self.responses.want()
+        self.responses.want_for_turn()
 
     def clear_turn(self) -> None:
         self.send({"type": "input_audio_buffer.clear"})
+
+    def decline_turn(self) -> None:
+        self.responses.on_turn_declined()
 
     def stop_response(self) -> None:
         stops_itself = self.responses.caller_speaking and self.server_interrupts
@@ -182,10 +185,12 @@ class RealtimeSession(ResponseReader):
         self.emit(call.SpeechStarted(event.item_id or ""))
 
     def on_speech_stopped(self, event: Event) -> None:
-        if self._stopping and not self._announces:  # nothing else would mark off the answer
+        if not self._announces:  # nothing else would mark off the answer
             self.end_response("cancelled")
+        # A response that the server has not interrupted is in the way of its answer.
+        is_free = self.server_interrupts or self.responses.active is None
+        self.responses.on_speech_stopped(server_responds=self.server_responds and is_free)
         self.emit(call.SpeechStopped())
-        self.responses.on_speech_stopped(server_responds=self.server_responds)
 
     def _on_committed(self, event: Event) -> None:
         if self.spec.manual_turns:
@@ -195,7 +200,9 @@ class RealtimeSession(ResponseReader):
 
     def _on_caller_text(self, event: Event) -> None:
         if event.transcript is not None:
-            self.emit(call.Transcribed("caller", event.item_id or self._turn_id, event.transcript))
+            is_whole = event.type.endswith("completed") and event.status != "in_progress"
+            turn_id = event.item_id or self._turn_id
+            self.emit(call.Transcribed("caller", turn_id, event.transcript, is_whole))
         if event.usage:
             self.emit(event.usage.of_transcription())
 

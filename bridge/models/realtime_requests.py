@@ -9,6 +9,8 @@ class ResponseQueue:
     def __init__(self, create: Callable[[], None]) -> None:
         self._create = create
         self._wanted = self._requested = False
+        self._turn_waits = False  # a turn has ended, and the server will not answer it by itself
+        self._may_retry = False  # the last request was for more than a turn, and none has followed
         self._open_calls: dict[str, str] = {}  # tool call id to the response that made it
         self._rounds_to_answer: set[str] = set()
         self.active: str | None = None  # the id of the running response
@@ -23,13 +25,22 @@ class ResponseQueue:
         self._wanted = True
         self._send_if_free()
 
+    def want_for_turn(self) -> None:
+        self._turn_waits, self._may_retry = True, False
+        self._send_if_free()
+
+    def on_turn_declined(self) -> None:
+        self._turn_waits = False
+
     def on_created(self, response_id: str) -> None:
+        self._turn_waits &= self._requested  # else this is the server's own answer after all
         self.active, self._requested = response_id, False
         self._take_answered_rounds()  # this response has their results already
 
     def on_implied(self) -> None:
         """We did something that starts a response by itself, and it will see all that we sent."""
-        self._wanted, self._requested = False, True
+        self._wanted = self._turn_waits = False
+        self._requested = True
 
     def on_done(self) -> None:
         self.active = None
@@ -37,6 +48,7 @@ class ResponseQueue:
         self._send_if_free()
 
     def on_refused(self, *, try_again: bool) -> None:
+        try_again &= self._may_retry  # we and the server may both try to answer a turn
         if self._requested or try_again:
             self._requested = False
             self._wanted |= try_again
@@ -45,10 +57,11 @@ class ResponseQueue:
 
     def on_speech_stopped(self, *, server_responds: bool) -> None:
         self.caller_speaking = False
-        self._wanted = not server_responds  # the server's own response will see all that we sent
-        if self._wanted:
-            self._send_if_free()
-        elif self.active not in self._open_calls.values():
+        if not server_responds:
+            self.want_for_turn()
+            return
+        self._wanted = self._turn_waits = False  # the server's response will see all that we sent
+        if self.active not in self._open_calls.values():
             self._rounds_to_answer.discard(self.active or "")
 
     def on_turn_abandoned(self) -> None:
@@ -72,6 +85,8 @@ class ResponseQueue:
         return bool(answered)
 
     def _send_if_free(self) -> None:
-        if self._wanted and not (self.busy or self.caller_speaking):
-            self._wanted, self._requested = False, True
+        if (self._wanted or self._turn_waits) and not (self.busy or self.caller_speaking):
+            self._may_retry = self._wanted
+            self._wanted = self._turn_waits = False
+            self._requested = True
             self._create()

@@ -11,6 +11,7 @@ from dataclasses import replace
 from bridge.audio.formats import AudioFormat
 from bridge.call import model as call
 from bridge.call.model import ModelListener, Skipped
+from bridge.call.words import asks
 from bridge.models import realtime_wire as wire
 from bridge.models.implicit import Outcome
 from bridge.models.realtime_requests import ResponseQueue
@@ -209,6 +210,8 @@ class ResponseReader(EventSession):
         reply = self._find_reply(event.response_id, event.item_id)
         if reply and len(reply.text_pieces) < MAX_TEXT_CHARS:
             reply.text_pieces.append(event.delta or "")
+            if reply.length_ms and asks(event.delta or ""):
+                self.emit(call.Transcribed("agent", reply.id, "".join(reply.text_pieces)))
 
     def _on_text_done(self, event: Event) -> None:
         if event.transcript is not None and (reply := self._ending_reply(event)):

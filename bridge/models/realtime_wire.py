@@ -114,6 +114,7 @@ class Event(Struct):
     response_id: str | None = None
     delta: str | None = None  # audio or text, by type
     transcript: str | None = None
+    status: str | None = None  # of a transcript from xAI
     call_id: str | None = None
     name: str | None = None
     arguments: str | None = None

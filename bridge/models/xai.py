@@ -47,7 +47,8 @@ class XaiSettings(ModelSettings):
 
     @property
     def traits(self) -> ModelTraits:
-        return ModelTraits(turn_patience_s=(self.turn_detection.silence_duration_ms or 500) / 1000)
+        patience_s = (self.turn_detection.silence_duration_ms or 500) / 1000
+        return ModelTraits(transcribes_caller=bool(self.transcriber), turn_patience_s=patience_s)
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
         return (ManualSession if spec.manual_turns else XaiSession)(self, spec, listener)

@@ -190,7 +190,7 @@ class Journal:
         self._add("underrun", gap_ms=event.gap_ms)
 
     def _on_resumed(self, event: events.Resumed) -> None:
-        self._add("false_pause")
+        self._add("false_pause" if event.after == "noise" else "backchannel")
 
     def _on_ended(self, event: events.CallEnded) -> None:
         self._ended = event

@@ -54,7 +54,7 @@ class Metrics(Collector):
                 self._barge_ins.labels(cause).inc()
                 if delay_ms is not None:
                     self._barge_in_delay.observe(delay_ms / 1000)
-            case events.Resumed():
+            case events.Resumed("noise"):
                 self._false_pauses.inc()
             case events.Underrun():
                 self._underruns.inc()

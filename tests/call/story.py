@@ -1,6 +1,7 @@
 """A real `Call` in virtual time, between a simulated line and a scripted model."""
 
 import asyncio
+import audioop
 import itertools
 import random
 import selectors
@@ -75,6 +76,11 @@ class Line:
         return bytes(self._audio[: len(self._audio) - self.traits.outbound.byte_count(waiting_ms)])
 
     @property
+    def last_frame(self):
+        end = len(self._audio) - round((self._plays_until - self._loop.time()) * 8000)
+        return bytes(self._audio[max(0, end - 160) : max(0, end)]).ljust(160, b"\xff")
+
+    @property
     def heard_ms(self):
         return self.traits.outbound.duration_ms(len(self.heard))
 
@@ -133,7 +139,7 @@ class Model:
         self.emit = listener.on_model_event
         self.messages, self.prompts, self.truncations = [], [], []
         self.turn_steps, self.results = [], []
-        self.stops, self.closed = 0, False
+        self.stops, self.declined, self.closed = 0, 0, False
         self._numbers = itertools.count(1)
 
     @property
@@ -157,6 +163,9 @@ class Model:
 
     def clear_turn(self):
         self.turn_steps.append("clear")
+
+    def decline_turn(self):
+        self.declined += 1
 
     def stop_response(self):
         self.stops += 1
@@ -196,8 +205,18 @@ class Model:
         self._turn_id = f"t{next(self._numbers)}"
         self.emit(said.SpeechStarted(self._turn_id))
 
+    def hears_words(self, text="Wait"):
+        """As a model does that transcribes the caller while they speak."""
+        self.hears_speech()
+        self.emit(said.Transcribed("caller", self._turn_id, text, is_whole=False))
+
     def ends_turn(self, text=""):
+        """With `None`, no transcript comes."""
         self.emit(said.SpeechStopped())
+        if text is not None:
+            self.transcribes(text)
+
+    def transcribes(self, text):
         self.emit(said.Transcribed("caller", self._turn_id, text))
 
 
@@ -212,10 +231,11 @@ class Story:
         self.loop, self.traits, self._reply_format = loop, traits, reply_format
         self.models, self.events, self.transfers, self.tool_requests = [], [], [], []
         self.sessions_left, self.ready_ms = sessions, ready_ms
-        self.hang_ups, self.sends_frames = 0, True
+        self.hang_ups, self.successes, self.sends_frames = 0, 0, True
+        self.echo = None  # a gain and a delay in milliseconds
         self.specs, self._tools = [spec for spec, _ in tools], {s.name: run for s, run in tools}
         self.transfer_outcome = loop.create_future()
-        self._to_say = bytearray()
+        self._to_say, self._sounded = bytearray(), deque(maxlen=50)
         facts = CallFacts("test", "leg-1", "+12025550101", "+12025550102", **facts)
         settings = {"speak_first": False} | settings
         settings = Conversation(**{k: value for k, value in settings.items() if value is not None})
@@ -265,8 +285,15 @@ class Story:
         if self.line and self.sends_frames:
             frame = bytes(self._to_say[:160]).ljust(160, b"\xff")
             del self._to_say[:160]
-            self.line.up.send(self.call.on_caller_audio, frame)
+            self.line.up.send(self.call.on_caller_audio, self._with_echo(frame))
         self.loop.call_later(0.02 if self.sends_frames else 60, self._tick)
+
+    def _with_echo(self, frame):
+        self._sounded.append(self.line.last_frame)
+        if not self.echo or len(self._sounded) <= self.echo[1] // 20:
+            return frame
+        echo = audioop.mul(MULAW.decode(self._sounded[-1 - self.echo[1] // 20]), 2, self.echo[0])
+        return MULAW.encode(audioop.add(MULAW.decode(frame), echo, 2))
 
     # As the model source.
 
@@ -282,7 +309,7 @@ class Story:
         return model
 
     def succeeded(self):
-        pass
+        self.successes += 1
 
     def failed(self, fault):
         return 0

@@ -244,7 +244,7 @@ def test_a_turn_that_a_transfer_cuts_short_brings_no_nudge_and_no_fault(begin, r
     story.model.calls(TO_DESK)
     story.model.speaks(2000)
     story.wait(1000)
-    story.model.hears_speech()
+    story.model.hears_words()
     story.wait(300)
     story.call.on_line_closed(EndReason.CALLER_HUNG_UP)
     story.wait(20_000)

@@ -1,4 +1,4 @@
-"""Instant barge-in: pause, then confirm or resume."""
+"""Instant barge-in: pause, then confirm or resume. test_verdicts.py has what counts as a turn."""
 
 import pytest
 
@@ -29,7 +29,7 @@ def test_the_line_falls_silent_at_once_and_the_truncate_is_where_it_did(begin, l
     story.wait(120 + 2 * (line.get("delay_ms", 0) + line.get("jitter_ms", 0)))
     assert not story.line.sounding
     story.wait(200)
-    story.model.hears_speech()
+    story.model.hears_words()
     heard_ms = pytest.approx(story.line.heard_ms, abs=tolerance_ms(line))
     assert story.model.truncations == [(story.reply_id, heard_ms)]
     story.wait(3000)
@@ -58,7 +58,7 @@ def test_a_barge_in_just_after_a_resume_counts_what_was_heard_before_it(begin):
     for _ in range(100):
         story.wait(0 if story.seen(Resumed) else 10)
     assert story.line.sounding
-    story.model.hears_speech()
+    story.model.hears_words()
     assert story.model.truncations[0][1] == pytest.approx(heard_ms, abs=2)
 
 
@@ -95,8 +95,19 @@ def test_a_line_that_keeps_causing_false_pauses_falls_back_to_the_model(begin, l
         story.caller_says(COUGH_MS)
         story.wait(2000)
     assert len(story.seen(Paused)) == pauses
-    story.model.hears_speech()
+    story.model.hears_words()
     assert story.model.truncations
+
+
+def test_instant_barge_in_returns_a_minute_after_the_false_pauses(begin):
+    story = agent_speaking(begin, silence={"prompt_after_s": 0})
+    for _ in range(4):
+        story.caller_says(COUGH_MS)
+        story.wait(2000)
+    story.wait(60_000)
+    story.model.speaks(5000)
+    story.caller_says(COUGH_MS)
+    assert len(story.seen(Paused)) == 4
 
 
 @pytest.mark.parametrize(
@@ -109,17 +120,17 @@ def test_a_line_that_keeps_causing_false_pauses_falls_back_to_the_model(begin, l
 )
 def test_no_instant_pause_where_it_would_do_harm(begin, options):
     story = agent_speaking(begin, **options)
-    story.caller_says(1500)
+    story.caller_says(1500 if "line" not in options else 800)
     assert story.line.sounding and not story.line.flushes
 
 
 @pytest.mark.parametrize("says_nothing", ["an empty response", "no response"])
-def test_the_agent_picks_up_after_a_cough_that_the_model_took_for_a_turn(begin, says_nothing):
+def test_the_agent_picks_up_when_the_model_has_no_answer_to_an_interruption(begin, says_nothing):
     story = agent_speaking(begin)
     story.caller_says(COUGH_MS)
     story.model.hears_speech()
     story.wait(600)
-    story.model.ends_turn()
+    story.model.ends_turn("No.")
     if says_nothing == "an empty response":
         story.model.speaks(0)
     story.wait(4000)
@@ -129,17 +140,18 @@ def test_the_agent_picks_up_after_a_cough_that_the_model_took_for_a_turn(begin, 
 def test_the_agent_picks_up_with_a_model_that_only_signals_interruptions(begin):
     story = agent_speaking(begin, traits={"reports_turns": False})
     story.model.emit(said.SpeechStarted())
-    story.wait(4000)
+    story.wait(5500)
     assert story.model.prompts == [cues.PICK_UP]
 
 
-@pytest.mark.parametrize(("speech_ms", "is_barge_in"), [(COUGH_MS, False), (1200, True)])
+@pytest.mark.parametrize(("speech_ms", "is_barge_in"), [(COUGH_MS, False), (800, True)])
 def test_a_minimum_duration_overrules_the_model(begin, speech_ms, is_barge_in):
     story = agent_speaking(begin, barge_in={"min_speech_ms": 600})
-    story.caller_says(speech_ms, wait=False)
-    story.wait(200)
+    story.caller_says(speech_ms)
     story.model.hears_speech()
-    story.wait(2000)
+    story.wait(500)
+    story.model.ends_turn("No.")
+    story.wait(500)
     assert bool(story.model.truncations) == is_barge_in != story.line.sounding
 
 
@@ -177,9 +189,10 @@ def test_barge_in_can_be_off(begin):
 @pytest.mark.parametrize("duration_ms", [500, 1600])
 def test_with_manual_turns_a_real_interruption_is_no_false_pause(begin, duration_ms):
     story = begin(turns={"ended_by": "silence"})
-    for _ in range(4):
+    for number in range(4):
         story.model.speaks(5000)
         story.wait(1000)
         story.caller_says(duration_ms)
         story.wait(1000)
+        story.model.emit(said.Transcribed("caller", f"t{number}", "No."))
     assert len(story.seen(Paused)) == len(story.seen(BargedIn)) == 4 and not story.seen(Resumed)

@@ -29,7 +29,7 @@ def noise(duration_ms, seed=0):
 
 
 def interrupt(story):
-    story.model.hears_speech()
+    story.model.hears_words()
     story.wait(1000)
 
 
@@ -96,7 +96,7 @@ def test_marks_from_before_a_flush_do_not_count_for_the_next_reply(begin, line):
     story = begin(line=line)
     story.model.speaks(8000)
     story.wait(1500)
-    story.model.hears_speech()
+    story.model.hears_words()
     second = story.model.speaks(tone(900, 8000))
     story.wait(1200)
     interrupt(story)
@@ -152,7 +152,7 @@ def test_late_audio_is_dropped_and_forgotten_by_the_model(begin):
     story = begin()
     first = story.model.speaks(1000, finish=False)
     story.wait(400)
-    story.model.hears_speech()
+    story.model.hears_words()
     story.model.audio(first, tone(900, 500))
     story.model.audio("same response, next item", tone(900, 500))
     story.model.speaks(tone(1300, 300), finish=False)
@@ -166,7 +166,7 @@ def test_the_unsent_part_of_a_cut_replys_last_frame_never_plays(begin):
     story = begin(line={"frame_bytes": 160})
     story.model.speaks(noise(1010), finish=False)
     story.wait(300)
-    story.model.hears_speech()
+    story.model.hears_words()
     story.line.sent.clear()
     story.model.speaks(reply := noise(200, seed=1))
     assert b"".join(story.line.sent) == reply
@@ -176,7 +176,7 @@ def test_a_resampled_reply_keeps_its_tail_and_a_cut_one_leaves_no_trace(begin):
     story = begin(reply_format=PCM_24K)
     story.model.speaks(tone(500, 1000, ("pcm", 24000)) + b"\x7f", finish=False)
     story.wait(300)
-    story.model.hears_speech()
+    story.model.hears_words()
     story.line.sent.clear()
     story.model.speaks(bytes(48 * 250))
     assert b"".join(story.line.sent) == b"\xff" * 8 * 250
@@ -211,7 +211,7 @@ def test_audio_that_has_been_heard_is_let_go_and_makes_no_flood(begin):
     story = begin()
     story.sends_frames = False
     for _ in range(12):
-        story.model.speaks(b"\xff" * 8000 * 60)
+        story.model.speaks(b"\x20" * 8000 * 60)
         story.wait(61_000)
     assert not story.seen(ModelFailed) and story.line.heard_ms == 720_000
 
@@ -221,7 +221,7 @@ def test_a_model_that_floods_is_replaced(begin, line):
     story = begin(line=line)
     flooder = story.model
     for _ in range(12):
-        flooder.speaks(b"\xff" * 8000 * 60, finish=False)
+        flooder.speaks(b"\x20" * 8000 * 60, finish=False)
     assert story.seen(ModelFailed)[0].fault is said.Fault.BAD_RESPONSE and flooder.closed
 
 

@@ -17,6 +17,7 @@ from tests.call.conftest import story_of
 from tests.call.story import Model, Pipe
 
 CALLS = int(os.environ.get("RANDOM_CALLS", "50"))  # thousands, after a change to a rule
+ONCE_FAILED = (650,)
 NUDGES = (cues.UNANSWERED, cues.PICK_UP, cues.TRY_AGAIN)
 MAX_SILENCE_S = 7
 END_OF_TURN_MS = 500
@@ -281,7 +282,7 @@ class Walk:
             self._problems.append(f"at {self.call.elapsed_s:.1f} s: {problem}")
 
 
-@pytest.mark.parametrize("seed", range(CALLS))
+@pytest.mark.parametrize("seed", sorted({*range(CALLS), *ONCE_FAILED}))
 def test_a_random_call_keeps_every_promise(seed):
     pick = random.Random(seed)
     with story_of(**random_options(pick), ready_ms=None) as story:

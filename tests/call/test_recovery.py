@@ -282,7 +282,7 @@ def test_a_reply_that_stalls_brings_the_holding_sound_and_can_go_on(begin):
     assert story.line.sounding
     story.model.audio(reply_id, b"\x01" * 8 * 3000)
     story.wait(500)
-    story.model.hears_speech()
+    story.model.hears_words()
     assert story.model.truncations == [(reply_id, pytest.approx(1500, abs=2))]
 
 

@@ -45,6 +45,7 @@ async def test_a_call_with_sound_keys_and_barge_in(harness, name):
         await model.speak(12_000)
         await until(lambda: tone_ms(phone.heard.in_format(PCM_8K), 500, ("pcm", 8000)) >= 60)
         await model.hear_speech()
+        await model.end_turn("Wait.")
         await bridge.event(BargedIn)
         assert await phone.wait_for_silence(0.05, timeout_s=15)
     assert await bridge.ending() == "caller_hung_up"

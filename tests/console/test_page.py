@@ -57,7 +57,7 @@ async def test_a_call_from_the_page(harness, browse):
 
     await page.get_by_role("button", name="Mute").click()
     call = bridge.seen[0][0]
-    await until(lambda: call.hearing.quiet_s > 0.5)
+    await until(lambda: call.hearing.rest_s > 0.5)
     await model.speak(30_000, "One two three four five six. " * 15, pitch_hz=1000)
     await eventually(lambda: page.evaluate("pitch()"), lambda hz: abs(hz - 1000) < 30)
     await until(lambda: call.floor.playout.unheard_s < 29)

@@ -122,7 +122,7 @@ async def test_a_manual_turn_comes_back_in_the_output_format():
         await client.sdk.input_audio_buffer.clear()
         await client.say(tone(500, 400, PCM))
         await client.sdk.input_audio_buffer.commit()
-        assert (await client.next(TRANSCRIBED))["transcript"] == "(0.4 s of speech)"
+        assert (await client.next(TRANSCRIBED))["transcript"] == "0.4 s of speech"
         assert await client.ask() == "completed"
     assert tone_ms(client.audio, 500, ALAW) >= 380 and len(client.audio) == 3200
 

@@ -165,6 +165,7 @@ SPOKEN = {
     cues.UNANSWERED: "say it again",
     cues.PICK_UP: "say it again",
     cues.TRY_AGAIN: "say it again",
+    cues.ANSWER_AFTER_ALL: "say it again",
     "": "say it again",
 }
 

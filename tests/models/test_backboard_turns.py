@@ -73,8 +73,7 @@ async def test_prompts_wait_for_the_running_response_and_are_not_the_callers_wor
     assert len(bridge.transcript()) == 3
 
 
-async def test_with_no_signal_the_bridge_interrupts_and_cancels(harness, monkeypatch):
-    monkeypatch.setattr("bridge.call.interruption._SUSTAINED_S", 0.3)
+async def test_with_no_signal_the_bridge_interrupts_and_cancels(harness):
     bridge = await harness.bridge(FakeBackboard)
     phone, model = await bridge.call()
     await model.send_tone(10_000)  # the fake is not busy, so it refuses the cancel

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import contextlib
 import itertools
 import json
 from pkgutil import resolve_name
@@ -11,9 +12,9 @@ import pytest
 from aiohttp import web
 
 from bridge import models
-from bridge.call.events import BargedIn, ModelFailed, ModelReady, ToolFinished
+from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
 from bridge.call.model import Fault, Usage
-from tests.support import MULAW, http_server, speech, tone, tone_ms, until
+from tests.support import MULAW, encode, http_server, speech, tone, tone_ms, until
 
 FAKES = {
     "openai": "tests.fakes.openai:FakeOpenAI",
@@ -113,6 +114,66 @@ async def test_late_audio_is_dropped_and_the_next_reply_plays(harness, provider)
     await until(lambda: tone_ms(phone.played, 1300) >= 180)
     assert tone_ms(phone.received, 900) == 0
     assert len(model.truncations) == provider.truncates
+
+
+async def says_over_a_reply(harness, provider, text, *, is_cancelled=False):
+    """The model takes a short word for a turn, and answers it at 1,300 Hz."""
+    bridge = await harness.bridge(provider)
+    phone, model = await bridge.call()
+    await model.begin_reply()
+    await model.send_tone(3500)
+    if not is_cancelled:
+        await model.end_reply("We are open.")
+    await until(lambda: phone.played_ms > 100)
+    phone.say(speech(MULAW)[:3200])
+    await until(lambda: phone.flushes and phone.has_said_it)
+    await model.hear_speech()
+    if is_cancelled:
+        await model.end_reply("We are", cancelled=True)
+    await model.end_turn(text)
+    await model.speak(200, "Pardon?", pitch_hz=1300)
+    return bridge, phone, model
+
+
+@providers("signals_barge_in")
+async def test_a_backchannel_leaves_the_reply_whole_and_its_answer_unheard(harness, provider):
+    bridge, phone, model = await says_over_a_reply(harness, provider, "Mm-hmm.")
+    await until(lambda: ("agent", "We are open.") in bridge.transcript() and bridge.events(Resumed))
+    await until(lambda: not bridge.seen[0][0].floor.busy)
+    assert tone_ms(phone.played, 500) >= 3480 and tone_ms(phone.received, 1300) == 0
+    assert not bridge.events((BargedIn, ModelFailed)) and model.responses_due == 0
+    assert [ms for _, ms in model.truncations] == [0] * provider.truncates
+
+
+@providers("signals_barge_in")
+async def test_a_short_no_ends_the_reply_and_is_answered(harness, provider):
+    bridge, phone, _ = await says_over_a_reply(harness, provider, "No.")
+    await until(lambda: tone_ms(phone.played, 1300) >= 180)
+    assert len(bridge.events(BargedIn)) == 1 and tone_ms(phone.played, 500) < 3000
+
+
+@providers("signals_barge_in", "takes_text")
+async def test_a_reply_that_it_cancelled_for_a_backchannel_is_asked_for_again(harness, provider):
+    bridge, phone, model = await says_over_a_reply(harness, provider, "Okay.", is_cancelled=True)
+    await until(lambda: model.responses_due == 1)
+    assert "Go on with your earlier reply" in model.texts[-1][1]
+    await model.speak(200, pitch_hz=900)
+    await until(lambda: tone_ms(phone.played, 900) >= 180)
+    assert tone_ms(phone.played, 500) >= 3480 and tone_ms(phone.received, 1300) == 0
+    assert not bridge.events(BargedIn)
+
+
+@providers()
+async def test_a_reply_with_no_sound_in_it_is_not_taken_for_an_answer(harness, provider):
+    bridge = await harness.bridge(provider, agent={"recovery": {"mute_s": 1}})
+    phone, model = await bridge.call()
+    phone.say(speech())
+    await until(lambda: phone.has_said_it)
+    await model.begin_reply()
+    with contextlib.suppress(ConnectionError):  # the bridge may not wait for all of it
+        for _ in range(27):
+            await model.send_audio(encode(b"\3\0" * model.output_format[1], model.output_format))
+    assert (await bridge.event(ModelFailed)).fault is Fault.MUTE
 
 
 @providers()

@@ -142,8 +142,7 @@ async def test_what_follows_an_interrupt_is_a_new_reply(harness):
     assert tone_ms(phone.played, 500) < 4000
 
 
-async def test_the_bridge_can_interrupt_it_alone(harness, monkeypatch):
-    monkeypatch.setattr("bridge.call.interruption._SUSTAINED_S", 0.3)
+async def test_the_bridge_can_interrupt_it_alone(harness):
     bridge = await harness.bridge(FakeOmnia)
     phone, model = await bridge.call()
     await model.send_tone(10_000)

@@ -9,7 +9,7 @@ import trustme
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from bridge.call.events import BargedIn, ModelFailed, ModelReady, ToolFinished
+from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
 from bridge.call.model import Fault, Notice, Ready, SessionSpec, Usage
 from bridge.config import ConfigError
 from bridge.models.openai import OpenAISettings
@@ -50,7 +50,7 @@ async def test_every_setting_reaches_the_session(harness):
 async def test_semantic_turn_detection(harness, provider):
     detection = {"type": "semantic_vad", "eagerness": "low"}
     _, model = await (await harness.bridge(provider, model={"turn_detection": detection})).call()
-    assert json.dumps(detection) in json.dumps(model.settings)
+    assert json.dumps({"interrupt_response": False} | detection) in json.dumps(model.settings)
 
 
 @pytest.mark.parametrize(("provider", "kind"), [(FakeOpenAI, "function"), (FakePreview, "mcp")])
@@ -196,8 +196,9 @@ async def test_a_session_that_did_not_take_the_settings_is_never_used(harness, a
     assert not model.heard
 
 
-async def test_a_truncate_waits_for_response_done_and_no_cancel_is_sent(harness):
-    bridge = await harness.bridge()
+@pytest.mark.parametrize(("detection", "cancels"), [({}, 1), ({"interrupt_response": True}, 0)])
+async def test_a_truncate_waits_for_response_done(harness, detection, cancels):
+    bridge = await harness.bridge(model={"turn_detection": detection})
     phone, model = await bridge.call()
     first = await model.begin_reply()
     await model.send_tone(9000)
@@ -210,7 +211,7 @@ async def test_a_truncate_waits_for_response_done_and_no_cancel_is_sent(harness)
     assert model.truncations == []
     await model.end_response("cancelled")
     await until(lambda: model.truncations == [(first, heard_ms), (second, 0)])
-    assert model.count("response.cancel") == 0
+    assert model.count("response.cancel") == cancels
 
 
 async def test_no_cancel_is_sent_for_a_reply_that_is_only_still_playing(harness):
@@ -242,6 +243,46 @@ async def test_the_bridge_does_what_the_server_was_told_not_to(harness):
     await model.end_response("cancelled")
     await model.end_turn("Wait.")
     await until(lambda: model.responses_due == 1)
+
+
+@pytest.mark.parametrize(("text", "due"), [("No.", 1), ("Mm-hmm.", 0)])
+async def test_a_turn_that_ends_during_a_response_is_answered_if_it_needs_to_be(harness, text, due):
+    bridge = await harness.bridge()
+    phone, model = await bridge.call()
+    await model.begin_reply()
+    await model.send_tone(9000)
+    await model.hear_speech()
+    await model.end_turn(text)
+    await model.error("conversation_already_has_active_response")  # of the server's own answer
+    await bridge.event((BargedIn, Resumed))
+    await model.end_reply("Well.", cancelled=bool(due))
+    await settled(phone, model)
+    assert (model.count("response.cancel"), model.responses_due) == (due, due)
+
+
+async def test_a_turn_that_the_server_answers_after_all_is_not_answered_twice(harness):
+    bridge = await harness.bridge()
+    phone, model = await bridge.call()
+    await model.begin_reply()
+    await model.send_tone(9000)
+    await model.hear_speech()
+    await model.end_turn("No.")
+    await model.end_response("cancelled")
+    await model.begin_reply()
+    await until(lambda: model.count("response.create"))  # which it refuses
+    await model.send_tone(100)
+    await model.end_reply("Sorry.")
+    await settled(phone, model)
+    assert model.count("response.create") == 1
+
+
+async def test_a_question_is_known_before_its_reply_is_finished(harness):
+    bridge = await harness.bridge()
+    _, model = await bridge.call()
+    await model.begin_reply()
+    await model.send_tone(9000)
+    await model.emit(f"{model.audio_event}_transcript.delta", delta="Tuesday?", **model._where)
+    await until(lambda: bridge.transcript() == [("agent", "Tuesday?")])
 
 
 async def test_a_response_is_asked_for_only_after_the_running_one(harness):

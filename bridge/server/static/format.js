@@ -43,6 +43,7 @@ const EVENTS = {
       (e.delay_ms == null ? "" : `, silenced in ${delay(e.delay_ms)}`),
   ],
   false_pause: () => ["quiet", "Paused for a noise, then went on"],
+  backchannel: () => ["quiet", "Paused for an \u201cmm-hm\u201d, then went on"],
   keys: (e) => ["keys", `Keys ${e.keys}`],
   tool: (e) => [
     /ok|repeated/.test(e.outcome) ? "tool" : "fault",
