@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 ENGLISH_BACKCHANNELS = (
-    "mm", "hm", "mm-hm", "uh-huh", "uh huh", "o k", "um-hum", "uh-hum", "aha", "ah", "oh", "uh", "um",
-    "okay", "ok", "kay", "mkay", "yeah", "yep", "yup", "yes", "yah", "ya", "aye", "right",
+    "mm", "hm", "mm-hm", "uh-huh", "uh huh", "um-hum", "uh-hum", "aha", "ah", "oh", "uh", "um",
+    "okay", "ok", "o k", "kay", "mkay", "yeah", "yep", "yup", "yes", "yah", "ya", "aye", "right",
     "alright", "all right", "sure", "I see", "I know", "got it", "gotcha", "good", "great", "cool",
     "nice", "fine", "wow", "true", "exactly", "that's right", "that's true", "of course",
 )  # fmt: skip

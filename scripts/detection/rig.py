@@ -124,7 +124,7 @@ class Line:
 
     async def until_quiet(self, quiet_s: float) -> None:
         since_s = self.now_s
-        while (wait_s := max(since_s, self.plays_until_s) + quiet_s - self.now_s) > 0:
+        while (wait_s := max(since_s, self.plays_until_s) + quiet_s - self.now_s) > 0:  # noqa: ASYNC110
             await asyncio.sleep(min(wait_s, 0.5))
 
     def play(self, audio: bytes) -> None:
