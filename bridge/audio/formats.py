@@ -48,8 +48,12 @@ class AudioFormat:
 
     def has_sound(self, audio: bytes) -> bool:
         """Whether anybody could hear it. Its start nearly always settles that."""
-        pieces = (audio[:320], audio)
-        return any(audioop.max(self.decode(each), 2) > _INAUDIBLE_PEAK for each in pieces)
+        if len(audio) % self.sample_bytes:
+            audio = audio[:-1]
+        if audioop.max(self.decode(audio[:160]), 2) > _INAUDIBLE_PEAK:
+            return True
+        peak: int = audioop.max(self.decode(audio), 2)
+        return peak > _INAUDIBLE_PEAK
 
     def decode(self, audio: bytes) -> bytes:
         """To PCM16 at the same rate."""

@@ -19,7 +19,7 @@ class NoiseFloor:
     def learn(self, levels: list[int], *, is_explained: bool) -> None:
         """Follow a block of frames: gently if it was quiet, at once if a new noise has settled.
 
-        Sound that `is_explained`, as a voice or an echo, is not the line's noise.
+        Sound that `is_explained`, as a voice or an echo, is not the line's noise. Sorts `levels`.
         """
         levels.sort()
         low, median, high = levels[1], levels[BLOCK_FRAMES // 2], levels[-1]

@@ -27,12 +27,14 @@ MIN_VOICE_OVER_ECHO_MS = 140  # a shorter one was a piece of echo that we misjud
 _DURING_OTHER_SOUND = 4  # after the first looks at it, which come frame by frame
 _DURING_ECHO = 3
 _DURING_VOICE = 10
+_DURING_WORDS = 20
 _DURING_TURN = 60
 _EAGER_LOOKS = 12
 
 # Log odds from the classifier.
-_VOICE_ODDS = (0.5, 0.5, 0.0, -0.5, -1.0, -1.0, -1.0, -1.0, 0.5)  # by frames since the onset
-_SURE_ODDS = 2.5
+# For a voice, by frames since the onset: a click is over early, and a word may start with "s".
+_VOICE_ODDS = (0.5, 0.5, -0.5, -1.0, -1.5, -2.0, -2.0, -2.0, 0.5)
+_SURE_ODDS = 3.5
 _LIKELY_ODDS = 0.0
 _NO_WORDS_ODDS = -2.5
 
@@ -92,11 +94,11 @@ class SpeechDetector:
     """
 
     __slots__ = (
-        "_backlog_bytes", "_caller_level", "_echo", "_expand", "_format", "_frame_bytes", "_frames",
-        "_gate", "_has_confirmed", "_levels", "_looks", "_loud_frames", "_noise", "_nuisance_level",
-        "_onset_level", "_peak", "_pending", "_soft_frames", "_strains", "_unjudged_ms",
-        "_wait_frames", "_words_odds", "heard", "hears_echo", "is_trusted", "level", "quiet_ms",
-        "rest_ms", "sound",
+        "_backlog_bytes", "_caller_level", "_echo", "_expand", "_faint_level", "_format",
+        "_frame_bytes", "_frames", "_gate", "_has_confirmed", "_is_trusted", "_levels",
+        "_loud_frames", "_noise", "_nuisance_level", "_onset_level", "_onset_looks", "_peak",
+        "_pending", "_soft_frames", "_strains", "_unjudged_ms", "_wait_frames", "_words_odds",
+        "heard", "hears_echo", "level", "may_echo", "quiet_ms", "rest_ms", "sound",
     )  # fmt: skip
 
     def __init__(
@@ -108,7 +110,8 @@ class SpeechDetector:
         self.rest_ms = 0  # since anything rose above the line's noise, however faint
         self.level = 0  # of the latest frame
         self.sound = Sound()
-        self.is_trusted = False  # set it while the caller has the turn, to save looking
+        self.may_echo = False  # that, or the line is known to echo
+        self._is_trusted = False
         self._format, self._echo = audio_format, echo
         self._expand = _EXPANDERS.get(audio_format.encoding)  # saves a call per frame
         self._frame_bytes = audio_format.byte_count(FRAME_MS)
@@ -121,7 +124,7 @@ class SpeechDetector:
         self._caller_level = caller_level
         self._has_confirmed = self._strains = False
         self._nuisance_level = self._peak = 0
-        self._loud_frames = self._soft_frames = self._wait_frames = self._looks = 0
+        self._loud_frames = self._soft_frames = self._wait_frames = self._onset_looks = 0
         self._unjudged_ms, self._words_odds = 0, -math.inf
         self._set_gates()
 
@@ -133,8 +136,14 @@ class SpeechDetector:
     def new_sound(self) -> Sound:
         """Start a new tally, with the onset that has just been heard."""
         self.sound = Sound(self._unjudged_ms, best_odds=self._words_odds) if self.heard else Sound()
-        self.is_trusted, self._wait_frames = False, min(self._wait_frames, _DURING_VOICE)
+        self._is_trusted, self._wait_frames = False, min(self._wait_frames, _DURING_VOICE)
         return self.sound
+
+    def trust(self) -> None:
+        """The caller has the turn, so their speech need seldom be looked at again."""
+        self._is_trusted = True
+        if self.heard is Heard.WORDS and not self.may_echo:
+            self._wait_frames = _DURING_TURN
 
     def confirm(self, sound: Sound) -> None:
         """That was the caller."""
@@ -155,6 +164,7 @@ class SpeechDetector:
     def forget_caller(self) -> None:
         """The phone may have passed to somebody far softer."""
         self._caller_level, self._has_confirmed = 0, False
+        self._set_gates()
 
     def strain(self) -> None:
         """Somebody may be speaking unheard: listen to faint sound too, until the next verdict."""
@@ -178,7 +188,9 @@ class SpeechDetector:
             self._loud_frames += 1
             if self.heard:
                 self._follow_voice(level)
-            elif level > self._onset_level and (self._loud_frames >= _ONSET_FRAMES or self._looks):
+            elif level > self._onset_level and (
+                self._loud_frames >= _ONSET_FRAMES or self._onset_looks
+            ):
                 self._wait_frames -= 1
                 if self._wait_frames <= 0:
                     self._look()
@@ -216,13 +228,15 @@ class SpeechDetector:
                 self._peak = level
         self._wait_frames -= 1
         if self._soft_frames >= _HANGOVER_FRAMES:
+            if self.heard is Heard.WORDS:
+                self.sound.words_ms += self._unjudged_ms
             self._end_voice()
         elif self._wait_frames <= 0:
             self._look()
 
     def _end_voice(self) -> None:
         self.heard = Heard.NOTHING
-        self._peak = self._wait_frames = self._looks = 0
+        self._peak = self._wait_frames = self._onset_looks = 0
 
     def _look(self, *, in_full: bool = False) -> None:
         spectra = spectra_of(self._format.decode(b"".join(self._frames)), self._format.rate_hz)
@@ -232,6 +246,7 @@ class SpeechDetector:
             backlog_ms = self._format.duration_ms(self._backlog_bytes)
             was_known = echo.is_known
             self.hears_echo = echo.explains(spectra, self._noise.gate, backlog_ms, in_full=in_full)
+            self.may_echo = self.hears_echo or echo.is_known
             if echo.is_known and not was_known and self.heard is not Heard.WORDS:
                 self.sound.voice_ms = self.sound.loud_frames = 0  # what seemed a voice was this
                 self._end_voice()
@@ -243,14 +258,14 @@ class SpeechDetector:
         self._words_odds = words_odds
         if self.heard:
             self._weigh_voice(voice_odds, words_odds)
-        elif voice_odds > _VOICE_ODDS[min(self._looks, len(_VOICE_ODDS) - 1)]:
+        elif voice_odds > _VOICE_ODDS[min(self._onset_looks, len(_VOICE_ODDS) - 1)]:
             self.heard, self._soft_frames = Heard.VOICE, 0
             self._unjudged_ms = min(self._loud_frames, _DURING_VOICE) * FRAME_MS
             self.sound.voice_ms += self._unjudged_ms
             self._wait_frames = _DURING_VOICE
         else:
-            self._looks += 1
-            self._wait_frames = 1 if self._looks < _EAGER_LOOKS else _DURING_OTHER_SOUND
+            self._onset_looks += 1
+            self._wait_frames = 1 if self._onset_looks < _EAGER_LOOKS else _DURING_OTHER_SOUND
         if self.heard and echo is not None and echo.is_due:
             self._wait_frames = _DURING_ECHO
 
@@ -260,26 +275,30 @@ class SpeechDetector:
         if words_odds > _SURE_ODDS and is_near:
             self.heard = Heard.WORDS
             self.sound.words_ms += self._unjudged_ms
-            if self.is_trusted:
-                self._wait_frames = _DURING_TURN
+            self._wait_frames = _DURING_TURN if self._is_trusted else _DURING_WORDS
         elif max(voice_odds, words_odds) < _NO_WORDS_ODDS:
             self._end_voice()
         self._unjudged_ms = 0
 
     def _review_block(self) -> None:
-        is_at_rest = max(self._levels) <= self._noise.gate
-        self._noise.learn(self._levels, is_explained=bool(self.heard) or self.hears_echo)
+        noise, levels = self._noise, self._levels
+        gate = noise.gate
+        noise.learn(levels, is_explained=self.hears_echo or self.heard is not Heard.NOTHING)
+        is_at_rest = levels[-1] <= gate  # `learn` has sorted them
         self.rest_ms = self.rest_ms + BLOCK_FRAMES * FRAME_MS if is_at_rest else 0
-        self._levels.clear()
-        if self._noise.is_steady and self.heard:
-            self._wait_frames = min(self._wait_frames, _DURING_VOICE)
-        if self.quiet_ms >= HANGOVER_MS and not self.heard:
-            self.hears_echo, self._wait_frames, self._looks = False, 0, 0
-        self._set_gates()
+        levels.clear()
+        gate = noise.gate if noise.gate > self._faint_level else self._faint_level
+        if self.heard:
+            gate = max(gate, int(_FAINT_SHARE_OF_PEAK * self._peak))
+            if noise.is_steady:
+                self._wait_frames = min(self._wait_frames, _DURING_VOICE)
+        elif self.quiet_ms >= HANGOVER_MS:
+            self.hears_echo, self._wait_frames, self._onset_looks = False, 0, 0
+        self._gate = gate
 
     def _set_gates(self) -> None:
         caller_level = 0 if self._strains else self._caller_level
-        faint_level = _FAINT_SHARE * caller_level if self._has_confirmed else 0
         nuisance_level = min(self._nuisance_level, _NUISANCE_SHARE * caller_level)
-        self._gate = int(max(self._noise.gate, faint_level, _FAINT_SHARE_OF_PEAK * self._peak))
+        self._faint_level = int(_FAINT_SHARE * caller_level) if self._has_confirmed else 0
+        self._gate = max(self._noise.gate, self._faint_level)
         self._onset_level = int(max(_MIN_LEVEL, _ONSET_SHARE * caller_level, nuisance_level))

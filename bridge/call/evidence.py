@@ -60,6 +60,10 @@ class Evidence:
     def is_echo(self) -> bool:
         return self.echoed_words is not None and self.sound.voice_ms < MIN_VOICE_OVER_ECHO_MS
 
+    @property
+    def _patience_s(self) -> float:
+        return max(self.traits.turn_patience_s, _LEAST_PATIENCE_S)
+
     def on_heard(self, heard: Heard, now: float) -> None:
         if heard and not self.heard:
             self.voice_began_at = now
@@ -73,7 +77,11 @@ class Evidence:
             return False
         if now < self._voice_until(now) + _RESUME_AFTER_QUIET_S:
             return True
-        return (self.is_reported or self.is_open) and not (self.sound.is_noise or self.is_echo)
+        if self.sound.is_noise or self.is_echo or not (self.is_reported or self.is_open):
+            return False
+        # A verdict is about to come, unless the model never ends the turn.
+        last_sign_at = max(self._voice_until(now), self.reported_at or self.began_at)
+        return now < last_sign_at + self._patience_s + _LATE_REPORT_S
 
     def weigh(self, now: float) -> Verdict | None:
         """None while it is too early to say."""
@@ -90,8 +98,7 @@ class Evidence:
             return Verdict.TURN
         if self.texts and not self.unfinished_ids:
             return self._by_transcript()
-        patience_s = max(self.traits.turn_patience_s, _LEAST_PATIENCE_S)
-        closed_at = self.closed_at or max(ended_at, self.reported_at) + patience_s
+        closed_at = self.closed_at or max(ended_at, self.reported_at) + self._patience_s
         if now < closed_at + _TRANSCRIPT_WAIT_S * self.traits.transcribes_caller:
             return None
         return self._by_transcript() if self._words() else self._by_length()
@@ -130,7 +137,7 @@ class Evidence:
             return True
         # The model has heard speech for that long, and we have heard nothing against it.
         long_s = max(_LONG_SPEECH_MS, self.settings.min_speech_ms) / 1000
-        open_s = now - self.reported_at - max(self.traits.turn_patience_s, _LEAST_PATIENCE_S)
+        open_s = now - self.reported_at - self._patience_s
         has_ground = sound.words_ms >= _WORDS_BESIDE_REPORT_MS or sound.best_odds == -inf
         return self.is_open and open_s >= long_s and has_ground
 

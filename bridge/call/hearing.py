@@ -27,14 +27,16 @@ HANGOVER_S = HANGOVER_MS / 1000
 _BATCH_AFTER_QUIET_MS = 800
 _BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering it
 _STRONG_LEVEL = 250  # -42 dBFS: no model ends a turn while a voice is this loud
+_TURN_END_MARGIN_S = 0.3  # a model may take a word to have ended this much sooner than we do
 _PRE_ROLL_MS = 400  # a voice is noticed this late at worst under an echo
 
 
 class Hearing:
     __slots__ = (
-        "_after_tone", "_allowance", "_allowed_at", "_batch_after_ms", "_call", "_detector",
-        "_echo", "_format", "_hides_keys", "_now", "_screens", "_speech_began_at", "_turn_open",
-        "_uplink", "_withheld", "_words_ended_at", "heard",
+        "_after_tone", "_allowance", "_allowed_at", "_batch_after_ms", "_batches_speech", "_call",
+        "_detector", "_echo", "_format", "_gap_bytes", "_gap_bytes_left", "_hides_keys", "_now",
+        "_pauses_itself", "_screens", "_speech_began_at", "_uplink", "_withheld", "_words_ended_at",
+        "heard",
     )  # fmt: skip
 
     def __init__(self, call: Call, line_format: AudioFormat, played: PlayedAudio) -> None:
@@ -49,7 +51,10 @@ class Hearing:
         self._allowed_at = self._now()
         self._hides_keys = call.keypad.takes_private_entries
         self._screens = True
-        self._after_tone = self._turn_open = False
+        self._after_tone = self._batches_speech = False
+        self._gap_bytes = self._gap_bytes_left = 0  # after a strong voice, too short to end a turn
+        flushes = call.line is not None and call.line.traits.flushes_promptly
+        self._pauses_itself = flushes and call.settings.barge_in.mode == "instant"
         self._speech_began_at = self._words_ended_at = -inf
         self._batch_after_ms = inf
         self.heard = Heard.NOTHING
@@ -83,7 +88,7 @@ class Hearing:
         self._detector.strain()
 
     def trust(self) -> None:
-        self._detector.is_trusted = True
+        self._detector.trust()
 
     def confirm(self, sound: Sound) -> None:
         self._detector.confirm(sound)
@@ -96,9 +101,13 @@ class Hearing:
     def review(self) -> None:
         """Frames may share a message, unless a model could be waiting for one of them."""
         call, watch = self._call, self._call.watch
-        self._turn_open = watch.turn_open
+        traits = call.link.traits
+        # Where the bridge pauses by itself, nothing waits for the model to notice speech.
+        self._batches_speech = watch.turn_open or (self._pauses_itself and not traits.full_duplex)
+        gap_s = max(0, traits.least_silence_s - _TURN_END_MARGIN_S)
+        self._gap_bytes = self._format.byte_count(gap_s * 1000)
         self._screens = self._hides_keys or call.floor.shielded or call.tap is not None
-        if watch.turn_open or call.manual_turns or call.link.traits.full_duplex:
+        if watch.turn_open or call.manual_turns or traits.full_duplex:
             self._batch_after_ms = inf
         elif watch.responding and not watch.unanswered_speech:
             self._batch_after_ms = _BATCH_AFTER_TURN_MS
@@ -118,11 +127,15 @@ class Hearing:
             audio, heard = self._screened(audio, heard)
         if heard is not self.heard:
             self._on_heard(heard)
-        if self._echo.is_known or detector.hears_echo or self._withheld:
+        if detector.may_echo or self._withheld:
             audio = self._without_echo(audio)
         if detector.quiet_ms >= self._batch_after_ms:
             self._uplink.send_quiet(audio)
-        elif heard and self._turn_open and detector.level > _STRONG_LEVEL:
+        elif heard and detector.level > _STRONG_LEVEL and self._batches_speech:
+            self._gap_bytes_left = self._gap_bytes
+            self._uplink.send_mid_word(audio)
+        elif self._gap_bytes_left >= len(audio):
+            self._gap_bytes_left -= len(audio)
             self._uplink.send_mid_word(audio)
         else:
             self._uplink.send(audio)

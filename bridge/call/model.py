@@ -26,6 +26,7 @@ class ModelTraits:
     continues_after_tools: bool = False  # even when no reply is asked for
     full_duplex: bool = False
     turn_patience_s: float = 0.0  # how long it may wait in silence before it ends a turn
+    least_silence_s: float = 0.0  # and how long it is sure to
 
 
 @dataclass(frozen=True)

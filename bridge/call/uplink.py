@@ -88,7 +88,7 @@ class Uplink:
             self._forward(self._take_batch())
 
     def send_mid_word(self, audio: bytes) -> None:
-        """For speech that the model knows of, and that cannot be the end of the turn."""
+        """For speech, or a short gap in it, that cannot be the end of the turn."""
         if self._add_to_batch(audio) >= self._speech_batch_bytes:
             self._send_batch()
 

@@ -64,8 +64,12 @@ class OpenAISettings(ModelSettings):
 
     @property
     def traits(self) -> ModelTraits:
-        patience_s = self.turn_detection.patience_s
-        return ModelTraits(transcribes_caller=bool(self.transcriber), turn_patience_s=patience_s)
+        turns = self.turn_detection
+        return ModelTraits(
+            transcribes_caller=bool(self.transcriber),
+            turn_patience_s=turns.patience_s,
+            least_silence_s=turns.patience_s if turns.type == "server_vad" else 0,
+        )
 
     @property
     def speaks_preview(self) -> bool:

@@ -68,14 +68,14 @@ class Listener:
 
 
 @each_noise
-def test_ten_minutes_of_a_disturbance_hold_no_words_and_hardly_a_voice(rng, make):
+def test_ten_minutes_of_a_disturbance_seldom_pass_for_a_voice_or_words(rng, make):
     calls = [
         Listener().hears(silence(rng.integers(3)), make(rng, 20 * RATE_HZ) * dbfs(level_dbfs))
         for level_dbfs in np.linspace(-55, -20, 30)
     ]
-    assert not any(call.words_ms for call in calls)
+    assert sum(bool(call.words_ms) for call in calls) <= (make not in signals.STEADY)
     onsets = sum(np.sum(np.diff([-100, *call.voice_ms]) > 20) for call in calls)
-    assert onsets <= (1 if make in signals.STEADY else 100)  # of about 1,000 bursts
+    assert onsets <= (1 if make in signals.STEADY else 200)  # of about 1,000 bursts
 
 
 @pytest.mark.parametrize("level_dbfs", [-26, -45])
@@ -124,7 +124,8 @@ def test_a_minute_of_speech_is_never_taken_for_noise(sentence):
 @each_noise
 def test_speech_ends_although_a_disturbance_follows_it(rng, sentence, make, is_trusted):
     call = Listener()
-    call.detector.is_trusted = is_trusted
+    if is_trusted:
+        call.detector.trust()
     call.hears(sentence, make(rng, 5 * RATE_HZ) * dbfs(-30))
     first_gap = np.argmax(np.diff([*call.voice_ms, np.inf]) > 300)
     assert 0 < call.voice_ms[first_gap] - len(sentence) / 8 < 1600

@@ -62,8 +62,20 @@ def test_only_loud_speech_shares_messages_in_a_turn_and_its_end_goes_out_at_once
     assert voice in story.model.heard
 
 
-def test_speech_goes_frame_by_frame_until_the_model_has_noticed_it(begin):
-    story = begin()
+def test_the_gap_after_a_word_shares_messages_only_while_it_cannot_end_the_turn(begin):
+    story = begin(traits={"least_silence_s": 0.5})
+    story.model.hears_speech()
+    story.caller_says(speech()[:3200])
+    assert 640 in sizes_over(story, 200)
+    story.wait(40)
+    assert sizes_over(story, 1000) == {160}
+
+
+@pytest.mark.parametrize(
+    "options", [{"barge_in": {"mode": "model"}}, {"line": {"flushes_promptly": False}}]
+)
+def test_speech_goes_frame_by_frame_while_a_pause_waits_for_the_model(begin, options):
+    story = begin(**options)
     story.caller_says(1500, wait=False)
     story.wait(100)
     assert sizes_over(story, 1000) == {160}

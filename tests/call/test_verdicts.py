@@ -5,7 +5,7 @@ import audioop
 import numpy as np
 import pytest
 
-from bridge.audio.formats import MULAW
+from bridge.audio.formats import MULAW, PCM_24K
 from bridge.call import cues
 from bridge.call import model as said
 from bridge.call.events import BargedIn, ModelFailed, Paused, Resumed
@@ -595,6 +595,14 @@ def test_one_that_loses_its_sound_is_cut_there(begin):
     (entry,) = story.call.transcript
     assert (entry.status, entry.heard_ms) == ("cut", 2000) and story.seen(ModelFailed)
     assert story.model.prompts == [cues.RECONNECTED]
+
+
+def test_silence_may_end_in_half_a_sample(begin):
+    story = begin(reply_format=PCM_24K)
+    reply_id = story.model.speaks(bytes(4801), finish=False)
+    story.model.audio(reply_id, b"\0" + tone(500, 300, ("pcm", 24000)))
+    story.wait(500)
+    assert tone_ms(story.line.heard, 500) >= 280
 
 
 def test_pauses_in_a_reply_are_played_as_they_are(begin):
