@@ -130,7 +130,7 @@ class Hearing:
         if detector.may_echo or self._withheld:
             audio = self._without_echo(audio)
         if detector.quiet_ms >= self._batch_after_ms:
-            self._uplink.send_quiet(audio)
+            self._uplink.send_quiet(audio, is_at_rest=detector.rest_ms > 0)
         elif heard and detector.level > _STRONG_LEVEL and self._batches_speech:
             self._gap_bytes_left = self._gap_bytes
             self._uplink.send_mid_word(audio)

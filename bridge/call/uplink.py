@@ -7,7 +7,7 @@ from bridge.call.schedule import Schedule
 
 MAX_KEPT_S = 20
 _QUIET_BATCH_MS = 200
-_SPEECH_BATCH_MS = 80
+_SPEECH_BATCH_MS = 120
 _BATCH_TIMER_S = 1.0  # fires only if the line stops sending, and then sends what is left
 
 
@@ -80,11 +80,14 @@ class Uplink:
             del self._kept[: -self._max_kept_bytes]
             self.kept_since = self._now() - MAX_KEPT_S
 
-    def send_quiet(self, audio: bytes) -> None:
-        """For audio that nobody is listening for. It shares a message, and need not be kept."""
+    def send_quiet(self, audio: bytes, *, is_at_rest: bool) -> None:
+        """For audio that nobody is listening for. It shares a message, and need not be kept.
+
+        Faint sound may be a second speaker, so it waits half as long as a line at rest.
+        """
         if self._model is None:
             self.send(audio)
-        elif self._add_to_batch(audio) >= self._batch_bytes:
+        elif self._add_to_batch(audio) >= (2 if is_at_rest else 1) * self._batch_bytes:
             self._forward(self._take_batch())
 
     def send_mid_word(self, audio: bytes) -> None:

@@ -28,7 +28,7 @@ def test_quiet_frames_share_messages_and_none_is_lost_or_reordered(begin):
     story.caller_says(sound := hiss(4000, 30) + speech() + hiss(1000, 30, seed=1))
     story.wait(500)
     assert sound in story.model.heard
-    assert max(map(len, story.model.messages)) == 1600
+    assert max(map(len, story.model.messages)) == 3200
 
 
 def test_a_very_soft_voice_ends_the_batching_at_once(begin):
@@ -45,7 +45,7 @@ def test_frames_are_not_batched_while_the_model_waits_for_the_end_of_a_turn(begi
     assert sizes_over(story, 3000) == {160}
 
 
-@pytest.mark.parametrize(("gain", "most_held_ms"), [(1, 60), (0.02, 0)], ids=["loud", "soft"])
+@pytest.mark.parametrize(("gain", "most_held_ms"), [(1, 100), (0.02, 0)], ids=["loud", "soft"])
 def test_only_loud_speech_shares_messages_in_a_turn_and_its_end_goes_out_at_once(
     begin, gain, most_held_ms
 ):
@@ -66,7 +66,7 @@ def test_the_gap_after_a_word_shares_messages_only_while_it_cannot_end_the_turn(
     story = begin(traits={"least_silence_s": 0.5})
     story.model.hears_speech()
     story.caller_says(speech()[:3200])
-    assert 640 in sizes_over(story, 200)
+    assert 960 in sizes_over(story, 200)
     story.wait(40)
     assert sizes_over(story, 1000) == {160}
 
