@@ -33,8 +33,8 @@ _EAGER_LOOKS = 12
 
 # Log odds from the classifier.
 # For a voice, by frames since the onset: a click is over early, and a word may start with "s".
-_VOICE_ODDS = (0.5, 0.5, -0.5, -1.0, -1.5, -2.0, -2.0, -2.0, 0.5)
-_SURE_ODDS = 3.5
+_VOICE_ODDS = (0.5, 0.5, 0.0, -0.5, -1.0, -1.5, -1.5, -1.5, 0.5)
+_SURE_ODDS = 4.5
 _LIKELY_ODDS = 0.0
 _NO_WORDS_ODDS = -2.5
 
