@@ -34,7 +34,8 @@ _EAGER_LOOKS = 12
 # Log odds from the classifier.
 # For a voice, by frames since the onset: a click is over early, and a word may start with "s".
 _VOICE_ODDS = (0.5, 0.5, 0.0, -0.5, -1.0, -1.5, -1.5, -1.5, 0.5)
-_SURE_ODDS = 4.5
+_CERTAIN_ODDS = 5.0  # a laugh or a cry all but never gets here
+_SURE_ODDS = 3.5
 _LIKELY_ODDS = 0.0
 _NO_WORDS_ODDS = -2.5
 
@@ -71,6 +72,10 @@ class Sound:
     peak: int = 0
     power: int = 0  # summed over its loud frames
     loud_frames: int = 0
+
+    @property
+    def is_certainly_words(self) -> bool:
+        return self.best_odds > _CERTAIN_ODDS
 
     @property
     def is_likely_words(self) -> bool:

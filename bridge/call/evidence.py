@@ -153,7 +153,7 @@ class Evidence:
             return Verdict.TURN  # the model's word is all that there is to go by
         if sound.is_noise:
             return Verdict.NOISE
-        is_long = sound.words_ms > 0 and sound.voice_ms >= _UNTRANSCRIBED_SPEECH_MS
+        is_long = sound.voice_ms >= _UNTRANSCRIBED_SPEECH_MS
         if (is_long or self.may_be_answer) and not self._is_too_short():
             return Verdict.TURN
         return Verdict.BACKCHANNEL

@@ -69,6 +69,10 @@ class Hearing:
         return 0 if self.heard is Heard.WORDS else self._now() - self._words_ended_at
 
     @property
+    def is_certain_of_words(self) -> bool:
+        return self._detector.sound.is_certainly_words
+
+    @property
     def awaits_echo(self) -> bool:
         return self._echo.is_due
 

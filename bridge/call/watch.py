@@ -104,7 +104,7 @@ class ReplyWatch:
             return
         if self.turn_open:
             self.deadline.on_speech_ended(self._speech_began_at, call.link.traits.turn_patience_s)
-        elif not self._noticed:
+        elif not self._noticed and call.hearing and call.hearing.is_certain_of_words:
             self.await_reaction(now - self._speech_began_at)
 
     def on_barge_in(self, *, by_key: bool) -> None:
