@@ -184,3 +184,4 @@ Dialable = Annotated[
 ConfigPath = Annotated[Path, AfterValidator(beside_config)]
 Seconds = Annotated[float, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
+Name = Annotated[str, shaped(r"[A-Za-z0-9_-]{1,64}", "must be 1 to 64 letters, digits, _ or -")]

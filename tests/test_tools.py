@@ -8,8 +8,8 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
 
-from bridge.call.facts import CallFacts
-from bridge.call.tools import ToolError, ToolRequest
+from bridge.legs.facts import CallFacts
+from bridge.legs.tools import ToolError, ToolRequest
 from bridge.tools.settings import ToolSettings
 from bridge.tools.toolbox import DeclaredTools
 from bridge.wire.webhooks import new_http_client

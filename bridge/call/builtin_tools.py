@@ -7,12 +7,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from bridge.call.settings import Conversation
-from bridge.call.tools import ToolError, ToolSpec
+from bridge.legs.tools import END_CALL, SEND_DIGITS, TRANSFER_CALL, ToolError, ToolSpec
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
-
-END_CALL, TRANSFER_CALL, SEND_DIGITS = NAMES = ("end_call", "transfer_call", "send_digits")
 
 
 def _object(required: list[str], **properties: Mapping[str, Any]) -> dict[str, Any]:

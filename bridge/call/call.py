@@ -6,36 +6,39 @@ import asyncio
 import secrets
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from math import inf
 
 import structlog
 
 from bridge.audio.formats import AudioFormat
 from bridge.audio.speech import Heard
-from bridge.call import cues, events
-from bridge.call import model as said
+from bridge.call import events
 from bridge.call.closing import Closing
 from bridge.call.events import AudioTap, CallEvent
-from bridge.call.facts import CallFacts, EndReason
 from bridge.call.floor import Floor
 from bridge.call.hearing import HANGOVER_S, Hearing
 from bridge.call.interruption import Interruption
 from bridge.call.keypad import KEYS, Keypad
 from bridge.call.ledger import ToolLedger
-from bridge.call.line import CallControl, ControlError, Line, Transfer, TransferOutcome
 from bridge.call.link import ModelLink
-from bridge.call.model import Model, ModelEvent, ModelSource, Usage
 from bridge.call.opening import Opening
-from bridge.call.schedule import Schedule
 from bridge.call.settings import Conversation
 from bridge.call.silence import SilenceTimer
-from bridge.call.tools import Toolbox
 from bridge.call.transcript import Transcript
 from bridge.call.turns import ManualTurns
 from bridge.call.uplink import Uplink
 from bridge.call.watch import ReplyWatch
-from bridge.call.words import has_words
+from bridge.legs import model as said
+from bridge.legs import prompts
+from bridge.legs.call import CallControl
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import ControlError, Line, Transfer, TransferOutcome
+from bridge.legs.model import Model, ModelEvent, ModelSource, Usage
+from bridge.legs.schedule import Schedule
+from bridge.legs.tools import Toolbox
+from bridge.legs.words import has_words
+from bridge.prices import Bill
 
 STREAM_DEADLINE_S = 15
 _GOODBYE_BEFORE_LIMIT_S = 10
@@ -56,7 +59,9 @@ class Call:
         toolbox: Toolbox | None,
         observers: Sequence[Observer],
         expected_format: AudioFormat,
+        bill: Bill,
     ) -> None:
+        self.bill = bill
         self.facts, self.settings, self.control = facts, settings, control
         self.callback_token = secrets.token_urlsafe(16)
         self.log = structlog.get_logger().bind(call=facts.id)
@@ -162,7 +167,7 @@ class Call:
             self.end(reason)
         elif not self.ended and not self.closing.certain:
             self.floor.interrupt()
-            self.closing.hang_up(reason, cues.GOODBYE_FORCED, cancellable=False)
+            self.closing.hang_up(reason, prompts.GOODBYE_FORCED, cancellable=False)
 
     def end(self, reason: EndReason, detail: str = "") -> None:
         """The one way out. Later calls do nothing."""
@@ -211,7 +216,7 @@ class Call:
         """A socket is open but has not started. It is closed with the call."""
         self._stream = line
 
-    def attach_line(self, line: Line) -> None:
+    def attach_line(self, line: Line) -> Callable[[bytes], None]:
         self._line_deadline.stop()
         traits = line.traits
         self.line = self._stream = line
@@ -220,9 +225,29 @@ class Call:
         self.uplink.set_line_format(traits.inbound)
         if self.model:
             self.model.match_line(*self.line_formats)
-        self.hearing = Hearing(self, traits.inbound, self.floor.attach(line).played)
+        self.hearing = hearing = Hearing(self, traits.inbound, self.floor.attach(line).played)
         self.opening.on_line()
         self.review()
+        return hearing.on_audio
+
+    @property
+    def is_transferring(self) -> bool:
+        return self.closing.transferring
+
+    def on_transfer_begun_late(
+        self, transfer: Transfer, outcome: Awaitable[TransferOutcome]
+    ) -> None:
+        self.closing.start_transfer(transfer, outcome)
+
+    def on_digits_failed(self, detail: str) -> None:
+        self.notice("send_digits_error", detail)
+        self.prompt(prompts.DIGITS_FAILED)
+
+    def notice(self, kind: str, detail: str) -> None:
+        self.emit(said.Notice(kind, detail))
+
+    def on_underrun(self, gap_ms: int) -> None:
+        self.emit(events.Underrun(gap_ms))
 
     def on_caller_audio(self, audio: bytes) -> None:
         """Whole samples, in the line's inbound format."""
@@ -298,7 +323,7 @@ class Call:
         if waiting_cues:
             self.prompt("\n".join(waiting_cues))
         elif was_owed and not (greeted or resend or self.ledger.busy):
-            self.prompt(cues.RECONNECTED)
+            self.prompt(prompts.RECONNECTED)
 
     def detach_model(self) -> None:
         had_model, self.model = self.model is not None, None
@@ -353,7 +378,10 @@ class Call:
                 self.floor.reply_format = output_format
             case said.Usage():
                 self.usage += event
+                self.bill.add(event)
                 self.emit(event)
+                if self.bill.is_over_limit:
+                    self.schedule.timer(lambda: self.end_politely(EndReason.COST_LIMIT)).start(0)
             case said.Notice():
                 self.emit(event)
             case said.Working():

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bridge.audio.clips import shipped_clip
-from bridge.call import cues
 from bridge.call.events import TransferFinished
-from bridge.call.facts import EndReason
-from bridge.call.line import ControlError, Transfer, TransferOutcome
-from bridge.call.model import Notice
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
+from bridge.legs.line import ControlError, Transfer, TransferOutcome
+from bridge.legs.model import Notice
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
@@ -69,14 +69,18 @@ class Closing:
         self._begin(_Plan(lambda: call.end(reason), None, cancellable))
 
     def hang_up_for_agent(self) -> None:
-        end = _Plan(lambda: self._call.end(EndReason.AGENT_HUNG_UP), cues.GOODBYE, cancellable=True)
+        end = _Plan(
+            lambda: self._call.end(EndReason.AGENT_HUNG_UP), prompts.GOODBYE, cancellable=True
+        )
         self._begin(end, after_tool=True)
 
     def transfer(self, name: str, summary: str = "", *, by_agent: bool = False) -> None:
         destination = self._call.settings.transfers[name]
         summary = " ".join(summary.split())[:_MAX_SUMMARY_CHARS] if destination.summary else ""
         transfer = Transfer(name, destination.to, destination.ring_s, summary)
-        plan = _Plan(lambda: self.start_transfer(transfer), cues.ANNOUNCE_TRANSFER, ends_call=False)
+        plan = _Plan(
+            lambda: self.start_transfer(transfer), prompts.ANNOUNCE_TRANSFER, ends_call=False
+        )
         self._begin(plan, after_tool=by_agent)
 
     def start_transfer(
@@ -176,4 +180,4 @@ class Closing:
         if call.link.exhausted:
             self._give_up("no model was left, and the transfer failed")
         else:
-            call.prompt(cues.transfer_failed(transfer.name, outcome), remember=True)
+            call.prompt(prompts.transfer_failed(transfer.name, outcome), remember=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bridge.call.model import Failed, Fault
+from bridge.legs.model import Failed, Fault
 
 if TYPE_CHECKING:
     from bridge.call.call import Call

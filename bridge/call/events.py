@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.facts import EndReason
-from bridge.call.line import TransferOutcome
-from bridge.call.model import Fault, Notice, Usage
 from bridge.call.transcript import Entry
+from bridge.legs.facts import EndReason
+from bridge.legs.line import TransferOutcome
+from bridge.legs.model import Fault, Notice, Usage
 
 ToolOutcome = Literal["ok", "repeated", "error", "timeout", "cancelled"]
 

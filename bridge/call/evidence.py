@@ -9,9 +9,9 @@ from enum import Enum, auto
 from math import inf
 
 from bridge.audio.speech import MIN_VOICE_OVER_ECHO_MS, Heard, Sound
-from bridge.call.model import ModelTraits
 from bridge.call.settings import BargeIn
-from bridge.call.words import is_backchannel, words_of
+from bridge.legs.model import ModelTraits
+from bridge.legs.words import is_backchannel, words_of
 
 SUSPECT_FOR_S = 0.8  # a voice that has shown no words by then, and that no model reports, is noise
 _LONG_SPEECH_MS = 1000

@@ -11,9 +11,9 @@ from bridge.audio.clips import Clip
 from bridge.audio.formats import MULAW
 from bridge.audio.tones import holding_sound
 from bridge.call.events import Underrun
-from bridge.call.line import Line
 from bridge.call.playout import MAX_UNHEARD_S, Playout, PlayoutFull, Utterance
-from bridge.call.words import asks
+from bridge.legs.line import Line
+from bridge.legs.words import asks
 
 if TYPE_CHECKING:
     from bridge.call.call import Call

@@ -17,7 +17,7 @@ from bridge.audio.speech import (
     SpeechDetector,
 )
 from bridge.audio.tones import has_keypad_tone
-from bridge.call.facts import EndReason
+from bridge.legs.facts import EndReason
 
 if TYPE_CHECKING:
     from bridge.call.call import Call

@@ -6,8 +6,8 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
-from bridge.call.facts import CallFacts
 from bridge.call.hours import is_open
+from bridge.legs.facts import CallFacts
 
 if TYPE_CHECKING:
     from bridge.call.settings import Conversation

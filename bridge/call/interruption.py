@@ -7,11 +7,11 @@ from math import inf
 from typing import TYPE_CHECKING, Literal
 
 from bridge.audio.speech import Heard
-from bridge.call import cues
 from bridge.call.events import BargedIn, Paused, Resumed
 from bridge.call.evidence import SUSPECT_FOR_S, Evidence, Verdict
-from bridge.call.model import Notice, Transcribed
-from bridge.call.words import words_of
+from bridge.legs import prompts
+from bridge.legs.model import Notice, Transcribed
+from bridge.legs.words import words_of
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
@@ -310,7 +310,7 @@ class Interruption:
         has_lost_answer = turn.is_reported and call.link.gate.has_dropped
         self._take(turn)
         if has_lost_answer:
-            call.prompt(cues.ANSWER_AFTER_ALL)
+            call.prompt(prompts.ANSWER_AFTER_ALL)
 
     def _ask_for_the_rest(self) -> None:
         call = self._call
@@ -318,7 +318,7 @@ class Interruption:
             return  # the next verdict sees to it
         if call.watch.was_cut_short and not (call.watch.owed or call.closing.under_way):
             call.watch.was_cut_short = False
-            call.prompt(cues.carry_on(call.floor.latest_words()))
+            call.prompt(prompts.carry_on(call.floor.latest_words()))
 
     def _note_if_untranscribed(self, turn: Evidence) -> None:
         is_over = turn.verdict is Verdict.TURN and turn.is_reported and not turn.is_open

@@ -5,16 +5,15 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
-from bridge.call import cues
 from bridge.call.events import DigitsEntered
-from bridge.call.facts import EndReason
-from bridge.call.tools import PrivateEntry, ToolError
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
+from bridge.legs.tools import MAX_DIGITS, PrivateEntry, ToolError
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
 
 KEYS = frozenset("0123456789*#ABCD")
-MAX_DIGITS = 64
 _FIRST_PRIVATE_KEY_S = 20  # counted from when the agent has finished asking
 _NEXT_PRIVATE_KEY_S = 6
 
@@ -107,17 +106,17 @@ class Keypad:
         elif self._withholds and self.takes_private_entries:
             earlier = "" if "#" in self._withheld else self._withheld
             self._withheld = (earlier + digits)[:MAX_DIGITS]
-            call.prompt(cues.keyed_privately(len(self._withheld.rstrip("#"))))
+            call.prompt(prompts.keyed_privately(len(self._withheld.rstrip("#"))))
         else:
             call.emit(DigitsEntered(digits))
             if self._withholds:
                 call.watch.on_false_alarm()
             else:
-                call.prompt(cues.keyed(digits), remember=True)
+                call.prompt(prompts.keyed(digits), remember=True)
         call.review()
 
     def _act(self, action: str) -> None:
         if action == "hang_up":
-            self._call.closing.hang_up(EndReason.AGENT_HUNG_UP, cues.GOODBYE, cancellable=False)
+            self._call.closing.hang_up(EndReason.AGENT_HUNG_UP, prompts.GOODBYE, cancellable=False)
         else:
             self._call.closing.transfer(action.removeprefix("transfer:"))

@@ -9,13 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
-from bridge.call import builtin_tools, cues
+from bridge.call import builtin_tools
 from bridge.call.effects import Effect, Effects
 from bridge.call.events import ToolFinished, ToolOutcome
-from bridge.call.model import Model, ToolCalled
-from bridge.call.tools import Toolbox, ToolError, ToolRequest, ToolSpec
+from bridge.legs import prompts
+from bridge.legs.model import Model, ToolCalled
+from bridge.legs.tools import Toolbox, ToolError, ToolRequest, ToolSpec, parse_arguments
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
@@ -75,7 +74,7 @@ class ToolLedger:
         call = self._call
         run = _Run(request, call.model, call.schedule.now())
         try:
-            run.arguments = arguments = as_object(request.arguments)
+            run.arguments = arguments = parse_arguments(request.arguments)
             if request.name in self._built_in:
                 self._running.append(run)  # so that a hang-up waits for the answer to be sent
                 output = builtin_tools.run(call, request.name, arguments)
@@ -132,7 +131,7 @@ class ToolLedger:
 
     def _answer(self, run: _Run, outcome: ToolOutcome, output: Any, *, reply: bool = True) -> None:
         call, request = self._call, run.request
-        told = cues.tool_returned(request.name[:64], run.arguments, output)
+        told = prompts.tool_returned(request.name[:64], run.arguments, output)
         self._close(run, outcome, output)
         if run.model is None or run.model is not call.model:
             call.prompt(told, remember=True)  # the session that asked is gone
@@ -153,16 +152,6 @@ class ToolLedger:
         self._call.emit(
             ToolFinished(name if known else "unknown", outcome, duration_ms, run.arguments, output)
         )
-
-
-def as_object(arguments: Any) -> dict[str, Any]:
-    try:
-        value = msgspec.json.decode(arguments or "{}") if isinstance(arguments, str) else arguments
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        raise ToolError("The arguments are not valid JSON.") from None
-    if not isinstance(value, dict | None):
-        raise ToolError("The arguments must be a JSON object.")
-    return value or {}
 
 
 def _without(digits: str, value: Any) -> Any:

@@ -6,10 +6,13 @@ import asyncio
 import weakref
 from typing import TYPE_CHECKING
 
-from bridge.call import cues, instructions
+from bridge.call import instructions
 from bridge.call.events import ModelFailed, ModelReady
 from bridge.call.floor import MuteReply
-from bridge.call.model import (
+from bridge.call.playout import MAX_UNHEARD_S, PlayoutFull
+from bridge.call.response_gate import ResponseGate
+from bridge.legs import prompts
+from bridge.legs.model import (
     Expiring,
     Failed,
     Fault,
@@ -26,8 +29,6 @@ from bridge.call.model import (
     Transcribed,
     Usage,
 )
-from bridge.call.playout import MAX_UNHEARD_S, PlayoutFull
-from bridge.call.response_gate import ResponseGate
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
@@ -92,7 +93,7 @@ class ModelLink:
         session = _Session(call, self.gate)
         history = call.transcript.history()
         history += [
-            PastTurn("caller", cues.tool_running(name)) for name in call.ledger.running_names
+            PastTurn("caller", prompts.tool_running(name)) for name in call.ledger.running_names
         ]
         spec = SessionSpec(
             instructions.render(call.settings, call.facts),
@@ -168,6 +169,7 @@ class ModelLink:
         setup_ms = round((call.schedule.now() - session.opened_at) * 1000)
         recovered, was_owed = self._after_fault, self._was_owed
         self._after_fault = self._was_owed = False
+        call.bill.use_model(self._source.name)
         call.emit(ModelReady(self._source.name, ready.input, ready.output, setup_ms, recovered))
         waiting, self._waiting_cues = self._waiting_cues, []
         call.attach_model(session.model, ready, waiting, was_owed=was_owed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bridge.call import cues
+from bridge.legs import prompts
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
@@ -44,7 +44,7 @@ class Opening:
             return False
         if greeting.protected and not greeting.file:
             call.floor.protect_response()
-        call.prompt(cues.greet_with(greeting.text) if greeting.text else cues.GREET)
+        call.prompt(prompts.greet_with(greeting.text) if greeting.text else prompts.GREET)
         return True
 
     def _begin(self) -> None:

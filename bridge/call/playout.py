@@ -16,10 +16,10 @@ from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat
 from bridge.audio.played import KEPT_S, PlayedAudio
 from bridge.call.events import AudioTap
-from bridge.call.line import Line
 from bridge.call.playhead import Playhead
-from bridge.call.schedule import Schedule
 from bridge.call.transcript import Entry
+from bridge.legs.line import Line
+from bridge.legs.schedule import Schedule
 
 MAX_UNHEARD_S = 600
 REWIND_MS = 200  # a paused reply resumes this much earlier, so that no word is broken

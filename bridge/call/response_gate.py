@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
-from bridge.call.model import (
+from bridge.legs.model import (
     FormatsChanged,
     Model,
     ModelEvent,

@@ -10,8 +10,8 @@ from bridge.audio.clips import Clip, read_clip
 from bridge.audio.formats import MULAW
 from bridge.call.hours import Hours, week_spans
 from bridge.call.instructions import placeholders
-from bridge.call.words import ENGLISH_BACKCHANNELS, words_of
-from bridge.settings import Dialable, Seconds, Table, WrongKey, beside_config, shaped
+from bridge.legs.words import ENGLISH_BACKCHANNELS, words_of
+from bridge.settings import Dialable, Name, Seconds, Table, WrongKey, beside_config, shaped
 
 
 def _clip(path: object, info: ValidationInfo) -> Clip:
@@ -28,7 +28,6 @@ def _clip(path: object, info: ValidationInfo) -> Clip:
 
 SoundFile = Annotated[Clip, PlainValidator(_clip)]
 Key = Annotated[str, shaped(r"[0-9*#A-D]", "must be one key: 0-9, *, # or A-D")]
-Name = Annotated[str, shaped(r"[A-Za-z0-9_-]{1,64}", "must be 1 to 64 letters, digits, _ or -")]
 Action = Annotated[str, shaped(r"hang_up|transfer:.+", 'must be "hang_up" or "transfer:NAME"')]
 
 

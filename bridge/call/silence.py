@@ -9,8 +9,8 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from bridge.audio.clips import shipped_clip
-from bridge.call import cues
-from bridge.call.facts import EndReason
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
@@ -84,9 +84,9 @@ class SilenceTimer:
         if self._prompts > self._settings.prompts:
             # If sound without words has cancelled one goodbye, it does not cancel the next.
             is_first = self._prompts == self._settings.prompts + 1
-            call.closing.hang_up(EndReason.SILENCE, cues.GOODBYE_SILENT, cancellable=is_first)
+            call.closing.hang_up(EndReason.SILENCE, prompts.GOODBYE_SILENT, cancellable=is_first)
         elif call.link.traits.takes_text:
-            call.prompt(cues.STILL_THERE)
+            call.prompt(prompts.STILL_THERE)
         else:
             call.floor.play(shipped_clip("still-there"), protected=False, label="still there?")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bridge.call.model import PastTurn, Speaker
+from bridge.legs.model import PastTurn, Speaker
 
 _MAX_ENTRIES = 2000
 _MAX_ENTRY_CHARS = 20_000

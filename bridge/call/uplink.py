@@ -2,8 +2,8 @@
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import MULAW, AudioFormat
-from bridge.call.model import Model
-from bridge.call.schedule import Schedule
+from bridge.legs.model import Model
+from bridge.legs.schedule import Schedule
 
 MAX_KEPT_S = 20
 _QUIET_BATCH_MS = 200

@@ -9,11 +9,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from bridge.audio.speech import Heard
-from bridge.call import cues
 from bridge.call.deadline import ANSWER_TAKES_S, PAUSE_IN_TURN_S, MuteDeadline
 from bridge.call.events import Answered
 from bridge.call.hearing import HANGOVER_S
-from bridge.call.model import Failed, Fault, Notice, ResponseEnded
+from bridge.legs import prompts
+from bridge.legs.model import Failed, Fault, Notice, ResponseEnded
 
 if TYPE_CHECKING:
     from bridge.call.call import Call
@@ -208,7 +208,7 @@ class ReplyWatch:
         if self._retries > _MAX_RETRIES or not takes_text:
             call.link.fail(Failed(Fault.BAD_RESPONSE, event.detail or "its responses were empty"))
             return
-        call.prompt(cues.PICK_UP if self.interrupted else cues.TRY_AGAIN)
+        call.prompt(prompts.PICK_UP if self.interrupted else prompts.TRY_AGAIN)
         if failed:
             call.floor.fill_silence()
 
@@ -222,5 +222,5 @@ class ReplyWatch:
                 self.deadline.stop()
         elif call.link.traits.takes_text and not self.responding:
             self._nudges += 1
-            call.prompt(cues.PICK_UP if self.interrupted else cues.UNANSWERED)
+            call.prompt(prompts.PICK_UP if self.interrupted else prompts.UNANSWERED)
         call.review()

@@ -10,14 +10,13 @@ from aiohttp import web
 from msgspec import Struct
 
 from bridge.audio.formats import MULAW, AudioFormat
-from bridge.call.call import Call
-from bridge.call.facts import EndReason
-from bridge.call.line import LineTraits, Refused
-from bridge.call.model import Notice
 from bridge.carriers.carrier import Carrier, PublicUrls, Surroundings
 from bridge.carriers.codecs import stated_format
 from bridge.carriers.dialplan import DialplanCarrier, DialplanSettings
 from bridge.carriers.socket_line import SocketLine
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import EndReason
+from bridge.legs.line import LineTraits
 from bridge.settings import Secret
 from bridge.wire.upgrade import offered_subprotocols
 
@@ -113,7 +112,7 @@ class AsteriskLine(SocketLine):
             case {"event": "MEDIA_XON"}:
                 self._release()
             case {"event": "ERROR"}:
-                self.call.emit(Notice("stream_error", "Asterisk refused a command"))
+                self.call.notice("stream_error", "Asterisk refused a command")
             case _:
                 self.skip("unknown")
 

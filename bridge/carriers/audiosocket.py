@@ -10,10 +10,10 @@ from aiohttp import web
 from pydantic import Field
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.call import Call
 from bridge.carriers.audiosocket_stream import Connection
 from bridge.carriers.carrier import Carrier, Network, PublicUrls, Surroundings
 from bridge.carriers.dialplan import DialplanCarrier, DialplanSettings
+from bridge.legs.call import Call
 from bridge.settings import PhoneNumber, Port
 
 _MAX_UNSTARTED = 200

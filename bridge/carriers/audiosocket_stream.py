@@ -9,11 +9,10 @@ from uuid import UUID
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat, pcm16
-from bridge.call.call import Call
-from bridge.call.facts import EndReason
-from bridge.call.line import Refused
-from bridge.call.pacer import PacedLine, Pacer
 from bridge.carriers.socket_line import START_DEADLINE_S
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import EndReason
+from bridge.legs.pacer import PacedLine, Pacer
 
 if TYPE_CHECKING:
     from bridge.carriers.audiosocket import AudioSocket
@@ -143,7 +142,7 @@ class Connection(asyncio.Protocol):
         self._timer.cancel()
         self._audio_kind, self._admitting = audio_kind, True
         self.transport.pause_reading()
-        self._carrier.exchange.spawn(self._admit())
+        self._carrier.admission.spawn(self._admit())
 
     async def _admit(self) -> None:
         try:

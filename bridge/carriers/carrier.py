@@ -13,9 +13,9 @@ import aiohttp
 from aiohttp import web
 from pydantic import PlainValidator, StringConstraints
 
-from bridge.call.call import Call
-from bridge.call.line import ControlError, Exchange, Transfer, TransferOutcome
-from bridge.call.pacer import Pacer
+from bridge.legs.call import Admission, Call
+from bridge.legs.line import ControlError, Transfer, TransferOutcome
+from bridge.legs.pacer import Pacer
 from bridge.settings import Table
 
 
@@ -52,7 +52,7 @@ class PublicUrls:
 
 @dataclass(frozen=True)
 class Surroundings:
-    exchange: Exchange
+    admission: Admission
     urls: PublicUrls
     http: aiohttp.ClientSession
     pacer: Pacer
@@ -89,7 +89,7 @@ class Carrier(ABC, Generic[SettingsT]):
     def __init__(self, name: str, settings: SettingsT, surroundings: Surroundings) -> None:
         self.name = name
         self.settings = settings  # replaced on reload, so read it afresh each time
-        self.exchange, self.urls = surroundings.exchange, surroundings.urls
+        self.admission, self.urls = surroundings.admission, surroundings.urls
         self.http, self.pacer = surroundings.http, surroundings.pacer
         self.skipped: Counter[str] = Counter()  # messages that reached no call, by reason
         self.checks: dict[str, Callable[[], str]] = {}  # for /health: "ok", or what is wrong

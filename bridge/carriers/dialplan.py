@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from bridge.call.facts import CallFacts
-from bridge.call.line import TransferOutcome
 from bridge.carriers.carrier import CarrierSettings
 from bridge.carriers.direct import DirectCarrier, Username
+from bridge.legs.facts import CallFacts
+from bridge.legs.line import TransferOutcome
 from bridge.settings import Secret
 
 _DIAL_STATUSES = {

@@ -14,11 +14,11 @@ from aiohttp import encode_basic_auth, web
 from pydantic import Field, SecretStr
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.call import Call
-from bridge.call.facts import CallFacts
-from bridge.call.line import Refused, Transfer, TransferOutcome
 from bridge.carriers.carrier import Carrier, SettingsT, Surroundings
 from bridge.carriers.handover import Handover
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import CallFacts
+from bridge.legs.line import Transfer, TransferOutcome
 from bridge.wire.upgrade import is_upgrade
 
 ASK_WITHIN_S = 5  # a dialplan that does not ask for the destination has kept the caller
@@ -55,7 +55,7 @@ class DirectCarrier(Carrier[SettingsT]):
             self._handovers[call].settle(TransferOutcome.NO_ANSWER)
             if call.awaits_line:
                 return call
-        call = await self.exchange.admit(facts, self, expected)
+        call = await self.admission.admit(facts, self, expected)
         if not call.awaits_line:
             raise Refused("duplicate")
         self._peer_ids[call] = peer_id

@@ -10,11 +10,12 @@ from aiohttp import web
 from msgspec import Struct
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.facts import CallFacts, EndReason
-from bridge.call.line import LineTraits, Refused
 from bridge.carriers.carrier import Carrier, CarrierSettings, PublicUrls, Surroundings
 from bridge.carriers.direct import DirectCarrier, Username
 from bridge.carriers.json_line import JsonLine
+from bridge.legs.call import Refused
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import LineTraits
 from bridge.settings import Secret
 
 # The smallest that Exotel takes. A flush spares the chunk that is playing, so no larger either.
@@ -98,7 +99,7 @@ class ExotelLine(JsonLine):
             self._admitting = True
             self.stop_start_deadline()
             self.set_address(b"stream_sid", stream.stream_sid)
-            self._carrier.exchange.spawn(self._admit(stream, audio))
+            self._carrier.admission.spawn(self._admit(stream, audio))
 
     async def _admit(self, stream: _Start, audio: AudioFormat) -> None:
         params = stream.custom_parameters if isinstance(stream.custom_parameters, dict) else {}

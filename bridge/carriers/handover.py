@@ -3,9 +3,9 @@
 import asyncio
 import weakref
 
-from bridge.call.call import Call
-from bridge.call.facts import EndReason
-from bridge.call.line import Transfer, TransferOutcome
+from bridge.legs.call import Call
+from bridge.legs.facts import EndReason
+from bridge.legs.line import Transfer, TransferOutcome
 
 BEGIN_WITHIN_S = 5  # a transfer that shows no sign of life for so long is given up on
 _CALLBACK_WAIT_S = 3
@@ -74,7 +74,7 @@ class Handover:
     def _resume(self) -> None:
         if self.given_up:
             self.given_up = False
-            self._call.closing.start_transfer(self.transfer, self.outcome)
+            self._call.on_transfer_begun_late(self.transfer, self.outcome)
 
     def _on_caller_gone(self) -> None:
         if self.under_way:

@@ -8,9 +8,9 @@ from msgspec import Struct
 from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.facts import EndReason
 from bridge.carriers.codecs import stated_format
 from bridge.carriers.socket_line import SocketLine
+from bridge.legs.facts import EndReason
 from bridge.wire.messages import BAD_JSON
 
 

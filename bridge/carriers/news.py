@@ -17,8 +17,8 @@ Any of them can come twice, late or never.
 
 from dataclasses import dataclass
 
-from bridge.call.facts import AnsweredBy, EndReason
-from bridge.call.line import TransferOutcome
+from bridge.legs.facts import AnsweredBy, EndReason
+from bridge.legs.line import TransferOutcome
 
 ANSWERS = ("answer", "detect", "decided")
 ASKS_WHAT_TO_DO = (*ANSWERS, "forward", "transfer")

@@ -9,9 +9,6 @@ from msgspec import Struct
 from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.call import Call
-from bridge.call.facts import CallFacts, EndReason
-from bridge.call.line import LineTraits, Refused, Transfer
 from bridge.carriers import markup, plivo_signature
 from bridge.carriers.addresses import with_plus
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, Surroundings
@@ -23,6 +20,9 @@ from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.twiml import MediaFormat
 from bridge.carriers.webhook import Webhook
 from bridge.carriers.webhook_carrier import DETECTION_S, WebhookCarrier
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import LineTraits, Transfer
 from bridge.settings import BaseUrl, Secret
 
 _MAX_AUDIO_BYTES = 12_000  # 16 KB as base64

@@ -8,11 +8,9 @@ from urllib.parse import quote
 
 import aiohttp
 
-from bridge.call import cues
-from bridge.call.call import Call
-from bridge.call.line import ControlError
-from bridge.call.model import Notice
 from bridge.carriers.socket_line import decode_object
+from bridge.legs.call import Call
+from bridge.legs.line import ControlError
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.webhooks import WebhookError, read_bounded
 
@@ -75,8 +73,7 @@ class RestApi:
             try:
                 await self.change(method, path, repeatable=False, json={"digits": digits})
             except ControlError as error:
-                call.emit(Notice("send_digits_error", str(error)))
-                call.prompt(cues.DIGITS_FAILED)
+                call.on_digits_failed(str(error))
 
         call.schedule.spawn(send())
 

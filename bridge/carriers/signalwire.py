@@ -5,8 +5,6 @@ from typing import Any, Literal
 
 from aiohttp import encode_basic_auth
 
-from bridge.call.call import Call
-from bridge.call.line import Transfer
 from bridge.carriers import twilio_signature
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, Surroundings
 from bridge.carriers.rest import RestApi
@@ -14,6 +12,8 @@ from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.twilio import CALL_IS_GONE
 from bridge.carriers.twiml import TwimlCarrier, TwimlLine
 from bridge.carriers.webhook import Webhook
+from bridge.legs.call import Call
+from bridge.legs.line import Transfer
 from bridge.settings import BaseUrl, Secret
 
 

@@ -9,9 +9,9 @@ import msgspec
 import structlog
 from aiohttp import web
 
-from bridge.call.call import Call
-from bridge.call.facts import EndReason
-from bridge.call.line import LineTraits
+from bridge.legs.call import Call
+from bridge.legs.facts import EndReason
+from bridge.legs.line import LineTraits
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure, Limits, WebSocket, Why
 
@@ -104,9 +104,9 @@ class SocketLine(ABC):
     def start(self, traits: LineTraits) -> None:
         self.traits, self.started = traits, True
         self._start_deadline.cancel()
-        self.call.attach_line(self)
-        if hearing := self.call.hearing:  # else the call has ended meanwhile
-            self.hear = hearing.on_audio if traits.inbound.sample_bytes == 1 else self.hear_samples
+        hear = self.call.attach_line(self)
+        if not self.closed:  # else the call has ended meanwhile
+            self.hear = hear if traits.inbound.sample_bytes == 1 else self.hear_samples
         early, self._early = self._early, []
         for audio in early:
             self.hear(audio)

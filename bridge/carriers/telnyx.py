@@ -6,9 +6,6 @@ from typing import Annotated, Any, Literal
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import PlainValidator, SecretStr, field_validator
 
-from bridge.call.call import Call
-from bridge.call.facts import CallFacts
-from bridge.call.line import Transfer
 from bridge.carriers import markup, telnyx_signature
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, PublicUrls, Surroundings
 from bridge.carriers.rest import RestApi
@@ -16,6 +13,9 @@ from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.telnyx_stream import TelnyxLine
 from bridge.carriers.twiml import TwimlCarrier
 from bridge.carriers.webhook import Webhook
+from bridge.legs.call import Call
+from bridge.legs.facts import CallFacts
+from bridge.legs.line import Transfer
 from bridge.settings import BaseUrl, Secret
 
 _CALL_IS_GONE = ("90018",)

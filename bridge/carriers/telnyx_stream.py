@@ -11,11 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.call import Call
-from bridge.call.line import LineTraits
-from bridge.call.model import Notice
 from bridge.carriers.json_line import JsonLine, Media
 from bridge.carriers.rest import RestApi
+from bridge.legs.call import Call
+from bridge.legs.line import LineTraits
 from bridge.wire.messages import BAD_JSON
 
 _MIN_MESSAGE_MS = 20
@@ -77,7 +76,7 @@ class TelnyxLine(JsonLine):
     def on_event(self, event: dict[str, Any]) -> None:
         match event:
             case {"event": "error", "payload": {"code": int(code)}}:
-                self.call.emit(Notice("stream_error", str(code)[:20]))
+                self.call.notice("stream_error", str(code)[:20])
             case {"event": "dtmf", "dtmf": {"digit": str(digit)}, "occurred_at": str(when)}:
                 self._hold_key(digit, when)
             case _:

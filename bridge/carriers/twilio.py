@@ -7,14 +7,14 @@ from xml.etree.ElementTree import Element
 from aiohttp import encode_basic_auth
 from pydantic import Field
 
-from bridge.call.call import Call
-from bridge.call.line import Transfer
 from bridge.carriers import markup, twilio_signature
 from bridge.carriers.carrier import Carrier, CarrierSettings, Surroundings
 from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.twiml import TwimlCarrier, TwimlLine
 from bridge.carriers.webhook import Webhook
+from bridge.legs.call import Call
+from bridge.legs.line import Transfer
 from bridge.settings import BaseUrl, Secret
 
 CALL_IS_GONE = ("20404", "21220")

@@ -9,9 +9,6 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 
-from bridge.call.call import Call
-from bridge.call.facts import AnsweredBy, CallFacts, EndReason
-from bridge.call.line import LineTraits, Refused, Transfer
 from bridge.carriers import markup
 from bridge.carriers.carrier import SettingsT
 from bridge.carriers.json_line import JsonLine
@@ -19,6 +16,9 @@ from bridge.carriers.markup import party, verb
 from bridge.carriers.news import ENDINGS, News
 from bridge.carriers.webhook import Webhook
 from bridge.carriers.webhook_carrier import WebhookCarrier
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import AnsweredBy, CallFacts, EndReason
+from bridge.legs.line import LineTraits, Transfer
 
 _ANSWERED_BY: dict[str, AnsweredBy] = {
     "human": "human",

@@ -7,9 +7,6 @@ from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from pydantic import PlainValidator
 
-from bridge.call.call import Call
-from bridge.call.facts import CallFacts, EndReason
-from bridge.call.line import Refused, Transfer, TransferOutcome
 from bridge.carriers import vonage_tokens
 from bridge.carriers.addresses import is_sip, with_plus
 from bridge.carriers.carrier import AccountId, Carrier, CarrierSettings, PublicUrls, Surroundings
@@ -20,6 +17,9 @@ from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.vonage_stream import VonageLine
 from bridge.carriers.webhook import Webhook
 from bridge.carriers.webhook_carrier import DETECTION_S, WebhookCarrier
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import Transfer, TransferOutcome
 from bridge.settings import BaseUrl, Secret
 
 PrivateKey = Annotated[RSAPrivateKey, PlainValidator(vonage_tokens.read_private_key)]

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from bridge.call.call import Call
-from bridge.call.line import LineTraits
 from bridge.carriers.codecs import stated_format
 from bridge.carriers.rest import RestApi
 from bridge.carriers.socket_line import SocketLine
+from bridge.legs.call import Call
+from bridge.legs.line import LineTraits
 
 _FRAME_MS = 20
 

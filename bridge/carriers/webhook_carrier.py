@@ -8,15 +8,14 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from aiohttp import web
 
-from bridge.call.call import Call
-from bridge.call.facts import EndReason
-from bridge.call.line import ControlError, Transfer, TransferOutcome
-from bridge.call.model import Notice
 from bridge.carriers.carrier import SettingsT, Surroundings
 from bridge.carriers.handover import BEGIN_WITHIN_S, Handover
 from bridge.carriers.news import ANSWERS, ASKS_WHAT_TO_DO, OF_A_TRANSFER, TRANSFER_OUTCOMES, News
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.webhook_routes import WebhookRoutes
+from bridge.legs.call import Call
+from bridge.legs.facts import EndReason
+from bridge.legs.line import ControlError, Transfer, TransferOutcome
 
 DETECTION_S = 4  # how long a greeting is held for a verdict that comes by itself
 _ENDS_A_TRANSFER_TOO = (EndReason.OPERATOR_HUNG_UP, EndReason.TIME_LIMIT)
@@ -109,7 +108,7 @@ class WebhookCarrier(WebhookRoutes[SettingsT]):
             handover.given_up = True
             raise ControlError(failure or "the carrier accepted the transfer but did not begin it")
         if failure:  # yet it has taken the caller
-            call.emit(Notice("transfer_error", failure))
+            call.notice("transfer_error", failure)
         return await handover.outcome
 
     def handover(self, call: Call) -> Handover | None:
@@ -193,7 +192,7 @@ class WebhookCarrier(WebhookRoutes[SettingsT]):
         elif handover and news.picked_up:
             handover.on_picked_up()
         elif news.stream_error is not None:
-            call.emit(Notice("stream_error", news.stream_error[:40]))
+            call.notice("stream_error", news.stream_error[:40])
             if call.awaits_line and call not in self._streamed:  # else it may be an old stream's
                 call.end(EndReason.NO_STREAM, "the carrier could not open the stream")
 

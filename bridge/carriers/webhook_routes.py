@@ -8,13 +8,12 @@ import structlog
 from aiohttp import web
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.call import Call
-from bridge.call.facts import CallFacts
-from bridge.call.line import Refused
 from bridge.carriers.carrier import Carrier, SettingsT
 from bridge.carriers.codecs import format_asked_for
 from bridge.carriers.socket_line import SocketLine
 from bridge.carriers.webhook import Webhook
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import CallFacts
 from bridge.wire.upgrade import is_upgrade
 
 log = structlog.get_logger()
@@ -69,7 +68,7 @@ class WebhookRoutes(Carrier[SettingsT]):
         ]
 
     def stream_url(self, call: Call) -> str:
-        return self.urls.stream(self.name, self.exchange.stream_token(call))
+        return self.urls.stream(self.name, self.admission.stream_token(call))
 
     async def verified(self, request: web.Request, base: str = "") -> Webhook:
         base = base or self.urls.base
@@ -97,7 +96,7 @@ class WebhookRoutes(Carrier[SettingsT]):
             why = "this carrier does not sign the URL's query; use a call-start hook"
             log.warning("parameters ignored", carrier=self.name, why=why)
         try:
-            return self.on_call(await self.exchange.admit(facts, self, self.expected_format))
+            return self.on_call(await self.admission.admit(facts, self, self.expected_format))
         except Refused as refusal:
             if refusal.why == "draining" and "Callbridge-Retries" in request.headers:
                 raise web.HTTPServiceUnavailable from None  # the balancer will try another node
@@ -105,7 +104,7 @@ class WebhookRoutes(Carrier[SettingsT]):
 
     async def _event(self, request: web.Request) -> web.Response:
         webhook, kind = await self.verified(request), request.match_info["kind"]
-        if call := self.exchange.find(self.name, request.match_info["token"]):
+        if call := self.admission.find(self.name, request.match_info["token"]):
             return self.on_callback(call, kind, webhook.fields)
         return self.on_late_callback(kind)
 
@@ -114,7 +113,7 @@ class WebhookRoutes(Carrier[SettingsT]):
             raise web.HTTPBadRequest(text="This address takes a WebSocket.")
         if self.signs_streams:
             await self.verified(request, self.urls.socket(""))
-        call = self.exchange.redeem(self.name, request.match_info["token"])
+        call = self.admission.redeem(self.name, request.match_info["token"])
         if call is None:
             log.warning("stream refused", carrier=self.name, why="unknown, used or expired token")
             raise web.HTTPForbidden(text="The token is unknown, used or expired.")

@@ -8,12 +8,12 @@ import aiohttp
 
 from bridge import logs
 from bridge.call import builtin_tools, instructions
-from bridge.call.facts import CallFacts
-from bridge.call.model import Failed, Fault, SessionSpec
 from bridge.carriers.carrier import PublicUrls
 from bridge.cli import CommandError
 from bridge.cli.common import config_path
 from bridge.config import Agent, Config, load_config
+from bridge.legs.facts import CallFacts
+from bridge.legs.model import Failed, Fault, SessionSpec
 from bridge.models.settings import ModelSettings
 from bridge.models.trial import try_session
 from bridge.wire.webhooks import new_http_client

@@ -5,12 +5,11 @@ import uuid
 from argparse import Namespace
 
 from bridge import logs
-from bridge.call.facts import CallFacts
-from bridge.call.ledger import as_object
-from bridge.call.tools import ToolError, ToolRequest
 from bridge.cli import CommandError
 from bridge.cli.common import config_path
 from bridge.config.loading import load_tools
+from bridge.legs.facts import CallFacts
+from bridge.legs.tools import ToolError, ToolRequest, parse_arguments
 from bridge.settings import suggestion
 from bridge.tools.toolbox import DeclaredTools
 from bridge.wire.webhooks import new_http_client
@@ -29,7 +28,7 @@ async def run(options: Namespace) -> None:
     facts = CallFacts("rehearsal", "", "+12025550100", "+12025550199", agent=agent)
     try:
         async with new_http_client() as http, asyncio.timeout(tool.timeout_s):
-            toolbox, arguments = DeclaredTools([tool], http), as_object(options.arguments)
+            toolbox, arguments = DeclaredTools([tool], http), parse_arguments(options.arguments)
             toolbox.check(tool.name, arguments)
             if tool.private_entry:
                 arguments[tool.private_entry.argument] = options.digits

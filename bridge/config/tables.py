@@ -16,14 +16,15 @@ from pydantic import (
 )
 
 from bridge import carriers, models
-from bridge.call.settings import Name
 from bridge.carriers.carrier import CarrierSettings
 from bridge.config.agent import Agent
-from bridge.records.settings import CallEndHook, Price, RecordSettings, price_of
+from bridge.prices import Price, price_of
+from bridge.records.settings import CallEndHook, RecordSettings
 from bridge.settings import (
     BaseUrl,
     ConfigPath,
     Dialable,
+    Name,
     PhoneNumber,
     Port,
     Seconds,

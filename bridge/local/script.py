@@ -8,8 +8,8 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol, TypedDict
 
-from bridge.call import cues
 from bridge.echo.mind import Turn
+from bridge.legs import prompts
 
 _MANNER = "You are speaking on the phone. Answer in one or two short sentences, without lists."
 _NOT_CAUGHT = "Sorry, I didn't catch that. Could you say it again?"
@@ -17,13 +17,13 @@ _BACK_AGAIN = "Sorry, I lost you for a moment. Please go on."
 _NO_TRANSFER = "Sorry, I could not put you through. Can I help you with anything else?"
 _NO_KEYS = "Sorry, I can't use the keypad. Please tell me what you need."
 _LINES = {
-    cues.GREET: "Hello, how can I help you?",
-    cues.STILL_THERE: "Are you still there?",
-    cues.GOODBYE: "Thank you for calling. Goodbye.",
-    cues.GOODBYE_SILENT: "I can't hear you, so I will hang up now. Goodbye.",
-    cues.GOODBYE_FORCED: "Sorry, I have to end the call now. Please ring again. Goodbye.",
-    cues.ANNOUNCE_TRANSFER: "One moment, I am transferring you.",
-    cues.DIGITS_FAILED: "Sorry, I could not press the keys.",
+    prompts.GREET: "Hello, how can I help you?",
+    prompts.STILL_THERE: "Are you still there?",
+    prompts.GOODBYE: "Thank you for calling. Goodbye.",
+    prompts.GOODBYE_SILENT: "I can't hear you, so I will hang up now. Goodbye.",
+    prompts.GOODBYE_FORCED: "Sorry, I have to end the call now. Please ring again. Goodbye.",
+    prompts.ANNOUNCE_TRANSFER: "One moment, I am transferring you.",
+    prompts.DIGITS_FAILED: "Sorry, I could not press the keys.",
 }
 
 
@@ -32,9 +32,9 @@ def _pattern(cue: str) -> re.Pattern[str]:
     return re.compile(re.escape(cue).replace("@", "(.*)"), re.DOTALL)
 
 
-_GREET_WITH = _pattern(cues.greet_with("@"))
-_KEYED = _pattern(cues.keyed("@"))
-_TRANSFER_FAILED = _pattern(cues.transfer_failed("@", "@"))
+_GREET_WITH = _pattern(prompts.greet_with("@"))
+_KEYED = _pattern(prompts.keyed("@"))
+_TRANSFER_FAILED = _pattern(prompts.transfer_failed("@", "@"))
 
 
 class Message(TypedDict):
@@ -61,8 +61,8 @@ def next_step(instructions: str, turns: Sequence[Turn], chat: Chat) -> str | lis
         system = Message(role="system", content=f"{instructions}\n\n{_MANNER}".strip())
         return _fixed_line(left[-1]) or [system, *_history(left, chat.history_chars)]
     if not turns:
-        return _LINES[cues.GREET]
-    return _BACK_AGAIN if turns[-1].text == cues.RECONNECTED else _NOT_CAUGHT
+        return _LINES[prompts.GREET]
+    return _BACK_AGAIN if turns[-1].text == prompts.RECONNECTED else _NOT_CAUGHT
 
 
 def _fixed_line(turn: Turn) -> str | None:

@@ -8,7 +8,7 @@ import msgspec
 from pydantic import Field, field_validator, model_validator
 from yarl import URL
 
-from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.backboard_session import BackboardSession
 from bridge.models.backboard_wire import GOOGLE, OPENAI, XAI
 from bridge.models.gemini_wire import speech_config

@@ -8,8 +8,8 @@ doubt, a short quiet decides.
 from collections.abc import Callable
 from typing import Any
 
-from bridge.call.model import ModelEvent, ToolCalled
-from bridge.call.schedule import Schedule
+from bridge.legs.model import ModelEvent, ToolCalled
+from bridge.legs.schedule import Schedule
 from bridge.models.backboard_requests import Requests
 from bridge.models.backboard_text import Transcripts
 from bridge.models.implicit import ImplicitResponses

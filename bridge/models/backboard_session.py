@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bridge.audio.formats import PCM_24K, RATES_HZ, AudioFormat, pcm16
-from bridge.call import model as call
-from bridge.call.model import Fault, ModelListener, Notice, SessionSpec, Skipped, Usage
+from bridge.legs import model as call
+from bridge.legs.model import Fault, ModelListener, Notice, SessionSpec, Skipped, Usage
 from bridge.models import realtime_wire
 from bridge.models.backboard_responses import Responses
 from bridge.models.backboard_wire import OPENAI, Event, Format, Meter, decode_event, history_events

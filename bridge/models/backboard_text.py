@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bridge.call.model import ModelEvent, Transcribed
+from bridge.legs.model import ModelEvent, Transcribed
 from bridge.models.session import MAX_TEXT_CHARS, made_up_id
 
 _MAX_ITEMS = 32

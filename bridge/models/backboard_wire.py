@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from bridge.call.model import PastTurn, Usage
+from bridge.legs.model import PastTurn, Usage
 from bridge.models import gemini_wire, realtime_wire
 from bridge.models.session import RunningTotal
 

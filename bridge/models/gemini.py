@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.gemini_session import GeminiSession
 from bridge.models.gemini_wire import speech_config
 from bridge.models.settings import HostedTools, ModelSettings

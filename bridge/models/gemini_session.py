@@ -13,8 +13,8 @@ from typing import Any
 from pybase64 import b64encode
 
 from bridge.audio.formats import PCM_16K, PCM_24K
-from bridge.call import model as call
-from bridge.call.model import Fault, ModelListener, SessionSpec, Skipped
+from bridge.legs import model as call
+from bridge.legs.model import Fault, ModelListener, SessionSpec, Skipped
 from bridge.models import gemini_wire as wire
 from bridge.models import hosted
 from bridge.models.implicit import ImplicitResponses, Outcome

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from bridge.call.model import PastTurn, Usage
+from bridge.legs.model import PastTurn, Usage
 from bridge.wire.messages import decode_audio
 
 

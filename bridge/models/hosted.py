@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from bridge.call.model import ModelEvent, Working
-from bridge.call.schedule import Schedule
+from bridge.legs.model import ModelEvent, Working
+from bridge.legs.schedule import Schedule
 from bridge.models.session import MAX_OPEN_CALLS
 
 WORKING_EVERY_S = 0.5

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from bridge.call.model import (
+from bridge.legs.model import (
     ModelEvent,
     ReplyEnded,
     ResponseEnded,
@@ -11,7 +11,7 @@ from bridge.call.model import (
     ToolCalled,
     Transcribed,
 )
-from bridge.call.words import asks
+from bridge.legs.words import asks
 from bridge.models.session import MAX_TEXT_CHARS, made_up_id
 
 Outcome = Literal["completed", "cancelled", "failed"]

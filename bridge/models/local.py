@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from pydantic import Field, ValidationInfo, model_validator
 
-from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.local.options import Models, install_hint
 from bridge.models.echo import TURN_KEYS, EmbeddedSettings
 from bridge.models.settings import Finding

@@ -8,8 +8,8 @@ from pydantic import field_validator, model_validator
 from yarl import URL
 
 from bridge.audio.formats import RATES_HZ, pcm16
-from bridge.call import model as call
-from bridge.call.model import Fault, Model, ModelListener, ModelTraits, SessionSpec, Skipped
+from bridge.legs import model as call
+from bridge.legs.model import Fault, Model, ModelListener, ModelTraits, SessionSpec, Skipped
 from bridge.models import omnia_frames as frames
 from bridge.models.implicit import ImplicitResponses
 from bridge.models.session import PCM_NAMES, SocketSession, pcm_format, with_query

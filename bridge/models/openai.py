@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 from yarl import URL
 
-from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.openai_session import OpenAISession, PreviewSession
 from bridge.models.session import with_query
 from bridge.models.settings import (

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from bridge.audio.formats import PCM_16K, PCM_24K, AudioFormat
-from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.openai_live_session import LiveSession
 from bridge.models.realtime_wire import ROLES, format_object, function_object, message_item
 from bridge.models.settings import ModelSettings, OpenAIHostedTools, g711_or

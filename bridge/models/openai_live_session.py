@@ -9,8 +9,8 @@ import msgspec
 from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
-from bridge.call import model as call
-from bridge.call.model import Fault, ModelListener, Notice
+from bridge.legs import model as call
+from bridge.legs.model import Fault, ModelListener, Notice
 from bridge.models import openai_live_wire as wire
 from bridge.models import realtime_wire as realtime
 from bridge.models.implicit import ImplicitResponses

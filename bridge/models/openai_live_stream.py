@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat
-from bridge.call.model import ToolCalled
-from bridge.call.schedule import Schedule
+from bridge.legs.model import ToolCalled
+from bridge.legs.schedule import Schedule
 from bridge.models.implicit import ImplicitResponses, Outcome
 
 _MAX_BACKLOG_S = 0.2

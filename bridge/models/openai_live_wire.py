@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from bridge.call.model import Usage
+from bridge.legs.model import Usage
 from bridge.models.realtime_wire import Error, Item
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from bridge.audio.formats import ALAW, MULAW, PCM_24K, AudioFormat
-from bridge.call.model import ModelListener, SessionSpec
+from bridge.legs.model import ModelListener, SessionSpec
 from bridge.models.hosted import HostedCalls
 from bridge.models.implicit import Outcome
 from bridge.models.realtime import Formats, RealtimeSession, StatedFormats

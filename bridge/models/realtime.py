@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
-from bridge.call import model as call
-from bridge.call.model import Fault, ModelListener, Notice, SessionSpec
+from bridge.legs import model as call
+from bridge.legs.model import Fault, ModelListener, Notice, SessionSpec
 from bridge.models import realtime_wire as wire
 from bridge.models.realtime_responses import ResponseReader
 from bridge.models.realtime_wire import Event

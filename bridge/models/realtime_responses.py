@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from bridge.audio.formats import AudioFormat
-from bridge.call import model as call
-from bridge.call.model import ModelListener, Skipped
-from bridge.call.words import asks
+from bridge.legs import model as call
+from bridge.legs.model import ModelListener, Skipped
+from bridge.legs.words import asks
 from bridge.models import realtime_wire as wire
 from bridge.models.implicit import Outcome
 from bridge.models.realtime_requests import ResponseQueue

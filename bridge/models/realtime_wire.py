@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from bridge.audio.formats import ALAW, MULAW, RATES_HZ, AudioFormat, pcm16
-from bridge.call.model import Fault, PastTurn, Speaker, Usage
-from bridge.call.tools import ToolSpec
+from bridge.legs.model import Fault, PastTurn, Speaker, Usage
+from bridge.legs.tools import ToolSpec
 
 FATAL_ERRORS = {  # by code or type
     "invalid_api_key": Fault.BAD_KEY,

@@ -12,8 +12,8 @@ import structlog
 from yarl import URL
 
 from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
-from bridge.call.model import Failed, Fault, ModelEvent, ModelListener, Ready, Skipped
-from bridge.call.schedule import Schedule
+from bridge.legs.model import Failed, Fault, ModelEvent, ModelListener, Ready, Skipped
+from bridge.legs.schedule import Schedule
 from bridge.models.settings import ModelSettings
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure, ConnectFailed, Limits, WebSocket, Why

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from bridge.audio.formats import MULAW, AudioFormat
-from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.settings import Secret, SocketUrl, Table, WrongKey, is_loopback
 
 NULL = "@null"  # TOML has no null

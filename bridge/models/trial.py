@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from bridge.call.model import Failed, Model, ModelEvent, Ready, ResponseEnded, SessionSpec
+from bridge.legs.model import Failed, Model, ModelEvent, Ready, ResponseEnded, SessionSpec
 from bridge.models.settings import ModelSettings
 
 _ANSWER_WAIT_S = 60

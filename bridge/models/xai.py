@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 from yarl import URL
 
-from bridge.call.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.settings import REALTIME_OWNED_OPTIONS, HostedTools, ModelSettings, Transcriber
 from bridge.models.xai_audio import AUDIO_CHOICES
 from bridge.models.xai_session import XaiSession

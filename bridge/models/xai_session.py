@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.model import Fault, ModelListener, SessionSpec, Skipped
+from bridge.legs.model import Fault, ModelListener, SessionSpec, Skipped
 from bridge.models.realtime import Formats, RealtimeSession, StatedFormats
 from bridge.models.realtime_wire import Error, Event, Item, field_at, read_format
 from bridge.models.session import with_query

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from bridge.call import cues
-from bridge.call.model import ModelListener, SessionSpec
+from bridge.legs import prompts
+from bridge.legs.model import ModelListener, SessionSpec
 from bridge.models.realtime import RealtimeSession
 from bridge.models.realtime_wire import Event
 from bridge.models.xai_session import XaiSession
@@ -117,4 +117,4 @@ class ManualSession(XaiSession):
         if self.responses.caller_speaking:  # the next turn will be answered
             self._release()
         else:
-            self.prompt(cues.UNANSWERED)
+            self.prompt(prompts.UNANSWERED)

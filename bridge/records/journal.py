@@ -1,6 +1,6 @@
 """Turns one call's events into rows. It runs on the event loop, so it does little per event."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,13 +8,11 @@ import msgspec
 
 from bridge.call import events
 from bridge.call.call import Call
-from bridge.call.facts import EndReason
-from bridge.call.model import Notice, Usage
 from bridge.call.transcript import Entry
+from bridge.legs.model import Notice
 from bridge.records.content import KeyedDigits, storable
-from bridge.records.cost import Bill
 from bridge.records.schema import Row, microseconds, party_of
-from bridge.records.settings import Price, RecordSettings
+from bridge.records.settings import RecordSettings
 
 MAX_EVENTS = 5000
 _OVERTIME_S = 600  # beyond `max_call_s`: a dial's wait in the queue, its ringing, the clean-up
@@ -37,11 +35,9 @@ class Change:
 
 
 class Journal:
-    def __init__(
-        self, call: Call, node: str, settings: RecordSettings, prices: Mapping[str, Price]
-    ) -> None:
+    def __init__(self, call: Call, node: str, settings: RecordSettings) -> None:
         self._call, self._settings, facts = call, settings, call.facts
-        self._bill, self._keyed = Bill(prices), KeyedDigits()
+        self._keyed = KeyedDigits()
         self._changed_lines: dict[Entry, None] = {}
         self._written_ends_s: dict[int, float | None] = {}  # by line number
         self._new_events: list[Row] = []
@@ -100,8 +96,8 @@ class Journal:
             "barge_ins": self._barge_ins,
             "recoveries": self._recoveries,
             "usage": call.usage,
-            "cost_usd": self._bill.usd,
-            "unpriced": self._bill.unpriced,
+            "cost_usd": call.bill.usd,
+            "unpriced": call.bill.unpriced,
         }
 
     def _line_row(self, entry: Entry) -> Row:
@@ -138,12 +134,6 @@ class Journal:
         if not event.entry.from_bridge:
             self._changed_lines[event.entry] = None
 
-    def _on_usage(self, usage: Usage) -> None:
-        self._bill.add(usage)
-        cap_usd, call = self._settings.max_cost_usd, self._call
-        if cap_usd and (self._bill.usd or 0) >= cap_usd and not call.ended:
-            call.schedule.timer(lambda: call.end_politely(EndReason.COST_LIMIT)).start(0)
-
     def _on_answered(self, event: events.Answered) -> None:
         self._turns += 1
         self._delays_ms += event.delay_ms
@@ -155,7 +145,6 @@ class Journal:
 
     def _on_model_ready(self, event: events.ModelReady) -> None:
         self._model = event.model
-        self._bill.use_model(event.model)
         self._recoveries += event.recovered
         kind = "recovery" if event.recovered else "model_ready"
         self._add(kind, model=event.model, setup_ms=event.setup_ms)
@@ -204,7 +193,6 @@ class Journal:
 
     _HANDLERS: ClassVar[dict[type, Callable[["Journal", Any], None]]] = {
         events.Said: _on_said,
-        Usage: _on_usage,
         events.Answered: _on_answered,
         events.BargedIn: _on_barged_in,
         events.ModelReady: _on_model_ready,

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from bridge.records.end_hook import EndHookSender
 from bridge.records.journal import Change, Journal
 from bridge.records.recording import Recordings
 from bridge.records.schema import Row
-from bridge.records.settings import CallEndHook, Price, RecordSettings
+from bridge.records.settings import CallEndHook, RecordSettings
 
 WRITE_EVERY_S = 1.0
 MAX_BACKLOG_BYTES = 64 << 20
@@ -39,7 +39,6 @@ class Policy:
     """What a reload may change. A call keeps the policy that it began with."""
 
     settings: RecordSettings
-    prices: Mapping[str, Price]
     end_hook: CallEndHook | None
 
 
@@ -122,7 +121,7 @@ class Keeper:
 
     def live_row(self, call: Call) -> Row:
         """What the database would say of a live call, for when it says nothing."""
-        journal = self._journals.get(call) or Journal(call, self._node, self.policy.settings, {})
+        journal = self._journals.get(call) or Journal(call, self._node, self.policy.settings)
         return journal.call_row()
 
     async def flush(self) -> None:
@@ -149,7 +148,7 @@ class Keeper:
 
     def _begin(self, call: Call) -> None:
         settings = self.policy.settings
-        self._journals[call] = journal = Journal(call, self._node, settings, self.policy.prices)
+        self._journals[call] = journal = Journal(call, self._node, settings)
         if settings.audio:
             journal.recording = self._recordings.begin(call, hides_tones=settings.mask_digits)
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from msgspec.json import decode
 from pydantic import BeforeValidator, Field
 
-from bridge.call.facts import EndReason
+from bridge.legs.facts import EndReason
 from bridge.records import search, word_index
 from bridge.records.schema import Row, calls, entries, microseconds, now_us, party_of, timestamp
 from bridge.records.worker import in_turns

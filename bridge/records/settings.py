@@ -1,15 +1,12 @@
-"""The `[records]`, `[prices.NAME]` and `[hooks.call_end]` tables."""
+"""The `[records]` and `[hooks.call_end]` tables."""
 
-from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Annotated, ClassVar, Self
+from typing import ClassVar, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from bridge.settings import ConfigPath, Secret, Table, WrongKey, needs_extra
 from bridge.wire.webhooks import Endpoint
-
-Dollars = Annotated[float, Field(ge=0)]
 
 
 class RecordSettings(Table):
@@ -35,29 +32,10 @@ class RecordSettings(Table):
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
-        for key in ("audio", "keep_days", "max_cost_usd"):
+        for key in ("audio", "keep_days"):
             if getattr(self, key) and not self.enabled:
                 raise WrongKey(key, "needs records; remove it, or enabled = false")
         return self
-
-
-class Price(Table):
-    """US dollars for a million tokens, or for a minute."""
-
-    input_text: Dollars | None = None
-    input_audio: Dollars | None = None
-    cached_text: Dollars | None = None  # without these two, cached input costs as much as any
-    cached_audio: Dollars | None = None
-    output_text: Dollars | None = None
-    output_audio: Dollars | None = None
-    transcription: Dollars | None = None
-    transcription_minute: Dollars | None = None
-    billed_minute: Dollars | None = None
-
-
-def price_of(model: str, prices: Mapping[str, Price]) -> Price | None:
-    """The table for "provider/name", or else for the provider."""
-    return prices.get(model) or prices.get(model.partition("/")[0])
 
 
 class CallEndHook(Endpoint):

@@ -12,8 +12,8 @@ from aiohttp.abc import AbstractStreamWriter
 from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
-from bridge.call.facts import EndReason
 from bridge.config.mistakes import explain
+from bridge.legs.facts import EndReason
 from bridge.records import deleting, reading
 from bridge.records.database import StoreError
 from bridge.records.export import MEDIA_TYPES, export

@@ -7,10 +7,10 @@ import msgspec
 from aiohttp import web
 
 from bridge.audio.formats import MULAW
-from bridge.call.call import Call
-from bridge.call.facts import CallFacts
-from bridge.call.line import ControlError, LineTraits, Refused, Transfer, TransferOutcome
 from bridge.carriers.socket_line import SocketLine
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import CallFacts
+from bridge.legs.line import ControlError, LineTraits, Transfer, TransferOutcome
 from bridge.switchboard import Switchboard
 from bridge.wire.upgrade import is_upgrade
 

@@ -7,7 +7,7 @@ from logging import DEBUG, INFO, WARNING
 
 from bridge.call import events
 from bridge.call.call import Call
-from bridge.call.model import Notice, Usage
+from bridge.legs.model import Notice, Usage
 from bridge.logs import masked
 
 _UNLOGGED = (events.Said, events.CallClosed)

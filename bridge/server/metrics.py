@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from bridge.call import events
 from bridge.call.call import Call
-from bridge.call.model import Usage
+from bridge.legs.model import Usage
 from bridge.switchboard import Switchboard
 
 _DELAY_BUCKETS_S = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 8, 15)

@@ -10,9 +10,9 @@ from aiohttp import web
 
 from bridge.audio import speech
 from bridge.call.call import Observer
-from bridge.call.pacer import Pacer
 from bridge.carriers.carrier import PublicUrls, Surroundings
 from bridge.config import Config
+from bridge.legs.pacer import Pacer
 from bridge.records.keeper import Keeper, Policy
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
@@ -36,7 +36,7 @@ class StartError(Exception):
 
 
 def _policy(config: Config) -> Policy:
-    return Policy(config.records, config.prices, config.hooks.call_end)
+    return Policy(config.records, config.hooks.call_end)
 
 
 class Service:

@@ -40,7 +40,7 @@ class StatusRoutes:
         return web.json_response(report | checks)
 
     async def _ready(self, request: web.Request) -> web.Response:
-        if why := self._switchboard.obstacle:
+        if why := self._switchboard.refusal_reason:
             return web.json_response({"ready": False, "why": why}, status=503)
         return web.json_response({"ready": True})
 

@@ -107,7 +107,7 @@ class Dispatcher:
             raise
         self.network.trust(request.peer)
         if request.method == "OPTIONS":  # trunks probe with it, to choose where calls go
-            status = 503 if self._carrier.exchange.obstacle else 200
+            status = 503 if self._carrier.admission.refusal_reason else 200
             self._reply(request, status, [*ABILITIES, ("Accept", SDP)])
         elif request.method == "REGISTER":
             self._serve(request, _humour_registration)

@@ -8,10 +8,10 @@ from aiohttp import web
 from aiosipua import SipDigestAuth
 
 from bridge.audio.formats import MULAW
-from bridge.call.call import Call
-from bridge.call.facts import CallFacts, EndReason
-from bridge.call.line import ControlError, Refused, Transfer, TransferOutcome
 from bridge.carriers.carrier import Carrier, Surroundings
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.settings import plain_number
 from bridge.sip.dialog import NOT_PICKED_UP, Dialog, outcome_of
 from bridge.sip.dispatch import Dispatcher
@@ -73,7 +73,7 @@ class SipEndpoint(Carrier[SipSettings]):
     def _on_invite(self, invite: Incoming) -> None:
         session = SessionTimer.asked_by(invite.request)
         invite.respond(100)
-        self.exchange.spawn(self._take_call(invite, session))
+        self.admission.spawn(self._take_call(invite, session))
 
     async def _take_call(self, invite: Incoming, session: SessionTimer | None) -> None:
         request = invite.request
@@ -87,7 +87,7 @@ class SipEndpoint(Carrier[SipSettings]):
             offer = request.sdp
             sdp = negotiation.answer(offer) if offer else negotiation.offer()
             expected = negotiation.terms.format if negotiation.terms else MULAW
-            call = await self.exchange.admit(self._facts(request, dialog), self, expected)
+            call = await self.admission.admit(self._facts(request, dialog), self, expected)
             if invite.answered:
                 call.end(EndReason.CALLER_HUNG_UP, "cancelled before the answer")
             elif not call.ended:
@@ -137,7 +137,7 @@ class SipEndpoint(Carrier[SipSettings]):
         facts.carrier_call_id = _carrier_call_id(dialog)
         facts.answered_by = "unknown" if detect_machine else None  # SIP does not say
         leg = self._add_leg(call, dialog, port, negotiation)
-        self.exchange.spawn(self._ring(leg, negotiation.offer(), ring_s))
+        self.admission.spawn(self._ring(leg, negotiation.offer(), ring_s))
 
     async def _route(self, to: str) -> tuple[Peer, str]:
         """Where the INVITE goes, and the host for numbers: the trunk or an allowed address."""
@@ -190,7 +190,7 @@ class SipEndpoint(Carrier[SipSettings]):
         self, call: Call, dialog: Dialog, port: socket.socket, negotiation: Negotiation
     ) -> Leg:
         media = Media(call, dialog, port, negotiation, self.pacer, self.settings.media_timeout_s)
-        leg = self._legs_by_call[call] = Leg(self.exchange, call, dialog, media, self._forget)
+        leg = self._legs_by_call[call] = Leg(self.admission, call, dialog, media, self._forget)
         self._dispatcher.add(leg)
         return leg
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from bridge.call.call import Call
-from bridge.call.facts import EndReason
-from bridge.call.line import Exchange, Transfer, TransferOutcome
+from bridge.legs.call import Admission, Call
+from bridge.legs.facts import EndReason
+from bridge.legs.line import Transfer, TransferOutcome
 from bridge.sip.dialog import Dialog
 from bridge.sip.media import Media
 from bridge.sip.message import ABILITIES, Message, Rejected
@@ -19,14 +19,14 @@ LAST_NOTIFY_WAIT_S = 2  # some peers send their BYE just before the transfer's o
 class Leg:
     def __init__(
         self,
-        exchange: Exchange,
+        admission: Admission,
         call: Call,
         dialog: Dialog,
         media: Media,
         forget: Callable[["Leg"], None],
     ) -> None:
         self.call, self.dialog = call, dialog
-        self._exchange, self._media, self._forget = exchange, media, forget
+        self._admission, self._media, self._forget = admission, media, forget
         self._refresher = Refresher(call, dialog, media)
         self._remote_cseq = -1
         self._established = self._hanging_up = self._bye_due = self._peer_left = False
@@ -124,7 +124,7 @@ class Leg:
 
         if self._bye_due and not self._peer_left:
             self._bye_due = False
-            self._exchange.spawn(bye())
+            self._admission.spawn(bye())
 
     def _renegotiate(self, incoming: Incoming) -> None:
         request, negotiation = incoming.request, self._media.negotiation
@@ -168,7 +168,7 @@ class Leg:
     def _on_bye(self) -> None:
         self._peer_left = True
         self._on_acknowledged()
-        if self.call.closing.transferring and not self._hanging_up:
+        if self.call.is_transferring and not self._hanging_up:
             self.call.drop_line()
             detail = "the peer left before it reported the transfer's outcome"
             leave = self.call.schedule.timer(lambda: self._end(EndReason.CALLER_HUNG_UP, detail))
@@ -181,5 +181,5 @@ class Leg:
         assert self._referral
         if not 200 <= reported_status(notify) < 300:
             self._referral.on_notify(notify)
-        elif not (self.call.closing.transferring and self._referral.connected()):
+        elif not (self.call.is_transferring and self._referral.connected()):
             self._end(EndReason.TRANSFERRED, "it was picked up after ring_s")

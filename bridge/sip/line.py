@@ -12,8 +12,8 @@ from aiortp import RtpPacket
 
 from bridge.audio.convert import Converter
 from bridge.audio.tones import keypad_tone
-from bridge.call.call import Call
-from bridge.call.pacer import FRAME_MS, PacedLine, Pacer
+from bridge.legs.call import Call
+from bridge.legs.pacer import FRAME_MS, PacedLine, Pacer
 from bridge.sip.keys import KEY_FRAMES, PAUSE_FRAMES, KeyReader, key_events
 from bridge.sip.reorder import FRAME_BYTES, Reorderer
 from bridge.sip.sdp import Terms

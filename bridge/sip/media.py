@@ -2,9 +2,9 @@
 
 import socket
 
-from bridge.call.call import Call
-from bridge.call.facts import EndReason
-from bridge.call.pacer import Pacer
+from bridge.legs.call import Call
+from bridge.legs.facts import EndReason
+from bridge.legs.pacer import Pacer
 from bridge.sip.dialog import Dialog, ends_dialog, outcome_of
 from bridge.sip.keys import key_in
 from bridge.sip.line import RtpLine
@@ -66,7 +66,7 @@ class Media:
         return terms is not None and not (terms.peer_sends and terms.peer_listens)
 
     def _on_no_media(self) -> None:
-        if self._call.closing.transferring:
+        if self._call.is_transferring:
             return
         if not self.on_hold:
             self._call.end(EndReason.LINE_LOST, "no RTP came within sip.media_timeout_s")

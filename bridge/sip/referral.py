@@ -3,8 +3,8 @@
 import asyncio
 import re
 
-from bridge.call.line import ControlError, Transfer, TransferOutcome
 from bridge.carriers.handover import BEGIN_WITHIN_S
+from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.sip.dialog import NOT_PICKED_UP, Dialog, outcome_of
 from bridge.sip.message import Message, number_in, uri_for
 

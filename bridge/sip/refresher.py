@@ -2,8 +2,8 @@
 
 import random
 
-from bridge.call.call import Call
-from bridge.call.facts import EndReason
+from bridge.legs.call import Call
+from bridge.legs.facts import EndReason
 from bridge.sip.dialog import Dialog, ends_dialog, outcome_of
 from bridge.sip.media import Media
 from bridge.sip.message import Message

@@ -12,8 +12,9 @@ from pydantic import Field
 
 from bridge.audio.formats import MULAW
 from bridge.call.call import Call
-from bridge.call.facts import CallFacts, EndReason
-from bridge.call.line import CallControl, ControlError, Refused
+from bridge.legs.call import CallControl, Refused
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import ControlError
 from bridge.records.database import StoreError
 from bridge.records.dial_keys import Claim, DialKeys
 from bridge.settings import PhoneNumber, Table, suggestion
@@ -110,7 +111,7 @@ class Dialler:
 
     def _wait_for_slot_s(self) -> float:
         wait_s = max(0.0, self._next_slot_at - asyncio.get_running_loop().time())
-        if why := "dial_queue_full" if wait_s > MAX_QUEUE_S else self._switchboard.obstacle:
+        if why := "dial_queue_full" if wait_s > MAX_QUEUE_S else self._switchboard.refusal_reason:
             raise _busy(why)
         return wait_s
 

@@ -8,9 +8,9 @@ import aiohttp
 import msgspec
 import structlog
 
-from bridge.call.facts import CallFacts
-from bridge.call.line import Refused
 from bridge.config.tables import CallStartHook
+from bridge.legs.call import Refused
+from bridge.legs.facts import CallFacts
 from bridge.wire.webhooks import WebhookError
 
 log = structlog.get_logger()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from bridge.call.model import Fault, Model, ModelListener, Ready, SessionSpec
+from bridge.legs.model import Fault, Model, ModelListener, Ready, SessionSpec
 from bridge.models.settings import ModelSettings
 from bridge.models.trial import try_session
 

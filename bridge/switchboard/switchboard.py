@@ -12,10 +12,12 @@ import structlog
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call, Observer
 from bridge.call.events import CallClosed, CallEnded, CallEvent
-from bridge.call.facts import CallFacts, EndReason
-from bridge.call.line import CallControl, Refused
 from bridge.config import Config
+from bridge.legs.call import Call as CarriedCall
+from bridge.legs.call import CallControl, Refused
+from bridge.legs.facts import CallFacts, EndReason
 from bridge.logs import masked
+from bridge.prices import Bill
 from bridge.switchboard import hook
 from bridge.switchboard.lag import LagMonitor
 from bridge.switchboard.models import ModelChoices, ModelPool
@@ -46,8 +48,8 @@ class Switchboard:
         self._by_leg: dict[_Leg, Call] = {}
         self._ended_legs: dict[_Leg, None] = {}
         self._by_callback_token: dict[str, Call] = {}
-        self._by_stream_token: dict[str, Call] = {}
-        self._stream_tokens: dict[Call, str] = {}
+        self._by_stream_token: dict[str, str] = {}
+        self._stream_tokens: dict[str, str] = {}  # by call id
         self._tasks: set[asyncio.Task[Any]] = set()
         self.configure(config)
 
@@ -59,7 +61,7 @@ class Switchboard:
         self.models.configure([model for agent in agents.values() for model in agent.models])
 
     @property
-    def obstacle(self) -> str | None:
+    def refusal_reason(self) -> str | None:
         """Why a new call would be refused right now."""
         if self.draining:
             return "draining"
@@ -72,7 +74,7 @@ class Switchboard:
         if call := self._by_leg.get(leg):
             return call
         if leg not in self._admitting:
-            if why := "replayed" if leg in self._ended_legs else self.obstacle:
+            if why := "replayed" if leg in self._ended_legs else self.refusal_reason:
                 raise self._refusal(facts, why)
             self._admitting[leg] = self._track(self._route(leg, facts, control, expected))
         return await asyncio.shield(self._admitting[leg])
@@ -84,24 +86,26 @@ class Switchboard:
         if not models.has_room:
             raise Refused("models_full")
         loop = asyncio.get_running_loop()
-        call = Call(loop, facts, agent, control, models, toolbox, self.observers, expected)
+        bill = Bill(self.config.prices, self.config.records.max_cost_usd)
+        call = Call(loop, facts, agent, control, models, toolbox, self.observers, expected, bill)
         self.calls[facts.id] = self._by_callback_token[call.callback_token] = call
         if facts.carrier_call_id:
             self._by_leg[facts.carrier, facts.carrier_call_id] = call
         call.start()
         return call
 
-    def stream_token(self, call: Call) -> str:
-        if call not in self._stream_tokens:
-            self._stream_tokens[call] = token = secrets.token_urlsafe(24)
-            self._by_stream_token[token] = call
-        return self._stream_tokens[call]
+    def stream_token(self, call: CarriedCall) -> str:
+        call_id = call.facts.id
+        if call_id not in self._stream_tokens:
+            self._stream_tokens[call_id] = token = secrets.token_urlsafe(24)
+            self._by_stream_token[token] = call_id
+        return self._stream_tokens[call_id]
 
     def redeem(self, carrier: str, stream_token: str) -> Call | None:
-        call = self._by_stream_token.get(stream_token)
+        call = self.calls.get(self._by_stream_token.get(stream_token, ""))
         if call is None or call.facts.carrier != carrier or not call.awaits_line:
             return None
-        del self._by_stream_token[stream_token], self._stream_tokens[call]
+        del self._by_stream_token[stream_token], self._stream_tokens[call.facts.id]
         return call
 
     def find(self, carrier: str, callback_token: str) -> Call | None:
@@ -170,7 +174,7 @@ class Switchboard:
         elif isinstance(event, CallEnded):
             self._closing.add(call)
             del self.calls[call.facts.id], self._by_callback_token[call.callback_token]
-            self._by_stream_token.pop(self._stream_tokens.pop(call, ""), None)
+            self._by_stream_token.pop(self._stream_tokens.pop(call.facts.id, ""), None)
             leg = (call.facts.carrier, call.facts.carrier_call_id)
             # Some signatures never expire, so a recorded webhook must not open a new session.
             # A transferred call, though, may well be routed back here.

@@ -1,5 +1,5 @@
 """Runs an agent's declared tools: HTTP endpoints and Python functions."""
 
-from bridge.call.tools import ToolError
+from bridge.legs.tools import ToolError
 
 __all__ = ["ToolError"]

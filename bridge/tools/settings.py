@@ -10,11 +10,8 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
-from bridge.call import builtin_tools
-from bridge.call.keypad import MAX_DIGITS
-from bridge.call.settings import Name
-from bridge.call.tools import PrivateEntry, ToolSpec
-from bridge.settings import HttpUrl, Table, WrongKey, beside_config, is_loopback
+from bridge.legs.tools import BUILT_IN_NAMES, MAX_DIGITS, PrivateEntry, ToolSpec
+from bridge.settings import HttpUrl, Name, Table, WrongKey, beside_config, is_loopback
 from bridge.wire.webhooks import Signed
 
 if TYPE_CHECKING:
@@ -114,7 +111,7 @@ class ToolSettings(Signed):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.name in builtin_tools.NAMES:
+        if self.name in BUILT_IN_NAMES:
             raise WrongKey("name", "is taken by a built-in tool; choose another")
         if (self.url is None) == (self.function is None):
             raise ValueError("needs either url or function, and not both")

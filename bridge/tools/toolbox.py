@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 import structlog
 
-from bridge.call.tools import ToolError, ToolRequest
+from bridge.legs.tools import ToolError, ToolRequest
 from bridge.tools.settings import ToolSettings, undeclared
 from bridge.wire.webhooks import MAX_ANSWER_BYTES, WebhookError
 

@@ -5,8 +5,8 @@ import pytest
 
 from bridge.audio.formats import MULAW
 from bridge.call.events import CallClosed, CallEnded
-from bridge.call.facts import EndReason
-from bridge.call.model import ModelTraits
+from bridge.legs.facts import EndReason
+from bridge.legs.model import ModelTraits
 from tests.call.story import Story, VirtualLoop
 
 

@@ -8,12 +8,13 @@ import selectors
 from collections import deque
 
 from bridge.audio.formats import MULAW
-from bridge.call import model as said
 from bridge.call.call import Call
-from bridge.call.facts import CallFacts
-from bridge.call.line import LineTraits
 from bridge.call.settings import Conversation
-from bridge.call.tools import ToolError
+from bridge.legs import model as said
+from bridge.legs.facts import CallFacts
+from bridge.legs.line import LineTraits
+from bridge.legs.tools import ToolError
+from bridge.prices import Bill
 from tests.support import speech, tone
 
 
@@ -244,7 +245,7 @@ class Story:
             lambda _, event: self.events.append(event),
             lambda _, event: self.on_event(event),
         ]
-        self.call = Call(loop, facts, settings, self, self, self, observers, MULAW)
+        self.call = Call(loop, facts, settings, self, self, self, observers, MULAW, Bill({}, 1))
         self.call.start()
         self.line = None
         if line is not None:

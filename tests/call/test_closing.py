@@ -4,11 +4,11 @@ import pytest
 
 from bridge.audio.clips import Clip, shipped_clip
 from bridge.audio.formats import MULAW
-from bridge.call import cues
 from bridge.call.events import ModelFailed
-from bridge.call.facts import EndReason
-from bridge.call.line import ControlError, TransferOutcome
-from bridge.call.model import Failed, Fault
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
+from bridge.legs.line import ControlError, TransferOutcome
+from bridge.legs.model import Failed, Fault
 from tests.call.test_playout import on_every_network
 from tests.support import tone
 
@@ -27,7 +27,7 @@ def wait_for_end(story, most_ms=60_000):
 
 def test_the_greeting_is_asked_for_before_the_stream_opens(begin):
     story = begin(line=None, speak_first=True, greeting={"text": "Harbour Dental."})
-    assert story.model.prompts == [cues.greet_with("Harbour Dental.")]
+    assert story.model.prompts == [prompts.greet_with("Harbour Dental.")]
 
 
 def test_a_model_that_takes_no_text_is_not_asked_to_greet(begin):
@@ -42,7 +42,7 @@ def test_whoever_answers_our_call_may_speak_first(begin, says_hello):
     story.wait(500)
     story.caller_says(500 * says_hello)
     story.wait(2000)
-    assert story.model.prompts == ([] if says_hello else [cues.GREET])
+    assert story.model.prompts == ([] if says_hello else [prompts.GREET])
 
 
 @pytest.mark.parametrize("answered_by", ["machine", "screener", "unknown"])
@@ -73,7 +73,7 @@ def test_a_goodbye_that_was_not_said_is_asked_for(begin):
     story = begin()
     story.model.calls(END)
     story.wait(1000)
-    assert story.model.prompts == [cues.GOODBYE] and not story.call.ended
+    assert story.model.prompts == [prompts.GOODBYE] and not story.call.ended
     story.model.speaks(1000)
     assert wait_for_end(story) and story.line.heard_ms == 1000
 
@@ -128,7 +128,7 @@ def test_a_silent_caller_is_prompted_and_then_bid_goodbye(begin):
     story.wait(200)
     story.model.speaks(1000)
     story.wait(16_100)
-    assert story.model.prompts == [cues.STILL_THERE, cues.GOODBYE_SILENT]
+    assert story.model.prompts == [prompts.STILL_THERE, prompts.GOODBYE_SILENT]
     story.model.speaks(1000)
     assert wait_for_end(story) is EndReason.SILENCE and story.line.heard_ms == 12_000
 
@@ -141,7 +141,7 @@ def test_a_caller_who_answers_the_prompt_starts_afresh(begin):
         story.model.hears_speech()
         story.model.ends_turn("Yes.")
         story.model.speaks(100)
-    assert story.model.prompts == [cues.STILL_THERE] * 3
+    assert story.model.prompts == [prompts.STILL_THERE] * 3
 
 
 def test_recordings_stand_in_for_a_model_that_takes_no_text(begin):
@@ -154,7 +154,7 @@ def test_nothing_blocks_the_time_limit(begin):
     story = begin(silence={"prompt_after_s": 0}, recovery={"mute_s": 9999})
     story.sends_frames = False
     story.wait(3_591_000)
-    assert story.model.prompts == [cues.GOODBYE_FORCED]
+    assert story.model.prompts == [prompts.GOODBYE_FORCED]
     story.model.speaks(60_000, finish=False)
     story.model.hears_speech()
     story.wait(9100)
@@ -249,7 +249,7 @@ def test_a_turn_that_a_transfer_cuts_short_brings_no_nudge_and_no_fault(begin, r
     story.call.on_line_closed(EndReason.CALLER_HUNG_UP)
     story.wait(20_000)
     assert story.transfers and not story.seen(ModelFailed)
-    assert story.model.prompts == [cues.ANNOUNCE_TRANSFER]
+    assert story.model.prompts == [prompts.ANNOUNCE_TRANSFER]
 
 
 def test_speaking_cancels_the_hang_up_on_a_model_that_reports_no_turns(begin):
@@ -281,7 +281,10 @@ def test_a_caller_comes_back_from_a_transfer_with_no_turn_open(begin):
     story.transfer_outcome.set_result(TransferOutcome.BUSY)
     story.wait(100)
     assert story.model.turn_steps == ["start", "clear"]
-    assert story.model.prompts == [cues.ANNOUNCE_TRANSFER, cues.transfer_failed("desk", "busy")]
+    assert story.model.prompts == [
+        prompts.ANNOUNCE_TRANSFER,
+        prompts.transfer_failed("desk", "busy"),
+    ]
 
 
 @pytest.mark.parametrize("tool", [END, TO_DESK])

@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from bridge.call.facts import CallFacts
 from bridge.call.instructions import render
 from bridge.call.settings import Conversation
+from bridge.legs.facts import CallFacts
 
 HOURS = {"mon-fri": "09:00-12:00, 13:00-17:30", "Saturday": ["22:00-02:00"], "sun": "closed"}
 

@@ -4,9 +4,9 @@ import pytest
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import MULAW
-from bridge.call import cues
-from bridge.call import model as said
 from bridge.call.events import BargedIn, Paused, Resumed
+from bridge.legs import model as said
+from bridge.legs import prompts
 from tests.call.test_playout import NETWORKS, on_every_network, tolerance_ms
 from tests.support import speech, tone
 
@@ -134,14 +134,14 @@ def test_the_agent_picks_up_when_the_model_has_no_answer_to_an_interruption(begi
     if says_nothing == "an empty response":
         story.model.speaks(0)
     story.wait(4000)
-    assert story.model.prompts == [cues.PICK_UP]
+    assert story.model.prompts == [prompts.PICK_UP]
 
 
 def test_the_agent_picks_up_with_a_model_that_only_signals_interruptions(begin):
     story = agent_speaking(begin, traits={"reports_turns": False})
     story.model.emit(said.SpeechStarted())
     story.wait(5500)
-    assert story.model.prompts == [cues.PICK_UP]
+    assert story.model.prompts == [prompts.PICK_UP]
 
 
 @pytest.mark.parametrize(("speech_ms", "is_barge_in"), [(COUGH_MS, False), (800, True)])

@@ -4,10 +4,10 @@ import pytest
 
 from bridge.audio.formats import MULAW
 from bridge.audio.tones import keypad_tone
-from bridge.call import cues
 from bridge.call.events import DigitsEntered
-from bridge.call.model import ResponseEnded, ResponseStarted
-from bridge.call.tools import PrivateEntry, ToolSpec
+from bridge.legs import prompts
+from bridge.legs.model import ResponseEnded, ResponseStarted
+from bridge.legs.tools import PrivateEntry, ToolSpec
 
 CARD = "4111111111111111"
 DESK = {
@@ -55,7 +55,7 @@ def test_digits_are_gathered_until_a_pause_or_a_hash(begin):
     story.caller_presses("12")
     story.wait(2000)
     story.caller_presses("34#")
-    assert story.model.prompts == [cues.keyed("12"), cues.keyed("34#")]
+    assert story.model.prompts == [prompts.keyed("12"), prompts.keyed("34#")]
 
 
 def test_a_key_interrupts_the_agent(begin):
@@ -79,7 +79,7 @@ def test_a_bound_key_acts_alone_but_not_inside_a_number(begin):
     story.wait(500)
     story.caller_presses("0")
     story.wait(1500)
-    assert story.model.prompts == [cues.keyed("020#"), cues.ANNOUNCE_TRANSFER]
+    assert story.model.prompts == [prompts.keyed("020#"), prompts.ANNOUNCE_TRANSFER]
     story.model.speaks(500)
     story.wait(600)
     assert story.transfers[0].to == "+12025550103"
@@ -153,4 +153,4 @@ def test_a_key_that_the_model_is_not_given_does_not_lose_the_answer_that_was_com
     story.caller_presses("5")
     story.model.emit(ResponseEnded("cancelled"))
     story.wait(1500)
-    assert story.model.prompts == [cues.PICK_UP]
+    assert story.model.prompts == [prompts.PICK_UP]

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from bridge.audio.formats import MULAW
-from bridge.call.pacer import PacedLine, Pacer
+from bridge.legs.pacer import PacedLine, Pacer
 from tests.call.story import VirtualLoop
 
 
@@ -47,4 +47,4 @@ def test_a_stall_is_made_up_for_but_only_with_a_short_burst(stall_s, frames):
 )
 def test_a_long_stall_in_a_reply_counts_as_an_underrun(stall_s, reply_ms, gaps_ms):
     frames_in_two_seconds([0.505], stall_s, call := Mock(), reply_ms)
-    assert [each.args[0].gap_ms for each in call.emit.call_args_list] == gaps_ms
+    assert [each.args[0] for each in call.on_underrun.call_args_list] == gaps_ms

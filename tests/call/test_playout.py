@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.audio.formats import ALAW, PCM_16K, PCM_24K
-from bridge.call import model as said
 from bridge.call.events import ModelFailed, Underrun
+from bridge.legs import model as said
 from tests.call.conftest import story_of
 from tests.support import tone, tone_ms
 

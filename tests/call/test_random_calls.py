@@ -7,18 +7,19 @@ import random
 import pytest
 
 from bridge.audio.formats import MULAW
-from bridge.call import cues, events
-from bridge.call import model as said
-from bridge.call.facts import EndReason
-from bridge.call.line import TransferOutcome
-from bridge.call.tools import PrivateEntry, ToolSpec
+from bridge.call import events
+from bridge.legs import model as said
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
+from bridge.legs.line import TransferOutcome
+from bridge.legs.tools import PrivateEntry, ToolSpec
 from bridge.models.realtime_requests import ResponseQueue
 from tests.call.conftest import story_of
 from tests.call.story import Model, Pipe
 
 CALLS = int(os.environ.get("RANDOM_CALLS", "50"))  # thousands, after a change to a rule
 ONCE_FAILED = (650,)
-NUDGES = (cues.UNANSWERED, cues.PICK_UP, cues.TRY_AGAIN)
+NUDGES = (prompts.UNANSWERED, prompts.PICK_UP, prompts.TRY_AGAIN)
 MAX_SILENCE_S = 7
 END_OF_TURN_MS = 500
 

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from bridge.audio.clips import shipped_clip
-from bridge.call import cues
 from bridge.call.events import Answered, ModelFailed, ModelReady
-from bridge.call.facts import EndReason
-from bridge.call.line import TransferOutcome
-from bridge.call.model import (
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
+from bridge.legs.line import TransferOutcome
+from bridge.legs.model import (
     Expiring,
     Failed,
     Fault,
@@ -61,7 +61,7 @@ def test_a_greeting_that_never_came_is_asked_of_the_next_session(begin):
     story = begin(speak_first=True)
     story.model.emit(DROPPED)
     story.wait(10)
-    assert story.model.prompts == [cues.GREET]
+    assert story.model.prompts == [prompts.GREET]
 
 
 def test_the_holding_sound_fills_the_gap_and_the_callers_words_are_kept(begin):
@@ -81,7 +81,7 @@ def test_a_reply_that_was_cut_short_plays_as_far_as_it_got_and_is_continued(begi
     story.wait(100)
     story.model.emit(DROPPED)
     story.wait(2000)
-    assert story.line.heard.startswith(reply) and story.model.prompts == [cues.RECONNECTED]
+    assert story.line.heard.startswith(reply) and story.model.prompts == [prompts.RECONNECTED]
 
 
 def test_the_old_session_is_not_listened_to_but_its_usage_counts(begin):
@@ -115,7 +115,7 @@ def test_a_model_that_does_not_even_notice_speech_is_nudged_and_then_replaced(be
     story = begin(traits={"reports_turns": reports_turns})
     story.caller_says(400)
     story.wait(4000)
-    assert story.model.prompts == [cues.UNANSWERED]
+    assert story.model.prompts == [prompts.UNANSWERED]
     story.wait(4400)
     assert faults(story) == [Fault.MUTE]
 
@@ -189,7 +189,7 @@ def test_failed_and_empty_responses_are_retried_twice(begin, outcome):
         story.models[0].emit(ResponseEnded(outcome))
         story.wait(500)
         assert story.line.sounding or outcome == "completed"
-    assert story.models[0].prompts == [cues.TRY_AGAIN] * 2
+    assert story.models[0].prompts == [prompts.TRY_AGAIN] * 2
     assert faults(story) == [Fault.BAD_RESPONSE]
 
 
@@ -305,7 +305,7 @@ def test_a_nudged_model_has_time_to_answer_before_the_holding_sound(begin):
     story = begin()
     story.caller_says(400)
     story.wait(5000)
-    assert story.model.prompts == [cues.UNANSWERED] and story.line.sent == []
+    assert story.model.prompts == [prompts.UNANSWERED] and story.line.sent == []
     story.wait(1000)
     assert story.line.sounding
 
@@ -328,7 +328,7 @@ def test_a_reply_that_began_under_the_callers_voice_and_was_dropped_is_picked_up
     story.wait(400)
     story.model.speaks(3000)
     story.wait(6000)
-    assert story.model.prompts == [cues.PICK_UP]
+    assert story.model.prompts == [prompts.PICK_UP]
 
 
 @pytest.mark.parametrize("keys", ["", "*"])
@@ -350,4 +350,4 @@ def test_scraps_of_speech_do_not_put_the_nudge_off_until_the_model_counts_as_mut
     for _ in range(3):
         story.caller_says(300)
         story.wait(2200)
-    assert story.model.prompts == [cues.UNANSWERED] and faults(story) == []
+    assert story.model.prompts == [prompts.UNANSWERED] and faults(story) == []

@@ -2,7 +2,7 @@
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import MULAW, PCM_24K
-from bridge.call.model import FormatsChanged, ResponseEnded
+from bridge.legs.model import FormatsChanged, ResponseEnded
 from tests.support import speech, tone
 
 REPLY = tone(530, 2000, ("pcm", 24000))

@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from bridge.call import model as said
 from bridge.call.events import ModelFailed, ToolFinished
-from bridge.call.tools import ToolError, ToolSpec
+from bridge.legs import model as said
+from bridge.legs.tools import ToolError, ToolSpec
 
 
 def tool(name, takes_ms=0, fails=(), **options):

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from bridge.call import cues
-from bridge.call import model as said
-from bridge.call.facts import EndReason
+from bridge.legs import model as said
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
 from tests.support import MULAW, encode, speech
 
 
@@ -195,7 +195,7 @@ def test_a_turn_with_nothing_in_it_is_cleared_and_a_cut_reply_picked_up(begin, h
     story.wait(held_ms)
     story.call.on_digit("*")
     story.wait(100)
-    assert story.model.turn_steps == ["start", "clear"] and story.model.prompts == [cues.PICK_UP]
+    assert story.model.turn_steps == ["start", "clear"] and story.model.prompts == [prompts.PICK_UP]
 
 
 def test_a_turn_that_ends_before_the_model_is_ready_is_committed_when_it_is(begin):

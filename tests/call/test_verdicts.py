@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from bridge.audio.formats import MULAW, PCM_24K
-from bridge.call import cues
-from bridge.call import model as said
 from bridge.call.events import BargedIn, ModelFailed, Paused, Resumed
-from bridge.call.facts import EndReason
-from bridge.call.tools import ToolSpec
+from bridge.legs import model as said
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
+from bridge.legs.tools import ToolSpec
 from scripts.detection import signals
 from tests.call.test_closing import END, wait_for_end
 from tests.call.test_interruption import agent_speaking
@@ -124,7 +124,7 @@ def test_a_no_whose_transcript_comes_too_late_is_answered_after_all(begin):
     assert story.line.sounding
     story.model.transcribes("No.")
     story.wait(1)
-    assert not story.line.sounding and story.model.prompts == [cues.ANSWER_AFTER_ALL]
+    assert not story.line.sounding and story.model.prompts == [prompts.ANSWER_AFTER_ALL]
 
 
 def test_the_transcript_of_an_earlier_turn_is_no_evidence_on_this_one(begin):
@@ -288,7 +288,7 @@ def test_a_model_that_cancels_its_own_reply_is_asked_for_the_rest(begin, traits)
     story.model.speaks(tone(ANSWER_HZ, 1000))
     story.model.transcribes("Mm-hm.")
     story.wait(300)
-    assert story.model.prompts == [cues.carry_on("We are open from")]
+    assert story.model.prompts == [prompts.carry_on("We are open from")]
     story.model.speaks(tone(900, 1000))
     story.wait(6000)
     assert tone_ms(story.line.heard, 500) >= 5000 and tone_ms(story.line.heard, 900) >= 990
@@ -374,13 +374,13 @@ def test_a_noise_does_not_excuse_a_model_that_owes_an_answer(begin):
     story.caller_says(1500)
     story.wait(500)
     story.caller_says(false_alarm(4000))
-    assert story.model.prompts == [cues.UNANSWERED]
+    assert story.model.prompts == [prompts.UNANSWERED]
 
 
 def test_a_noise_does_not_take_the_place_of_an_outbound_greeting(begin):
     story = begin(speak_first=True, facts={"outbound": True})
     story.caller_says(false_alarm(3000))
-    assert story.model.prompts == [cues.GREET]
+    assert story.model.prompts == [prompts.GREET]
 
 
 @pytest.mark.parametrize("text", ["", "Mm-hm."])
@@ -438,7 +438,7 @@ def test_with_manual_turns_a_much_softer_speaker_is_heard_once_asked_for(begin):
     story.wait(1000)
     story.model.speaks(500)
     story.wait(16_000)
-    assert story.model.prompts == [cues.STILL_THERE]
+    assert story.model.prompts == [prompts.STILL_THERE]
     story.model.speaks(500)
     story.wait(1000)
     story.caller_says(scaled(recorded_speech(), -28))
@@ -518,7 +518,7 @@ def test_a_line_that_has_stopped_echoing_is_no_longer_muted(begin):
 def test_wordless_turns_do_not_keep_a_call_up(begin, music, answers):
     story = begin()
     takes_turn(story, 1000, "Hold on.")
-    prompts = 0
+    answered = 0
     while not story.call.ended and story.call.elapsed_s < 90:
         if answers:
             takes_turn(story, music, "")
@@ -528,11 +528,11 @@ def test_wordless_turns_do_not_keep_a_call_up(begin, music, answers):
             story.wait(3500)
             story.model.ends_turn("")
         story.wait(1500)
-        if len(story.model.prompts) > prompts:
-            prompts = len(story.model.prompts)
+        if len(story.model.prompts) > answered:
+            answered = len(story.model.prompts)
             story.model.speaks(1000)
     assert story.call.end_reason is EndReason.SILENCE and not story.seen(ModelFailed)
-    assert story.model.prompts[:2] == [cues.STILL_THERE, cues.GOODBYE_SILENT]
+    assert story.model.prompts[:2] == [prompts.STILL_THERE, prompts.GOODBYE_SILENT]
 
 
 def test_nor_does_one_that_never_ends(begin):
@@ -584,7 +584,7 @@ def test_a_short_one_is_asked_for_again(begin):
     story = begin()
     streams(story, near_zero(1000), "Yes.")
     story.wait(1500)
-    assert story.model.prompts == [cues.TRY_AGAIN]
+    assert story.model.prompts == [prompts.TRY_AGAIN]
     assert [entry.status for entry in story.call.transcript] == ["unplayed"]
 
 
@@ -594,7 +594,7 @@ def test_one_that_loses_its_sound_is_cut_there(begin):
     story.wait(3000)
     (entry,) = story.call.transcript
     assert (entry.status, entry.heard_ms) == ("cut", 2000) and story.seen(ModelFailed)
-    assert story.model.prompts == [cues.RECONNECTED]
+    assert story.model.prompts == [prompts.RECONNECTED]
 
 
 def test_silence_may_end_in_half_a_sample(begin):

@@ -1,6 +1,6 @@
 import pytest
 
-from bridge.call.words import ENGLISH_BACKCHANNELS, has_words, is_backchannel, words_of
+from bridge.legs.words import ENGLISH_BACKCHANNELS, has_words, is_backchannel, words_of
 
 
 def only_listens(text, backchannels=ENGLISH_BACKCHANNELS):

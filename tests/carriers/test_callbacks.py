@@ -5,8 +5,8 @@ import pytest
 from bridge.call import call as call_module
 from bridge.call import closing
 from bridge.call.events import CallEnded, LineAttached, TransferFinished
-from bridge.call.facts import EndReason
 from bridge.carriers import handover, rest, vonage, webhook_carrier
+from bridge.legs.facts import EndReason
 from tests.carriers.test_conformance import DESK, dialling, lines_with, ringing, transferring
 from tests.fakes.plivo import FakePlivo
 from tests.fakes.signalwire import FakeSignalWire

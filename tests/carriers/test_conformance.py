@@ -7,8 +7,8 @@ import pytest
 from bridge import carriers
 from bridge.call import playhead
 from bridge.call.events import BargedIn, CallEnded, LineAttached, Paused
-from bridge.call.facts import EndReason
 from bridge.carriers import direct, handover, rest
+from bridge.legs.facts import EndReason
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.support import bytes_per_ms, speech, tone, tone_ms, until
 

@@ -3,7 +3,7 @@
 import weakref
 
 from bridge.call.events import LineAttached
-from bridge.call.facts import EndReason
+from bridge.legs.facts import EndReason
 from tests.carriers.test_conformance import every_line, transferring
 from tests.support import until
 

@@ -35,7 +35,7 @@ LINES = {
         {"event": "MEDIA_START", "format": "slin", "optimal_frame_size": 320},
     ),
     "exotel": (
-        lambda call: ExotelLine(Mock(exchange=Mock(spawn=lambda work: work.close()))),
+        lambda call: ExotelLine(Mock(admission=Mock(spawn=lambda work: work.close()))),
         {"start": {"stream_sid": "1", "call_sid": "1"}},
     ),
 }
@@ -57,7 +57,7 @@ messages = (events | audio).map(lambda event: json.dumps(event).encode()) | st.b
 
 def new_call():
     call = Mock(facts=SimpleNamespace(carrier_call_id="1"))
-    call.hearing.on_audio = call.on_caller_audio
+    call.attach_line.return_value = call.on_caller_audio
     return call
 
 
@@ -106,7 +106,7 @@ async def test_audiosocket_reads_the_same_wherever_the_bytes_are_cut():
         async def admit(uuid, audio):
             return call
 
-        connection = Connection(Mock(admit=admit, exchange=Mock(spawn=admissions.append)))
+        connection = Connection(Mock(admit=admit, admission=Mock(spawn=admissions.append)))
         connection.connection_made(Mock(get_extra_info=lambda name: ("127.0.0.1", 1)))
         sent = [(0x01, bytes(16)), (0x10, b"ab"), *sent]
         data = b"".join(bytes([kind, 0, len(payload)]) + payload for kind, payload in sent)

@@ -11,9 +11,9 @@ from openai.types.realtime import RealtimeServerEvent
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import PCM_8K
-from bridge.call import cues
 from bridge.echo.mind import GREETING, Echo, MindError
 from bridge.echo.server import serving
+from bridge.legs import prompts
 from tests.fakes.openai import validate
 from tests.support import ALAW, MULAW, bytes_per_ms, encode, speech, tone, tone_ms, until
 
@@ -137,10 +137,10 @@ async def test_a_long_turn_loses_nothing():
 @pytest.mark.parametrize(
     ("cue", "words"),
     [
-        (cues.greet_with("Never say goodbye"), GREETING),
-        (cues.STILL_THERE, "Are you still there?"),
-        (cues.GOODBYE_FORCED, "Goodbye."),
-        (cues.keyed("4711"), "(keypad tones)"),
+        (prompts.greet_with("Never say goodbye"), GREETING),
+        (prompts.STILL_THERE, "Are you still there?"),
+        (prompts.GOODBYE_FORCED, "Goodbye."),
+        (prompts.keyed("4711"), "(keypad tones)"),
     ],
 )
 async def test_cues(cue, words):

@@ -14,8 +14,8 @@ from pydantic import TypeAdapter
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import PCM_8K
-from bridge.call import cues
 from bridge.echo.mind import MindError, Turn
+from bridge.legs import prompts
 from bridge.local.mind import LocalMind
 from bridge.local.remote_chat import RemoteChat
 from tests.fakes.openai import validate
@@ -151,27 +151,27 @@ async def test_a_chat_fault_is_named(key, piece, problem):
 
 
 SPOKEN = {
-    cues.GREET: "Hello, how can I help you?",
-    cues.greet_with('Café "A\\B" here'): 'Café "A\\B" here',
-    cues.STILL_THERE: "still there?",
-    cues.GOODBYE: "Goodbye.",
-    cues.GOODBYE_SILENT: "can't hear you",
-    cues.GOODBYE_FORCED: "ring again",
-    cues.ANNOUNCE_TRANSFER: "transferring you",
-    cues.DIGITS_FAILED: "could not press",
-    cues.transfer_failed("desk", "no_answer"): "could not put you through",
-    cues.keyed("12"): "can't use the keypad",
-    cues.RECONNECTED: "lost you for a moment",
-    cues.UNANSWERED: "say it again",
-    cues.PICK_UP: "say it again",
-    cues.TRY_AGAIN: "say it again",
-    cues.ANSWER_AFTER_ALL: "say it again",
+    prompts.GREET: "Hello, how can I help you?",
+    prompts.greet_with('Café "A\\B" here'): 'Café "A\\B" here',
+    prompts.STILL_THERE: "still there?",
+    prompts.GOODBYE: "Goodbye.",
+    prompts.GOODBYE_SILENT: "can't hear you",
+    prompts.GOODBYE_FORCED: "ring again",
+    prompts.ANNOUNCE_TRANSFER: "transferring you",
+    prompts.DIGITS_FAILED: "could not press",
+    prompts.transfer_failed("desk", "no_answer"): "could not put you through",
+    prompts.keyed("12"): "can't use the keypad",
+    prompts.RECONNECTED: "lost you for a moment",
+    prompts.UNANSWERED: "say it again",
+    prompts.PICK_UP: "say it again",
+    prompts.TRY_AGAIN: "say it again",
+    prompts.ANSWER_AFTER_ALL: "say it again",
     "": "say it again",
 }
 
 
 async def test_every_cue_gets_a_fitting_line_without_the_chat_model():
-    assert {text for name, text in vars(cues).items() if name.isupper()} <= SPOKEN.keys()
+    assert {text for name, text in vars(prompts).items() if name.isupper()} <= SPOKEN.keys()
     async with mind_with(understands_keys=False) as (mind, server):
         for cue, words in SPOKEN.items():
             assert words in "".join(await clauses(mind, user("Hi"), agent("Yes?"), user(cue)))
@@ -179,19 +179,19 @@ async def test_every_cue_gets_a_fitting_line_without_the_chat_model():
 
 
 @pytest.mark.parametrize(
-    "cue", [cues.PICK_UP, cues.TRY_AGAIN, cues.UNANSWERED, cues.RECONNECTED, ""]
+    "cue", [prompts.PICK_UP, prompts.TRY_AGAIN, prompts.UNANSWERED, prompts.RECONNECTED, ""]
 )
 async def test_what_was_not_fully_answered_is_answered(cue):
     async with mind_with("At nine.") as (mind, server):
         for cut in ([], [agent("At", is_cut=True)]):
             assert await clauses(mind, user("When?"), *cut, user(cue)) == ["At nine."]
             assert server.asked[-1][1:] == [("user", "When?")]
-            assert await clauses(mind, user(cues.greet_with("Hi")), *cut, user(cue)) == ["Hi"]
+            assert await clauses(mind, user(prompts.greet_with("Hi")), *cut, user(cue)) == ["Hi"]
 
 
 async def test_the_history_is_bounded_alternates_and_holds_no_cue():
     turns = [user("x" * 40), agent("Old."), user("So."), user("When?"), agent("Nine.")]
-    turns += [user(cues.STILL_THERE), agent("Hello?"), user(cues.keyed("1#"))]
+    turns += [user(prompts.STILL_THERE), agent("Hello?"), user(prompts.keyed("1#"))]
     async with mind_with("Fine.", history_chars=60) as (mind, server):
         await clauses(mind, *turns)
         await clauses(mind, *turns, user("y" * 99))

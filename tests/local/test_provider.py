@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from bridge.call.model import Fault, Ready, SessionSpec
 from bridge.cli import CommandError, check
 from bridge.config import ConfigError, parse_config
+from bridge.legs.model import Fault, Ready, SessionSpec
 from bridge.local import options, process
 from bridge.models.trial import try_session
 from bridge.server import Service

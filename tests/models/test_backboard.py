@@ -4,8 +4,8 @@ import pytest
 from aiohttp import web
 
 from bridge.call.events import ModelFailed, ModelReady
-from bridge.call.model import Expiring, Fault, Notice, PastTurn, SessionSpec, Usage
 from bridge.config import ConfigError
+from bridge.legs.model import Expiring, Fault, Notice, PastTurn, SessionSpec, Usage
 from bridge.models import backboard_session
 from bridge.models.trial import try_session
 from tests.fakes.backboard import FakeBackboard, FakeBackboardGoogle

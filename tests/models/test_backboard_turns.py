@@ -5,8 +5,8 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from bridge.call import cues
 from bridge.call.events import BargedIn, ModelFailed, ToolFinished
+from bridge.legs import prompts
 from bridge.models import backboard_responses
 from tests.fakes.backboard import FakeBackboard, FakeBackboardGoogle
 from tests.models.test_backboard import backboard, problems, the_call
@@ -113,7 +113,7 @@ async def test_a_reply_that_is_taken_for_the_tail_of_a_cut_one_is_asked_for_agai
     await until(lambda: phone.played)
     await model.emit("interrupted")
     await model.speak(200, pitch_hz=1300)
-    assert await until(lambda: model.texts) == [("user", cues.PICK_UP)]
+    assert await until(lambda: model.texts) == [("user", prompts.PICK_UP)]
 
 
 async def test_a_reply_is_truncated_where_its_item_is_named(harness):

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from bridge import models
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
-from bridge.call.model import Fault, Usage
+from bridge.legs.model import Fault, Usage
 from tests.support import MULAW, encode, http_server, speech, tone, tone_ms, until
 
 FAKES = {

@@ -10,10 +10,10 @@ from aiohttp import web
 from google import genai
 from google.genai import types
 
-from bridge.call import cues
 from bridge.call.events import BargedIn, DigitsEntered, ModelFailed, ModelReady, ToolFinished
-from bridge.call.model import Fault, Notice, Usage
 from bridge.config import ConfigError
+from bridge.legs import prompts
+from bridge.legs.model import Fault, Notice, Usage
 from bridge.models.gemini_session import GeminiSession
 from tests.fakes.gemini import USAGE, FakeGemini, audio_part
 from tests.fakes.provider import KEY
@@ -217,7 +217,7 @@ async def test_a_short_answer_that_it_misses_is_brought_to_its_notice(harness, m
     monkeypatch.setattr("bridge.call.watch._NUDGE_AFTER_S", 0.1)
     phone, model = await (await harness.bridge(FakeGemini)).call()
     phone.say(speech()[:3200])
-    assert await until(lambda: model.texts) == [("user", cues.UNANSWERED)]
+    assert await until(lambda: model.texts) == [("user", prompts.UNANSWERED)]
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ async def test_a_greeting_that_never_comes_is_asked_for_again(harness, details, 
     _, model = await bridge.call()
     await until(lambda: model.responses_due == 1)
     await model.complete_turn(**details)
-    await until(lambda: model.texts[-1] == ("user", cues.TRY_AGAIN))
+    await until(lambda: model.texts[-1] == ("user", prompts.TRY_AGAIN))
     assert [event.kind for event in bridge.events(Notice)] == [notice]
 
 
@@ -258,7 +258,7 @@ async def test_keys_wait_for_a_blocking_tool_and_neither_cancel_it_nor_seem_mute
     until_ms = model.heard_ms + 1200
     await until(lambda: model.heard_ms > until_ms)
     may_answer.set()
-    assert await until(lambda: model.texts) == [("user", cues.keyed("4#"))]
+    assert await until(lambda: model.texts) == [("user", prompts.keyed("4#"))]
     assert model.tool_results == [("a", [4])] and not bridge.events(ModelFailed)
 
 

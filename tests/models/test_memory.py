@@ -10,8 +10,8 @@ from collections import Counter
 import pytest
 
 from bridge import models
-from bridge.call.model import Failed, Ready, SessionSpec, ToolCalled
-from bridge.call.tools import ToolSpec
+from bridge.legs.model import Failed, Ready, SessionSpec, ToolCalled
+from bridge.legs.tools import ToolSpec
 from tests.models.test_conformance import providers
 from tests.support import until
 

@@ -5,8 +5,8 @@ import pytest
 from bridge.audio.clips import shipped_clip
 from bridge.audio.formats import MULAW
 from bridge.call.events import BargedIn, ModelFailed, ModelReady
-from bridge.call.model import Fault, Notice
 from bridge.config import ConfigError
+from bridge.legs.model import Fault, Notice
 from tests.fakes.omnia import LAST, FakeOmnia, pieces_of, write_frame
 from tests.support import speech, tone, tone_ms, until, write_wav
 

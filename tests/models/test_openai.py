@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
-from bridge.call.model import Fault, Notice, Ready, SessionSpec, Usage
 from bridge.config import ConfigError
+from bridge.legs.model import Fault, Notice, Ready, SessionSpec, Usage
 from bridge.models.openai import OpenAISettings
 from bridge.models.trial import try_session
 from bridge.wire import websocket

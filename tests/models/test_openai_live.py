@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from openai import AsyncOpenAI
 
-from bridge.call import cues
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, ToolFinished, Underrun
-from bridge.call.facts import EndReason
-from bridge.call.model import Fault, Notice, PastTurn, SessionSpec, Usage
-from bridge.call.tools import ToolSpec
 from bridge.config import ConfigError
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
+from bridge.legs.model import Fault, Notice, PastTurn, SessionSpec, Usage
+from bridge.legs.tools import ToolSpec
 from bridge.models.openai_live import LiveSettings
 from bridge.models.trial import try_session
 from bridge.wire.websocket import Closure, Why
@@ -112,7 +112,7 @@ async def test_a_long_prompt_arrives_whole(harness):
     agent = {"speak_first": True, "greeting": {"text": text}}
     _, model = await (await harness.bridge(FakeLive, agent=agent)).call()
     await until(lambda: model.responses_due == 1)
-    assert "".join(model.notes("thinking")) == cues.greet_with(text)
+    assert "".join(model.notes("thinking")) == prompts.greet_with(text)
 
 
 async def test_usage_comes_as_increments_up_to_the_close_handshake(harness):
@@ -329,7 +329,7 @@ def test_a_silent_caller_is_asked_and_a_mute_model_is_replaced(live):
     story, voice = live()
     voice.says(tone(500, 1000))
     assert seconds_until(story, lambda: voice.prompts) == pytest.approx(16.6, abs=0.3)
-    assert voice.prompts == [cues.STILL_THERE]
+    assert voice.prompts == [prompts.STILL_THERE]
     assert seconds_until(story, lambda: story.seen(ModelFailed)) == pytest.approx(8, abs=0.1)
 
 
@@ -351,7 +351,7 @@ def test_after_a_key_the_old_words_are_dropped_and_the_answer_is_heard(live, pau
     story.caller_presses("4#")
     story.wait(14_000)
     assert tone_ms(story.line.heard, 900) == 0 and tone(1300, 1000) in story.line.heard
-    assert voice.prompts == [cues.keyed("4#")] and not story.seen(ModelFailed)
+    assert voice.prompts == [prompts.keyed("4#")] and not story.seen(ModelFailed)
 
 
 def test_a_forced_goodbye_is_heard(live):
@@ -422,7 +422,7 @@ def test_a_backend_that_is_slow_is_not_mute_but_a_result_left_unsaid_is_asked_fo
     voice.backend("output_item.done", item={"type": "tool_search_call", "arguments": {}})
     voice.backend("completed")
     assert seconds_until(story, lambda: voice.prompts) == pytest.approx(3, abs=0.1)
-    assert voice.prompts == [cues.TRY_AGAIN] and not story.seen(ModelFailed)
+    assert voice.prompts == [prompts.TRY_AGAIN] and not story.seen(ModelFailed)
     assert not story.call.skipped
 
 
@@ -437,4 +437,4 @@ def test_the_calls_of_a_failed_backend_response_are_cancelled(live, only_as_an_e
         voice.backend("failed")
     story.wait(4000)
     assert [event.outcome for event in story.seen(ToolFinished)] == ["cancelled"]
-    assert voice.prompts == [cues.TRY_AGAIN]
+    assert voice.prompts == [prompts.TRY_AGAIN]

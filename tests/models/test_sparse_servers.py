@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from bridge.call.events import BargedIn, ModelFailed, ToolFinished
-from bridge.call.model import Notice
+from bridge.legs.model import Notice
 from tests.fakes.backboard import FakeBackboard
 from tests.fakes.gemini import FakeGemini
 from tests.fakes.openai import FakeOpenAI, FakePreview

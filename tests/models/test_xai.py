@@ -8,12 +8,12 @@ import tomllib
 import pytest
 
 from bridge.audio import formats
-from bridge.call import cues
-from bridge.call import model as said
 from bridge.call.events import BargedIn, ModelFailed, ModelReady
-from bridge.call.model import Fault, SessionSpec
-from bridge.call.tools import ToolSpec
 from bridge.config import ConfigError, parse_config
+from bridge.legs import model as said
+from bridge.legs import prompts
+from bridge.legs.model import Fault, SessionSpec
+from bridge.legs.tools import ToolSpec
 from bridge.models import xai_turns
 from bridge.models.xai import XaiSettings
 from tests.fakes.xai import FakeXai, Libopus, XaiSession
@@ -513,7 +513,7 @@ async def test_a_commit_in_which_it_finds_no_speech_still_gets_a_response(manual
     p.say(700)
     p.model.commit_turn()
     await until(lambda: p.server.responses_due == 1)
-    assert p.server.texts == [("user", cues.UNANSWERED)]
+    assert p.server.texts == [("user", prompts.UNANSWERED)]
 
 
 async def test_the_servers_own_speech_events_do_not_open_a_manual_turn(manual):

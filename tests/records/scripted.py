@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 from bridge.audio.formats import MULAW, PCM_24K
 from bridge.call import events
-from bridge.call.facts import CallFacts, EndReason
-from bridge.call.model import Usage
 from bridge.call.transcript import Transcript
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.model import Usage
+from bridge.prices import Bill
 from tests.support import speech
 
 TURN_S = 6
@@ -27,7 +28,7 @@ class ScriptedCall:
         self.facts = CallFacts("twilio", "", caller, "+12025550102", agent="default")
         self.facts.carrier_call_id = f"CA{self.facts.id}"
         self.transcript = Transcript(lambda entry: None)
-        self.usage, self.skipped = Usage(), Counter()
+        self.usage, self.skipped, self.bill = Usage(), Counter(), Bill({})
         self.elapsed_s, self.ended, self.end_reason, self.tap = 0, False, None, None
         self.emit(events.CallStarted())
         self.emit(events.ModelReady("openai/gpt-realtime", MULAW, PCM_24K, 300, False))

@@ -9,11 +9,10 @@ import pytest
 from aiohttp import web
 
 from bridge.call.events import BargedIn, ModelFailed, ModelReady
-from bridge.call.facts import EndReason
-from bridge.call.model import Usage
+from bridge.legs.facts import EndReason
+from bridge.legs.model import Usage
+from bridge.prices import Bill, Price
 from bridge.records.content import KeyedDigits, storable
-from bridge.records.cost import Bill
-from bridge.records.settings import Price
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.fakes.twilio import TwilioPhone
 from tests.records.scripted import TURN_S, ScriptedCall

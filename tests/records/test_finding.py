@@ -122,12 +122,14 @@ def open_read(bridge, monkeypatch):
         yield 204
 
 
-@pytest.mark.parametrize("obstacle", [failing_purge, open_read])
-async def test_a_deletion_that_was_cut_short_is_finished_at_start(harness, monkeypatch, obstacle):
+@pytest.mark.parametrize("refusal_reason", [failing_purge, open_read])
+async def test_a_deletion_that_was_cut_short_is_finished_at_start(
+    harness, monkeypatch, refusal_reason
+):
     monkeypatch.setattr(database, "_SQLITE_LOCK_WAIT_S", 0.5)
     bridge = await harness.bridge()
     call = await short_call(bridge, "A zeppelin, please.")
-    with obstacle(bridge, monkeypatch) as status:
+    with refusal_reason(bridge, monkeypatch) as status:
         await ask(bridge, "DELETE", f"/api/calls/{call['id']}", status)
     assert b"eppelin" in stored_bytes(bridge)
     async with Service(bridge.config(server={"node": "b"})):

@@ -121,7 +121,7 @@ async def test_new_callers_get_a_busy_signal_while_the_loop_lags(harness):
         hogs.append(loop.call_soon(hog))
 
     hogs = [loop.call_soon(hog)]
-    await until(lambda: bridge.service.switchboard.obstacle == "overloaded")
+    await until(lambda: bridge.service.switchboard.refusal_reason == "overloaded")
     hogs[-1].cancel()
     assert (await TwilioPhone(bridge.carrier).webhook()).find("Reject").get("reason") == "busy"
 

@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from bridge.call import call as call_module
-from bridge.call.facts import CallFacts
+from bridge.legs.facts import CallFacts
 from bridge.records import keeper
 from tests.fakes.carrier import DIALLED
 from tests.fakes.twilio import TwilioPhone
@@ -45,4 +45,4 @@ async def test_a_recorded_call_leaves_nothing_and_frees_its_place(harness, monke
         await bridge.ending()
     bridge.seen.clear()
     await until(lambda: not is_kept(phone))
-    assert bridge.service.switchboard.obstacle is None
+    assert bridge.service.switchboard.refusal_reason is None

@@ -4,7 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from bridge.call.facts import CallFacts
+import msgspec
+
+from bridge.legs.facts import CallFacts
+
+END_CALL, TRANSFER_CALL, SEND_DIGITS = BUILT_IN_NAMES = ("end_call", "transfer_call", "send_digits")
+MAX_DIGITS = 64  # of one entry on the keypad
 
 
 @dataclass(frozen=True)
@@ -49,3 +54,13 @@ class Toolbox(Protocol):
 
     async def run(self, request: ToolRequest) -> Any:
         """Return a JSON value or raise `ToolError`. The call sets the deadline by cancelling."""
+
+
+def parse_arguments(arguments: Any) -> dict[str, Any]:
+    try:
+        value = msgspec.json.decode(arguments or "{}") if isinstance(arguments, str) else arguments
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise ToolError("The arguments are not valid JSON.") from None
+    if not isinstance(value, dict | None):
+        raise ToolError("The arguments must be a JSON object.")
+    return value or {}

@@ -5,16 +5,12 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import TYPE_CHECKING
 
 import structlog
 
 from bridge.audio.formats import AudioFormat
-from bridge.call.events import Underrun
-from bridge.call.line import LineTraits
-
-if TYPE_CHECKING:
-    from bridge.call.call import Call
+from bridge.legs.call import Call
+from bridge.legs.line import LineTraits
 
 FRAME_MS = 20
 _FRAME_S = FRAME_MS / 1000
@@ -113,7 +109,7 @@ class PacedLine(ABC):
 
     def on_stall(self, late_ms: int) -> None:
         if any(isinstance(each, bytes) for each in self._queue):
-            self._call.emit(Underrun(late_ms))
+            self._call.on_underrun(late_ms)
 
     def tick(self) -> None:
         queue = self._queue

@@ -1,20 +1,47 @@
 """What a call's usage costs, by the operator's price table."""
 
 from collections.abc import Mapping
+from typing import Annotated
 
-from bridge.call.model import Usage
-from bridge.records.settings import Price, price_of
+from pydantic import Field
+
+from bridge.legs.model import Usage
+from bridge.settings import Table
 
 _MILLION = 1_000_000
+
+Dollars = Annotated[float, Field(ge=0)]
+
+
+class Price(Table):
+    """US dollars for a million tokens, or for a minute."""
+
+    input_text: Dollars | None = None
+    input_audio: Dollars | None = None
+    cached_text: Dollars | None = None  # without these two, cached input costs as much as any
+    cached_audio: Dollars | None = None
+    output_text: Dollars | None = None
+    output_audio: Dollars | None = None
+    transcription: Dollars | None = None
+    transcription_minute: Dollars | None = None
+    billed_minute: Dollars | None = None
+
+
+def price_of(model: str, prices: Mapping[str, Price]) -> Price | None:
+    """The table for "provider/name", or else for the provider."""
+    return prices.get(model) or prices.get(model.partition("/")[0])
+
+
 _NO_PRICE = Price.model_construct()
 
 
 class Bill:
     """Usage is priced as it comes, because a fallback model has other prices."""
 
-    __slots__ = ("_price", "_prices", "_unpriced", "_usd", "_was_charged")
+    __slots__ = ("_limit_usd", "_price", "_prices", "_unpriced", "_usd", "_was_charged")
 
-    def __init__(self, prices: Mapping[str, Price]) -> None:
+    def __init__(self, prices: Mapping[str, Price], limit_usd: float | None = None) -> None:
+        self._limit_usd = limit_usd
         self._prices, self._price = prices, _NO_PRICE
         self._usd: float | None = None
         self._unpriced: tuple[str, ...] = ()
@@ -29,6 +56,10 @@ class Bill:
     def unpriced(self) -> tuple[str, ...]:
         """The keys that the table lacks, so that `usd` is too low."""
         return () if self._was_charged else self._unpriced
+
+    @property
+    def is_over_limit(self) -> bool:
+        return self._limit_usd is not None and (self.usd or 0) >= self._limit_usd
 
     def use_model(self, model: str) -> None:
         self._price = price_of(model, self._prices) or _NO_PRICE

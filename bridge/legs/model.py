@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Any, Literal, Protocol
 
 from bridge.audio.formats import MULAW, AudioFormat
-from bridge.call.tools import ToolSpec
+from bridge.legs.tools import ToolSpec
 
 Speaker = Literal["caller", "agent"]
 

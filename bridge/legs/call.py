@@ -1,0 +1,137 @@
+"""What a carrier may ask of a call, and how it gets one."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Protocol
+
+from bridge.audio.formats import AudioFormat
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import Line, Transfer, TransferOutcome
+from bridge.legs.schedule import Schedule
+
+
+class Call(Protocol):
+    """A call as its carrier sees it. Every method returns at once."""
+
+    @property
+    def facts(self) -> CallFacts: ...
+
+    @property
+    def callback_token(self) -> str: ...
+
+    @property
+    def schedule(self) -> Schedule:
+        """For timers and tasks that must end with the call."""
+
+    @property
+    def line(self) -> Line | None: ...
+
+    @property
+    def is_answered(self) -> bool: ...
+
+    @property
+    def awaits_line(self) -> bool:
+        """Whether a stream may open now."""
+
+    @property
+    def is_transferring(self) -> bool: ...
+
+    @property
+    def ended(self) -> bool: ...
+
+    @property
+    def end_reason(self) -> EndReason | None: ...
+
+    # The phone leg.
+
+    def answered(self) -> None:
+        """The phone leg is up, so the model is opened while the carrier opens its stream."""
+
+    def hang_up_on_machine(self) -> None:
+        """Call it when `facts.answered_by` is set, before the answer or after it."""
+
+    def on_transfer_begun_late(
+        self, transfer: Transfer, outcome: Awaitable[TransferOutcome]
+    ) -> None:
+        """The carrier has started a transfer that was given up on. The call waits for `outcome`."""
+
+    def on_digits_failed(self, detail: str) -> None:
+        """Keys that the model was told were pressed could not be sent."""
+
+    def notice(self, kind: str, detail: str) -> None:
+        """Tell the operator of something that changes nothing. `detail` is logged."""
+
+    def end(self, reason: EndReason, detail: str = "") -> None: ...
+
+    # The stream.
+
+    def claim_line(self, line: Line) -> None:
+        """A socket is open but has not started. It is closed with the call."""
+
+    def attach_line(self, line: Line) -> Callable[[bytes], None]:
+        """Returns a faster `on_caller_audio`, good until that line is closed."""
+
+    def on_caller_audio(self, audio: bytes) -> None:
+        """Whole samples, in the line's inbound format."""
+
+    def on_mark(self, name: str) -> None: ...
+
+    def on_digit(self, key: str) -> None: ...
+
+    def on_line_held(self, held: bool) -> None:
+        """A caller who has put the agent on hold has not fallen silent, and hears nothing."""
+
+    def on_underrun(self, gap_ms: int) -> None: ...
+
+    def note_skipped(self, leg: str, why: str) -> None: ...
+
+    def on_line_closed(self, reason: EndReason, detail: str = "") -> None:
+        """This ends the call, unless a transfer may bring the caller back."""
+
+    def drop_line(self) -> None:
+        """Close the stream, and keep the call."""
+
+
+class CallControl(Protocol):
+    """Acts on phone legs. Each method may raise `ControlError`; the caller sets the deadline."""
+
+    async def hang_up(self, call: Call) -> None:
+        """Runs after the call has ended. A leg that is already gone counts as success."""
+
+    async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
+        """Return the real outcome. The line may close meanwhile; on failure bring a new one."""
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        """Place the call and set its `carrier_call_id`; later report `answered` or `end`."""
+
+
+class Refused(Exception):
+    """A call is not taken. The carrier gives a busy signal, or forwards it to `overflow_to`."""
+
+    def __init__(self, why: str, overflow_to: str | None = None) -> None:
+        super().__init__(why)
+        self.why, self.overflow_to = why, overflow_to
+
+
+class Admission(Protocol):
+    """What the switchboard offers to carriers."""
+
+    @property
+    def refusal_reason(self) -> str | None:
+        """Why a new call would be refused right now."""
+
+    async def admit(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
+        """Route an authenticated call and warm its model, or raise `Refused`.
+
+        A carrier call id that is already known gives the same call again.
+        """
+
+    def stream_token(self, call: Call) -> str:
+        """The single-use token that admits the stream for which this call is waiting."""
+
+    def redeem(self, carrier: str, stream_token: str) -> Call | None: ...
+
+    def find(self, carrier: str, callback_token: str) -> Call | None:
+        """The live call with that `callback_token`."""
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run work that belongs to no call. Shutdown waits a little for it."""
