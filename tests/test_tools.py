@@ -22,7 +22,7 @@ SCHEMA = {
     "required": ["day"],
 }
 FUNCTIONS = """
-import asyncio, datetime, threading
+import asyncio, datetime, pathlib, pydantic, threading
 from bridge.tools import ToolError
 
 def plain(day, call, guests=1, admin=False):
@@ -39,6 +39,14 @@ async def loses_a_task(day, guests=1):
     task = asyncio.create_task(asyncio.sleep(9))
     task.cancel()
     await task
+
+def returns(day, guests=1):
+    class Booking(pydantic.BaseModel):
+        day: datetime.date
+
+    circle = []
+    circle.append(circle)
+    return [[Booking(day=day)], {"ref": pathlib.Path("a")}, circle, "é" * 70_000][guests]
 
 def exits(day, guests=1):
     raise SystemExit("password=hunter2")
@@ -90,7 +98,6 @@ async def test_a_request_is_signed_as_the_standard_webhooks_library_expects():
         ({"status": 409, "text": "That day is full."}, "HTTP 409. That day is full."),
         ({"status": 500, "text": "Traceback: hunter2"}, "HTTP 500."),
         ({"status": 307, "headers": {"Location": "/elsewhere"}}, "HTTP 307."),
-        ({"text": "a" * 70_000}, "limit of 64 KiB."),
     ],
 )
 async def test_what_the_model_is_told_of_a_failure(response, told):
@@ -130,6 +137,35 @@ async def test_a_plain_function_runs_off_the_loop_and_gets_the_calls_facts(folde
     output = await run({"function": "my_tools:plain"}, folder)
     assert output["thread"].startswith("tool") and json.dumps(output["on"]) == '"2027-01-04"'
     assert output["call"] == FACTS.as_json() | {"idempotency_key": "key-1"}
+
+
+async def test_work_that_was_done_is_never_reported_as_failed(folder, logs):
+    model, unknown, circle, long = [
+        await run({"function": "my_tools:returns"}, folder, {"day": "2027-01-04", "guests": n})
+        for n in range(4)
+    ]
+    assert model == [{"day": "2027-01-04"}] and unknown == {"ref": "a"}
+    assert circle.startswith("Done") and logs.pop()["event"] == "tool result unreadable"
+    assert long["note"].startswith("Done") and long["result_begins"].count("é") == 32_767
+
+
+async def test_nor_is_an_answer_that_is_too_long_or_breaks_off():
+    async def backend(request):
+        if request.path == "/long":
+            return web.Response(text="a" * 65_530 + "4111111111111111")
+        response = web.StreamResponse(headers={"Content-Length": "100"})
+        await response.prepare(request)
+        await response.write(b"{")
+        request.transport.close()
+        return response
+
+    async with http_server(backend) as address:
+        assert (await run({"url": f"http://{address}/long"}))["result_begins"] == "a" * 65_530
+        assert (await run({"url": f"http://{address}/broken"})).startswith("Done")
+
+
+def test_a_tool_has_side_effects_unless_it_says_otherwise():
+    assert ToolSettings(name="book", url="http://127.0.0.1/").spec.side_effects
 
 
 async def test_an_async_function(folder):

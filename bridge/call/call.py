@@ -180,6 +180,7 @@ class Call:
         self._clean_up_task = self.schedule.loop.create_task(self._clean_up(reason, line))
         try:
             self.floor.detach()
+            self.ledger.on_call_ended()
         finally:
             self.link.close()
             if line:
@@ -199,6 +200,7 @@ class Call:
                 self.log.warning("clean-up failed", detail=str(error) or "it took too long")
             elif error:
                 self.log.error("clean-up crashed", exc_info=error)
+        await self.ledger.wait_closed()
         self.emit(events.CallClosed())
         self._closed.set()
 
@@ -263,7 +265,6 @@ class Call:
             self.note_skipped("line", "malformed")
         elif self.line and not self.closing.final and not self.closing.transferring:
             self.silence.on_caller_active()
-            self.ledger.effects.on_caller_active()
             if not (self.manual_turns and self.manual_turns.on_key(key)):
                 self.keypad.on_key(key)
             self.review()
@@ -301,7 +302,6 @@ class Call:
         self.transcript.on_caller_speech(speaking, self.elapsed_s - (0 if speaking else HANGOVER_S))
         if self.manual_turns:
             self.manual_turns.on_caller_speech(speaking)
-        self.ledger.effects.on_caller_active()
         self.review()
 
     # From the model.
@@ -353,7 +353,6 @@ class Call:
                     self.transcript.entry("caller", turn_id, self.elapsed_s)
                 self.watch.on_turn_started(turn_id)
                 self.interruption.on_model_heard_speech(turn_id)
-                self.ledger.effects.on_caller_active()
             case said.SpeechStopped():
                 self.watch.on_turn_ended()
                 self.interruption.on_turn_ended()
@@ -361,7 +360,6 @@ class Call:
                 self.floor.on_response_started()
                 self.watch.on_response_started()
                 self.closing.on_response_started()
-                self.ledger.effects.on_response_started()
             case said.ReplyEnded(reply_id):
                 self.floor.end_reply(reply_id)
             case said.ResponseEnded():

@@ -106,7 +106,7 @@ class TransferFinished:
 
 @dataclass(frozen=True)
 class CallEnded:
-    """Only `Said`, `Usage` and `Notice` can still follow."""
+    """Only `Said`, `Usage`, `Notice` and `ToolFinished` can still follow."""
 
     reason: EndReason
     detail: str

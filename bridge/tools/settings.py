@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
-from bridge.legs.tools import BUILT_IN_NAMES, MAX_DIGITS, PrivateEntry, ToolSpec
+from bridge.legs.tools import BUILT_IN_NAMES, DO_AGAIN, MAX_DIGITS, PrivateEntry, ToolSpec
 from bridge.settings import HttpUrl, Name, Table, WrongKey, beside_config, is_loopback
 from bridge.wire.webhooks import Signed
 
@@ -59,7 +59,7 @@ class ToolSettings(Signed):
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
     url: HttpUrl | None = None
     function: Annotated[Callable[..., Any], PlainValidator(_function)] | None = None
-    side_effects: bool = False
+    side_effects: bool = True
     timeout_s: float = Field(10, gt=0, le=120)
     private_entry: PrivateEntrySettings | None = None
 
@@ -125,6 +125,8 @@ class ToolSettings(Signed):
             if entry.min_digits > entry.max_digits:
                 raise WrongKey("private_entry.min_digits", "is above max_digits")
             declared.append(entry.argument)
+        if self.side_effects and DO_AGAIN in declared:
+            raise WrongKey("parameters", f'may not have a "{DO_AGAIN}": the bridge declares that')
         if self.function:
             self._check_function(self.function, declared)
         _ = self.validator  # now, as its imports would stall live calls

@@ -10,6 +10,7 @@ from typing import Any
 import aiohttp
 import msgspec
 import structlog
+from pydantic_core import to_jsonable_python
 
 from bridge.legs.tools import ToolError, ToolRequest
 from bridge.tools.settings import ToolSettings, undeclared
@@ -17,6 +18,8 @@ from bridge.wire.webhooks import MAX_ANSWER_BYTES, WebhookError
 
 MAX_THREADS = 64
 _MAX_ERROR_CHARS = 500
+_TOO_LONG = f"Done. Its result is over {MAX_ANSWER_BYTES // 1024} KiB, so this is only the start."
+_UNREADABLE = "Done, but its result could not be read."
 
 
 @cache
@@ -70,9 +73,8 @@ class DeclaredTools:
             "call": request.facts.as_json(),
         }
         try:
-            return _json_or_text(
-                await tool.post(self._http, tool.url, request.idempotency_key, payload)
-            )
+            key = request.idempotency_key
+            return _result_of(await tool.post(self._http, tool.url, key, payload, _read_start))
         except WebhookError as error:
             # A 4xx is the endpoint's word to the model; a 5xx page may hold a stack trace.
             said = error.body.decode(errors="replace") if 400 <= error.status < 500 else ""
@@ -81,8 +83,22 @@ class DeclaredTools:
             ) from None
 
 
-def _json_or_text(body: bytes) -> Any:
-    text = body.decode("utf-8-sig", errors="replace")
+async def _read_start(answer: aiohttp.ClientResponse) -> bytes:
+    """The status says whether the work was done, whatever becomes of the body."""
+    try:
+        return await answer.content.readexactly(MAX_ANSWER_BYTES + 1)
+    except asyncio.IncompleteReadError as whole:
+        return whole.partial
+    except aiohttp.ClientError:
+        return _UNREADABLE.encode() if answer.ok else b""
+
+
+def _result_of(body: bytes) -> Any:
+    """Work that was done is never reported as failed, or the model would do it again."""
+    text = body[:MAX_ANSWER_BYTES].decode("utf-8-sig", errors="replace")
+    if len(body) > MAX_ANSWER_BYTES:
+        # A number that was cut in two could be a private entry, which would not be recognised.
+        return {"note": _TOO_LONG, "result_begins": text.rstrip("0123456789 .-")}
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):
@@ -98,7 +114,13 @@ async def _call_function(function: Callable[..., Any], request: ToolRequest) -> 
         output = work()
     else:
         output = await asyncio.get_running_loop().run_in_executor(_threads(), work)
-    encoded = msgspec.json.encode(await output if inspect.isawaitable(output) else output)
-    if len(encoded) > MAX_ANSWER_BYTES:
-        raise ToolError(f"The tool's answer is over the limit of {MAX_ANSWER_BYTES // 1024} KiB.")
-    return "Done." if encoded == b"null" else msgspec.json.decode(encoded)
+    output = await output if inspect.isawaitable(output) else output
+    try:
+        encoded = msgspec.json.encode(output, enc_hook=partial(to_jsonable_python, fallback=str))
+    except Exception as error:
+        log = structlog.get_logger()
+        log.error(
+            "tool result unreadable", call=request.facts.id, tool=request.name, exc_info=error
+        )
+        return _UNREADABLE
+    return "Done." if encoded == b"null" else _result_of(encoded)

@@ -5,6 +5,7 @@ import binascii
 import hmac
 import re
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -32,6 +33,15 @@ def _signing_key(secret: SecretStr) -> bytes:
         return text.encode()
     encoded = text.removeprefix("whsec_").rstrip("=")
     return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+
+
+async def read_bounded(answer: aiohttp.ClientResponse, max_bytes: int = MAX_ANSWER_BYTES) -> bytes:
+    content = bytearray()
+    async for chunk in answer.content.iter_chunked(max_bytes):
+        content += chunk
+        if len(content) > max_bytes:
+            raise WebhookError(f"its answer is over the limit of {max_bytes // 1024} KiB")
+    return bytes(content)
 
 
 class Signed(Table):
@@ -65,7 +75,14 @@ class Signed(Table):
             raise WrongKey("url", "has a login, as does the Authorization header; remove one")
         return self
 
-    async def post(self, http: aiohttp.ClientSession, url: str, key: str, payload: Any) -> bytes:
+    async def post(
+        self,
+        http: aiohttp.ClientSession,
+        url: str,
+        key: str,
+        payload: Any,
+        read: Callable[[aiohttp.ClientResponse], Awaitable[bytes]] = read_bounded,
+    ) -> bytes:
         """Send once and return the answer's body. The caller sets the deadline."""
         body, sent_at = msgspec.json.encode(payload), str(int(time.time()))
         headers = {name: value.get_secret_value() for name, value in self.headers.items()}
@@ -77,7 +94,7 @@ class Signed(Table):
             headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
         try:
             async with http.post(url, data=body, headers=headers, allow_redirects=False) as answer:
-                content = await read_bounded(answer)
+                content = await read(answer)
         except (aiohttp.ClientError, ValueError) as error:  # a login that it cannot encode, say
             raise WebhookError(f"it could not be reached ({type(error).__name__})") from None
         if not 200 <= answer.status < 300:
@@ -87,15 +104,6 @@ class Signed(Table):
 
 class Endpoint(Signed):
     url: HttpUrl
-
-
-async def read_bounded(answer: aiohttp.ClientResponse, max_bytes: int = MAX_ANSWER_BYTES) -> bytes:
-    content = bytearray()
-    async for chunk in answer.content.iter_chunked(max_bytes):
-        content += chunk
-        if len(content) > max_bytes:
-            raise WebhookError(f"its answer is over the limit of {max_bytes // 1024} KiB")
-    return bytes(content)
 
 
 def new_http_client() -> aiohttp.ClientSession:

@@ -5,8 +5,9 @@ import itertools
 
 import pytest
 
-from bridge.call.events import ModelFailed, ToolFinished
+from bridge.call.events import CallClosed, ModelFailed, ToolFinished
 from bridge.legs import model as said
+from bridge.legs.facts import EndReason
 from bridge.legs.tools import ToolError, ToolSpec
 
 
@@ -97,69 +98,73 @@ def test_a_cancelled_call_stops_and_gets_no_answer(begin):
     assert [event.outcome for event in story.seen(ToolFinished)] == ["cancelled", "ok"]
 
 
-def test_the_same_booking_is_made_once(begin):
-    story = begin(tools=[tool("book", side_effects=True), tool("find")])
-    calls = [("book", '{"a": 1, "b": 2}'), ("find", {}), ("book", {"b": 2, "a": 1})]
-    assert run_in_turn(story, *calls) == [{"run": 1}] * 3
+def effects(*names, **options):
+    return [tool(name, side_effects=True, **options) for name in names]
 
 
-def test_bookings_that_were_made_together_are_each_made_once(begin):
-    story = begin(tools=[tool("book", side_effects=True)])
-    for attempt in "ab":
-        story.model.calls(*((attempt + day, "book", {"day": day}) for day in ("Mon", "Tue")))
-        story.wait(100)
-    assert [output["run"] for _, output in story.model.results] == [1, 2, 1, 2]
+def test_a_repeat_is_not_run_and_the_model_is_told_so_with_all_that_followed(begin):
+    story = begin(tools=[*effects("book", "text"), tool("find")])
+    calls = [("book", '{"a": 1, "b": 2.0}'), ("find", {}), ("text", {"to": "Ann"})]
+    told = run_in_turn(story, *calls, ("book", {"b": 2, "a": 1}))[-1]
+    assert [request.name for request in story.tool_requests] == ["book", "find", "text"]
+    assert "do_again" in told["not_run"] and told["earlier_result"] == {"run": 1}
+    assert told["side_effects_since"] == [
+        {"tool": "text", "arguments": {"to": "Ann"}, "result": {"run": 1}}
+    ]
+    assert story.seen(ToolFinished)[-1].outcome == "repeated"
 
 
-def test_a_change_that_is_changed_back_runs_again(begin):
-    story = begin(tools=[tool("move", side_effects=True)])
-    outputs = run_in_turn(story, *(("move", {"to": day}) for day in ("Mon", "Tue", "Mon")))
-    assert [output["run"] for output in outputs] == [1, 2, 3]
+def test_one_more_cola_runs_with_do_again_which_the_tool_never_sees(begin):
+    story = begin(tools=[*effects("add"), tool("find")])
+    cola = {"item": "cola"}
+    calls = [cola, cola | {"do_again": False}, cola | {"do_again": True}, cola]
+    outputs = run_in_turn(story, *(("add", each) for each in calls))
+    assert outputs[2] == outputs[3]["earlier_result"] == {"run": 2} and "not_run" in outputs[1]
+    assert [request.arguments for request in story.tool_requests] == [cola, cola]
+    assert len({request.idempotency_key for request in story.tool_requests}) == 2
+    declared = [list(spec.parameters.get("properties", ())) for spec in story.model.spec.tools]
+    assert declared[:2] == [["do_again"], []]
 
 
-@pytest.mark.parametrize("by_key", [False, True])
-def test_all_that_one_turn_caused_is_done_once_when_a_barge_in_has_it_repeated(begin, by_key):
-    story = begin(tools=[tool(name, side_effects=True) for name in ("book", "text", "mail")])
-    for attempt, names in enumerate(["book text", "book text mail", "book text mail"]):
-        if by_key:
-            story.caller_presses("1")
-        else:
-            story.model.hears_speech()
-            story.model.ends_turn()
-        for name in names.split():
-            story.model.calls((f"{name}{attempt}", name, {}))
-            story.wait(100)
-    assert len(story.model.results) == 8 and len(story.tool_requests) == 3
-
-
-def test_what_was_booked_together_with_a_cancellation_can_be_cancelled(begin):
-    story = begin(tools=[tool("book", side_effects=True), tool("cancel", side_effects=True)])
-    story.model.calls(("a", "cancel", {}), ("b", "book", {}))
-    story.wait(100)
-    assert run_in_turn(story, ("cancel", {}))[-1] == {"run": 2}
-
-
-def test_booking_again_after_a_cancellation_in_a_later_turn_books_again(begin):
-    story = begin(tools=[tool("book", side_effects=True), tool("cancel", side_effects=True)])
-    for call_id, name in enumerate(("book", "cancel", "book")):
-        story.model.hears_speech()
-        story.model.ends_turn()
-        story.model.calls((str(call_id), name, {}))
-        story.wait(100)
-    assert [request.name for request in story.tool_requests] == ["book", "cancel", "book"]
-
-
-def test_also_while_the_first_is_still_running(begin):
-    story = begin(tools=[tool("book", 1000, side_effects=True)])
+def test_a_repeat_waits_for_the_first_if_that_is_still_running(begin):
+    story = begin(tools=effects("book", takes_ms=1000))
     run_in_turn(story, ("book", {}), ("book", {}))
     story.wait(2000)
-    assert story.model.results == [("c0", {"run": 1}), ("c1", {"run": 1})]
+    first, second = (output for _, output in story.model.results)
+    assert first == second["earlier_result"] and second["side_effects_since"] == []
 
 
-def test_book_cancel_book_books_again_under_a_new_key(begin):
-    story = begin(tools=[tool("book", side_effects=True), tool("cancel", side_effects=True)])
-    assert run_in_turn(story, ("book", {}), ("cancel", {}), ("book", {}))[2] == {"run": 2}
-    assert len({request.idempotency_key for request in story.tool_requests}) == 3
+def test_a_hang_up_lets_a_side_effect_finish_and_cancels_the_rest(begin):
+    story = begin(tools=[*effects("book", takes_ms=15_000, timeout_s=20), tool("find", 2000)])
+    story.model.calls(
+        ("a", "book", {"day": 1}), ("b", "find", {"day": 2}), ("c", "book", {"day": 1})
+    )
+    story.wait(500)
+    story.call.end(EndReason.CALLER_HUNG_UP)
+    story.wait(14_000)
+    assert not story.seen(CallClosed) and story.model.closed
+    story.wait(1000)
+    finished = [(e.name, e.outcome, e.arguments["day"]) for e in story.seen(ToolFinished)]
+    assert finished == [("find", "cancelled", 2), ("book", "cancelled", 1), ("book", "ok", 1)]
+    assert isinstance(story.events[-1], CallClosed)
+
+
+def test_but_no_longer_than_its_timeout(begin):
+    story = begin(tools=effects("book", takes_ms=99_000, timeout_s=3))
+    story.model.calls(("a", "book", {}))
+    story.wait(500)
+    story.call.end(EndReason.CALLER_HUNG_UP)
+    story.wait(2600)
+    assert story.seen(ToolFinished)[0].outcome == "timeout" and story.seen(CallClosed)
+
+
+def test_a_side_effect_that_the_provider_withdraws_finishes_and_is_reported(begin):
+    story = begin(tools=effects("book", takes_ms=1000))
+    story.model.calls(("a", "book", {}))
+    story.wait(100)
+    story.model.emit(said.ToolsCancelled(["a"]))
+    story.wait(1000)
+    assert story.model.results == [] and '{"run": 1}' in story.model.prompts[0]
 
 
 def test_a_failed_booking_is_tried_again_under_the_same_key(begin):
@@ -188,7 +193,7 @@ def test_a_result_reaches_the_session_that_took_over_and_the_tool_is_not_run_twi
     story.wait(1000)
     assert "still running" in story.model.spec.history[-1].text
     assert story.model.results == [] and '{"run": 1}' in story.model.prompts[0]
-    assert run_in_turn(story, ("book", {})) == [{"run": 1}]
+    assert run_in_turn(story, ("book", {}))[0]["earlier_result"] == {"run": 1}
 
 
 @pytest.mark.parametrize("can", [True, False])

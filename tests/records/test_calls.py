@@ -1,5 +1,6 @@
 """What a record says of its call."""
 
+import asyncio
 import gc
 import stat
 import weakref
@@ -31,6 +32,27 @@ async def with_tool(harness):
     tool = {"name": "look_up", "description": "Looks up.", "url": f"http://{address}/"}
     parameters = {"type": "object", "properties": {"day": {}, "account": {}, "who": {}}}
     return {"tools": [tool | {"parameters": parameters}]}
+
+
+async def test_a_booking_that_outlasts_the_call_is_in_its_record(harness):
+    has_begun, may_finish = asyncio.Event(), asyncio.Event()
+
+    async def book(request):
+        has_begun.set()
+        await may_finish.wait()
+        return web.json_response("Booked.")
+
+    address = await harness.stack.enter_async_context(http_server(book))
+    bridge = await harness.bridge(agent={"tools": [{"name": "book", "url": f"http://{address}/"}]})
+    phone, model = await bridge.call()
+    await model.call_tools(("a", "book", {}))
+    await has_begun.wait()
+    await phone.hang_up()
+    await until(lambda: model.closed)
+    may_finish.set()
+    await bridge.ending()
+    record = await get(bridge, f"/api/calls/{bridge.seen[0][0].facts.id}")
+    assert [each["output"] for each in record["events"] if each["type"] == "tool"] == ["Booked."]
 
 
 async def test_a_whole_call(harness, records, with_tool):
@@ -231,9 +253,10 @@ def test_a_charge_that_the_provider_reports_needs_no_table():
     assert (bill.usd, bill.unpriced) == (0.25, ())
 
 
-async def test_the_cost_cap_ends_the_call_after_a_goodbye(harness):
+@pytest.mark.parametrize("enabled", [True, False])
+async def test_the_cost_cap_ends_the_call_after_a_goodbye(harness, enabled):
     prices = {"openai": {"output_audio": 1000}}  # 3 cents a reply
-    bridge = await harness.bridge(records={"max_cost_usd": 0.05}, prices=prices)
+    bridge = await harness.bridge(records={"max_cost_usd": 0.05, "enabled": enabled}, prices=prices)
     _, model = await bridge.call()
     await model.speak(20)
     await bridge.event(Usage)
