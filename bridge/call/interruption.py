@@ -169,8 +169,10 @@ class Interruption:
         self._call.link.gate.open()
 
     def barge_in(self, cause: Literal["model", "speech", "key"]) -> None:
-        """The caller has the turn, with no need for evidence."""
+        """The caller takes the turn with no need for evidence, if they may interrupt at all."""
         call = self._call
+        if call.floor.shielded:
+            return
         if turn := self._undecided:
             turn.verdict = Verdict.TURN
         call.link.gate.expect_new_turn()

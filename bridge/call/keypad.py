@@ -45,8 +45,7 @@ class Keypad:
         closes_nothing = key == "#" and not (self._private_key or self._digits or self._withheld)
         if closes_nothing and self.takes_private_entries and "#" not in self._settings.actions:
             return  # the entry before it was complete at its last digit
-        if not call.floor.shielded:
-            call.interruption.barge_in("key")
+        call.interruption.barge_in("key")
         begins_afresh, self._last_key_at = self._has_paused, call.schedule.now()
         if self._private_key:
             self._withheld = (self._withheld + key)[:MAX_DIGITS]

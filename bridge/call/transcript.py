@@ -11,6 +11,7 @@ _MAX_ENTRIES = 2000
 _MAX_ENTRY_CHARS = 20_000
 _MAX_HISTORY_TURNS = 60
 _MAX_HISTORY_CHARS = 16_000
+_LEAST_NOTE_CHARS = 300
 _SAME_TURN_S = 1.0
 _TRANSCRIPT_LAG_S = 5.0
 _BRISK_CHARS_PER_MS = 0.02
@@ -122,13 +123,24 @@ class Transcript:
         self._resent = [entry for entry in spoken if entry.starts_s >= resent_from_s]
 
     def history(self) -> list[PastTurn]:
-        """The latest turns as they were heard, without those that are resent."""
-        turns: list[PastTurn] = []
-        room = _MAX_HISTORY_CHARS
-        for entry in reversed(list(self)):
-            if room <= 0 or len(turns) == _MAX_HISTORY_TURNS:
+        """The latest turns as they were heard, without those that are resent.
+
+        To make them fit, notes are shortened before any turn is left out.
+        """
+        entries = [entry for entry in self if entry.heard_text and entry not in self._resent]
+        entries = entries[-_MAX_HISTORY_TURNS:]
+        note_chars = _MAX_ENTRY_CHARS
+        while True:
+            turns = [PastTurn(each.speaker, _shortened(each, note_chars)) for each in entries]
+            surplus = sum(len(turn.text) for turn in turns) - _MAX_HISTORY_CHARS
+            if surplus <= 0 or note_chars == _LEAST_NOTE_CHARS:
                 break
-            if (text := entry.heard_text) and entry not in self._resent:
-                turns.append(PastTurn(entry.speaker, text[:room]))
-                room -= len(text)
-        return turns[::-1]
+            note_chars = max(note_chars * 4 // 5, _LEAST_NOTE_CHARS)
+        while surplus > 0 and len(turns) > 1:
+            surplus -= len(turns.pop(0).text)
+        return [PastTurn(turn.speaker, turn.text[:_MAX_HISTORY_CHARS]) for turn in turns]
+
+
+def _shortened(entry: Entry, note_chars: int) -> str:
+    text = entry.heard_text
+    return f"{text[:note_chars]}…]" if entry.from_bridge and len(text) > note_chars else text

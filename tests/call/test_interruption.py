@@ -196,3 +196,15 @@ def test_with_manual_turns_a_real_interruption_is_no_false_pause(begin, duration
         story.wait(1000)
         story.model.emit(said.Transcribed("caller", f"t{number}", "No."))
     assert len(story.seen(Paused)) == len(story.seen(BargedIn)) == 4 and not story.seen(Resumed)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"barge_in": {"mode": "off"}}, {"speak_first": True, "greeting": {"protected": True}}],
+)
+def test_the_talk_key_cuts_nothing_that_speech_could_not(begin, options):
+    story = agent_speaking(begin, turns={"ended_by": "key"}, **options)
+    story.caller_presses("*")
+    story.caller_says(500)
+    story.caller_presses("*")
+    assert story.line.sounding and not story.model.truncations

@@ -21,6 +21,7 @@ from bridge.legs.model import (
     Usage,
     Working,
 )
+from bridge.legs.tools import ToolSpec
 from tests.call.test_closing import DESK, wait_for_end
 from tests.support import speech, tone_ms
 
@@ -351,3 +352,17 @@ def test_scraps_of_speech_do_not_put_the_nudge_off_until_the_model_counts_as_mut
         story.caller_says(300)
         story.wait(2200)
     assert story.model.prompts == [prompts.UNANSWERED] and faults(story) == []
+
+
+def test_a_long_result_is_shortened_before_any_turn_leaves_the_history(begin):
+    async def find():
+        return "a" * 17_000
+
+    story = begin(tools=[(ToolSpec("find", "", {}), find)])
+    story.model.speaks(500, "Good morning.")
+    story.wait(1000)
+    story.model.calls(("a", "find", {}))
+    story.wait(100)
+    story.model.emit(Failed(Fault.DROPPED))
+    greeting, note = (turn.text for turn in story.model.spec.history)
+    assert greeting == "Good morning." and 10_000 < len(note) < 16_000
