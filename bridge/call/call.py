@@ -434,7 +434,7 @@ class Call:
         watch, link = self.watch, self.link
         still_waiting = self.floor.holding and watch.expecting and not self.caller_speaking
         waiting = self.ledger.keeps_caller_waiting() or link.keeps_caller_waiting or still_waiting
-        self.floor.hold(waiting and not self.closing.transferring)
+        self.floor.hold(self.closing.keeps_caller_waiting if self.is_transferring else waiting)
         if self.hearing:
             self.hearing.review()
         is_occupied = self.ledger.busy or self.keypad.busy or self.closing.under_way

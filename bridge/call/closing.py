@@ -38,7 +38,12 @@ class Closing:
         self._plan: _Plan | None = None
         self._cap = call.schedule.timer(self._act)
         self._grace = call.schedule.timer(call.review)
+        self._slow_transfer = call.schedule.timer(call.review)
         self.transferring = False
+
+    @property
+    def keeps_caller_waiting(self) -> bool:
+        return self.transferring and not self._slow_transfer.running
 
     @property
     def under_way(self) -> bool:
@@ -89,6 +94,7 @@ class Closing:
         """At once. `begun` is the outcome of one that was given up on, and has begun after all."""
         self._plan, self.transferring = None, True
         self._cap.stop()
+        self._slow_transfer.start(self._call.settings.hold_after_s)
         self._call.floor.shield(True)
         self._call.schedule.spawn(self._run_transfer(transfer, begun))
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bridge.call.call import Call
 
 _UNSENT_TAIL_S = 0.1  # part of a frame stays unplayed until its reply ends
+_STALLED_S = 1.0
 _MAX_SILENT_START_MS = 2000
 _MAX_SILENT_GAP_MS = 5000
 _LAST_MOMENT_S = 1.0  # of a reply, in which even "yeah" is an answer
@@ -128,6 +129,9 @@ class Floor:
         playout = self.playout
         if playout is None:
             return
+        has_run_dry = self._call.schedule.now() > playout.played.until + _STALLED_S
+        if wanted and has_run_dry and not playout.paused:
+            self._set_stalled_reply_aside()
         if wanted and not playout.utterances:
             self.holding = True
             playout.play(Utterance("hold"), self._call.settings.hold_sound or holding_sound())
@@ -138,11 +142,14 @@ class Floor:
 
     def fill_silence(self) -> None:
         """Hold from now until an answer comes, even in the middle of a reply that has stalled."""
+        self._set_stalled_reply_aside()
+        self.holding = True
+        self.hold(True)
+
+    def _set_stalled_reply_aside(self) -> None:
         if self.playout and self._reply_id is not None and not self.sounding:
             self._stalled_id = self._reply_id
             self.end_reply()
-        self.holding = True
-        self.hold(True)
 
     def on_response_started(self) -> None:
         self._dropping, self._stalled_id = False, None

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 MAX_RUNNING = 16
 _MAX_REMEMBERED_IDS = 512
 _CANCEL_WAIT_S = 2
+_LOOK_AGAIN_S = 0.5
 
 
 @dataclass(eq=False)
@@ -64,8 +65,7 @@ class ToolLedger:
         if not began:
             return False
         wait_s = min(began) + self._call.settings.hold_after_s - self._call.schedule.now()
-        if wait_s > 0:
-            self._slow_timer.start(wait_s)
+        self._slow_timer.start(wait_s if wait_s > 0 else _LOOK_AGAIN_S)  # a reply may yet stall
         return wait_s <= 0
 
     def on_session_lost(self) -> None:

@@ -310,3 +310,13 @@ def test_a_forced_goodbye_overrules_one_that_the_caller_could_cancel(begin):
     story.model.speaks(2000)
     story.caller_says(1500)
     assert wait_for_end(story, 1000) is EndReason.SHUTDOWN
+
+
+def test_a_carrier_that_is_slow_to_take_a_transfer_brings_the_holding_sound(begin):
+    story = begin(**DESK)
+    story.model.speaks(1000, tools=[TO_DESK])
+    story.wait(2400)
+    assert story.transfers and not story.line.sounding
+    for _ in range(8):
+        story.wait(1000)
+        assert story.line.sounding

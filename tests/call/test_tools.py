@@ -231,3 +231,12 @@ def test_arguments_that_no_endpoint_could_be_sent_go_back_to_the_model(begin, ar
     assert run_in_turn(story, ("find", arguments)) == [
         {"error": "The arguments are not valid JSON."}
     ]
+
+
+def test_a_reply_that_stalls_while_a_tool_runs_brings_the_holding_sound(begin):
+    story = begin(tools=[tool("find", 11_000, timeout_s=12)])
+    story.model.speaks(2000, tools=[("a", "find", {})], finish=False)
+    story.wait(3700)
+    for _ in range(7):
+        assert story.line.sounding
+        story.wait(1000)
