@@ -34,7 +34,8 @@ async def test_a_caller_hears_the_notice_books_and_is_put_through(harness):
         await model.call_tools((f"c{number}", name, arguments))
         await until(lambda due=number + 2: model.responses_due == due)
     booked, free = {"booked": True}, {"free": ["09:00", "11:00", "14:00", "15:00"]}
-    assert [output for _, output in model.tool_results] == [booked, booked, free]
+    first, repeat, slots = (output for _, output in model.tool_results)
+    assert (first, repeat["earlier_result"], slots) == (booked, booked, free)
     assert [booking["phone"] for booking in diary.bookings.values()] == [CALLER]
 
     to_desk = {"destination": "front_desk", "summary": "<Hangup/> & a bill"}

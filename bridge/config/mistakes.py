@@ -23,6 +23,7 @@ _FIXES = {  # by the start of pydantic's name for the error
     "float_": "must be a number, with no unit",
     "date_": "must be a date, such as 2027-12-25",
     "list_type": 'must be a list, such as ["a", "b"], or [[double brackets]] for tables',
+    "tuple_type": 'must be a list, such as ["a", "b"]',
     "dict_type": "must be a table",
     "too_short": "is empty; add an entry",
     "string_too_short": "is empty; give it a value",

@@ -49,7 +49,7 @@ async def test_the_sdk_holds_a_conversation_with_the_fake(harness):
 async def test_the_bridge_sends_the_setup_that_the_sdk_sends(harness):
     tool = {"name": "find", "description": "Find.", "parameters": {"type": "object"}}
     agent = {"instructions": "Take bookings.", "end_call": False}
-    agent["tools"] = [tool | {"url": "http://127.0.0.1/never-called"}]
+    agent["tools"] = [tool | {"url": "http://127.0.0.1/never-called", "side_effects": False}]
     same = {"assistant_id": "a-1", "memory_pro": "Readonly", "web_search": "Auto"}
     model = same | {"voice": "cedar", "options": {"image_generation": "auto"}}
     bridge = await harness.bridge(FakeBackboard, agent=agent, model=model)

@@ -24,7 +24,9 @@ async def with_a_tool(harness, provider=FakeBackboard):
     address = await harness.stack.enter_async_context(http_server(backend))
     harness.stack.callback(may_answer.set)
     tool = {"name": "find", "description": "Find.", "url": f"http://{address}"}
-    return await harness.bridge(provider, agent={"tools": [tool]}), may_answer
+    return await harness.bridge(
+        provider, agent={"tools": [tool | {"side_effects": False}]}
+    ), may_answer
 
 
 @pytest.mark.parametrize("item_id", ["item", None])
