@@ -46,6 +46,7 @@ class SessionSpec:
     manual_turns: bool = False
     history: Sequence[PastTurn] = ()  # what was really heard; to be loaded without a reply
     resume_handle: str | None = None  # from this model's last session; use it in place of history
+    since_handle: Sequence[PastTurn] = ()  # the end of the history, which the handle may predate
     thread_id: str | None = None
 
 
@@ -89,8 +90,11 @@ class ReplyEnded:
 
 @dataclass(frozen=True)
 class ResponseEnded:
-    outcome: Literal["completed", "cancelled", "failed"] = "completed"
-    detail: str = ""
+    """It is "incomplete" if the provider broke it off, as at a token limit or a content filter."""
+
+    outcome: Literal["completed", "cancelled", "incomplete", "failed"] = "completed"
+    detail: str = ""  # the provider's reason; safe to log
+    retry_after_s: float = 0.0  # if it says how long a rate limit lasts
 
 
 @dataclass(frozen=True)
@@ -191,6 +195,7 @@ class Failed:
 
     fault: Fault
     detail: str = ""  # safe to log
+    retry_after_s: float = 0.0  # if the provider says when to come back
 
 
 ModelEvent = (
@@ -244,6 +249,9 @@ class Model(Protocol):
 
     def decline_turn(self) -> None:
         """The last turn needs no answer. If one has yet to be asked for, do not ask."""
+
+    def demand_speech(self) -> None:
+        """The next response that is asked for may call no tool, if the provider can see to that."""
 
     def stop_response(self) -> None:
         """Cancel the running response, unless the provider does so by itself."""
