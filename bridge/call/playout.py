@@ -60,7 +60,7 @@ class Playout:
         self._on_heard, self._on_underrun = on_heard, on_underrun
         self._traits, self._format = line.traits, line.traits.outbound
         self._frame_bytes = max(self._traits.frame_bytes, self._format.sample_bytes)
-        self._timer = schedule.timer(self._tend)
+        self._timer = schedule.timer(self._tend, allows_grace=False)
         self._head = Playhead(self._format.bytes_per_s)
         self._half_lead_s = self._traits.lead_ms / 2000
         self._audio = bytearray()

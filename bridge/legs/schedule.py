@@ -1,24 +1,46 @@
-"""Every timer and task of one call, so that none outlives it and none fails unseen."""
+"""Timers, timeouts and tasks that neither outlive their owner nor fail unseen.
+
+After a process has been frozen or starved, its deadlines are all due at once, while the answers
+that they wait for lie unread in its sockets. So a timer that fires late first allows a grace.
+"""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import structlog
 
 T = TypeVar("T")
 
+_LATE_S = 0.25
+_MAX_GRACE_S = 2.0
+_MAX_GRACES = 3  # reading the backlog can make the grace itself end late
+
 log = structlog.get_logger()
 
 
+def _log_crash(error: BaseException) -> None:
+    log.error("background work crashed", exc_info=error)
+
+
 class Timer:
-    """A one-shot timer that can be restarted."""
+    """A one-shot timer that can be restarted. Without `allows_grace` it fires as soon as it can."""
 
-    __slots__ = ("_callback", "_handle", "_schedule")
+    __slots__ = ("_allows_grace", "_callback", "_due_at", "_handle", "_loop", "_on_crash")
 
-    def __init__(self, schedule: "Schedule", callback: Callable[[], None]) -> None:
-        self._schedule, self._callback = schedule, callback
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        callback: Callable[[], object],
+        on_crash: Callable[[BaseException], None] = _log_crash,
+        *,
+        allows_grace: bool = True,
+    ) -> None:
+        self._loop, self._on_crash, self._allows_grace = loop, on_crash, allows_grace
+        self._callback: Callable[[], object] | None = callback
         self._handle: asyncio.TimerHandle | None = None
+        self._due_at = 0.0
 
     @property
     def running(self) -> bool:
@@ -26,9 +48,8 @@ class Timer:
 
     def start(self, delay_s: float) -> None:
         self.stop()
-        if not self._schedule.closed:
-            # Rounded up, since a loop that counts whole milliseconds would otherwise fire early.
-            self._handle = self._schedule.loop.call_later(max(0, delay_s) + 0.001, self._fire)
+        if self._callback is not None:
+            self._arm(max(0, delay_s), _MAX_GRACES if self._allows_grace else 0)
 
     def stop(self) -> None:
         if self._handle is not None:
@@ -36,22 +57,42 @@ class Timer:
             self._handle = None
 
     def dispose(self) -> None:
+        """Stop for good, and let go of the owner so that it can be freed at once."""
         self.stop()
-        del self._callback
+        self._callback, self._on_crash = None, _log_crash
 
-    def _fire(self) -> None:
+    def _arm(self, delay_s: float, graces_left: int) -> None:
+        self._due_at = self._loop.time() + delay_s
+        # Rounded up, since a loop that counts whole milliseconds would otherwise fire early.
+        self._handle = self._loop.call_later(delay_s + 0.001, self._fire, graces_left)
+
+    def _fire(self, graces_left: int) -> None:
         self._handle = None
+        if graces_left and (late_s := self._loop.time() - self._due_at) > _LATE_S:
+            self._arm(min(late_s, _MAX_GRACE_S), graces_left - 1)
+        elif self._callback is not None:
+            try:
+                self._callback()
+            except Exception as error:
+                self._on_crash(error)
+
+
+@asynccontextmanager
+async def timeout(delay_s: float) -> AsyncIterator[None]:
+    """Like `asyncio.timeout`, with a timer's grace."""
+    loop = asyncio.get_running_loop()
+    async with asyncio.timeout(None) as deadline:
+        timer = Timer(loop, lambda: deadline.reschedule(loop.time()))
+        timer.start(delay_s)
         try:
-            self._callback()
-        except Exception as error:
-            self._schedule.on_crash(error)
-
-
-def _log_late_crash(error: BaseException) -> None:
-    log.error("clean-up crashed", exc_info=error)
+            yield
+        finally:
+            timer.dispose()
 
 
 class Schedule:
+    """The timers and tasks of one owner, such as a call. `close` ends them all."""
+
     def __init__(
         self, loop: asyncio.AbstractEventLoop, on_crash: Callable[[BaseException], None]
     ) -> None:
@@ -62,9 +103,13 @@ class Schedule:
         self._timers: list[Timer] = []
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    def timer(self, callback: Callable[[], None]) -> Timer:
-        self._timers.append(Timer(self, callback))
-        return self._timers[-1]
+    def timer(self, callback: Callable[[], object], *, allows_grace: bool = True) -> Timer:
+        timer = Timer(self.loop, callback, self.on_crash, allows_grace=allows_grace)
+        if self.closed:
+            timer.dispose()
+        else:
+            self._timers.append(timer)
+        return timer
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self.loop.create_task(work)
@@ -76,7 +121,7 @@ class Schedule:
 
     def close(self) -> None:
         """Stop everything, and let go of the owner so that it can be freed at once."""
-        self.closed, self.on_crash = True, _log_late_crash
+        self.closed, self.on_crash = True, _log_crash
         while self._timers:
             self._timers.pop().dispose()
         for task in self._tasks:
