@@ -14,8 +14,8 @@ from bridge.cli.common import config_path
 from bridge.config import Agent, Config, load_config
 from bridge.legs.facts import CallFacts
 from bridge.legs.model import Failed, Fault, SessionSpec
-from bridge.models.settings import ModelSettings
-from bridge.models.trial import try_session
+from bridge.models.base.settings import ModelSettings
+from bridge.models.base.trial import try_session
 from bridge.wire.webhooks import new_http_client
 
 _FIXES = {

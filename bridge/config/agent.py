@@ -9,7 +9,7 @@ from pydantic import PlainValidator, ValidationInfo, model_validator
 from bridge import models
 from bridge.call.settings import Conversation
 from bridge.legs.model import ModelTraits
-from bridge.models.settings import ModelSettings
+from bridge.models.base.settings import ModelSettings
 from bridge.settings import PhoneNumber, WrongKey, beside_config, read_text, shaped, suggestion
 from bridge.tools.settings import ToolSettings
 

@@ -1,19 +1,19 @@
-"""One module per provider: its settings, and its wire messages to and from the call's events."""
+"""One package per provider: its settings, and its wire messages to and from the call's events."""
 
 from pkgutil import resolve_name
 
-from bridge.models.settings import ModelSettings
+from bridge.models.base.settings import ModelSettings
 
 # By name, so that only the providers in use are imported.
 PROVIDERS = {
-    "openai": "bridge.models.openai:OpenAISettings",
-    "openai-preview": "bridge.models.openai:PreviewSettings",
-    "openai-live": "bridge.models.openai_live:LiveSettings",
-    "azure": "bridge.models.openai:AzureSettings",
-    "xai": "bridge.models.xai:XaiSettings",
-    "backboard": "bridge.models.backboard:BackboardSettings",
-    "omnia": "bridge.models.omnia:OmniaSettings",
-    "gemini": "bridge.models.gemini:GeminiSettings",
+    "openai": "bridge.models.openai.settings:OpenAISettings",
+    "openai-preview": "bridge.models.openai.settings:PreviewSettings",
+    "openai-live": "bridge.models.openai_live.settings:LiveSettings",
+    "azure": "bridge.models.openai.settings:AzureSettings",
+    "xai": "bridge.models.xai.settings:XaiSettings",
+    "backboard": "bridge.models.backboard.settings:BackboardSettings",
+    "omnia": "bridge.models.omnia.settings:OmniaSettings",
+    "gemini": "bridge.models.gemini.settings:GeminiSettings",
     "echo": "bridge.models.echo:EchoSettings",
     "local": "bridge.models.local:LocalSettings",
 }

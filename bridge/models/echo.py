@@ -6,7 +6,7 @@ from pydantic import ModelWrapValidatorHandler, PrivateAttr, model_validator
 
 from bridge import models
 from bridge.echo.requests import Detection
-from bridge.models.openai import OpenAISettings
+from bridge.models.openai.settings import OpenAISettings
 from bridge.settings import SocketUrl
 
 TURN_KEYS = frozenset(Detection.__struct_fields__)  # of `turn_detection`: what our server reads

@@ -9,9 +9,9 @@ from pydantic import Field, ValidationInfo, model_validator
 
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.local.options import Models, install_hint
+from bridge.models.base.settings import Finding
+from bridge.models.base.trial import try_question
 from bridge.models.echo import TURN_KEYS, EmbeddedSettings
-from bridge.models.settings import Finding
-from bridge.models.trial import try_question
 from bridge.settings import BaseUrl, Secret, WrongKey, beside_config, is_loopback
 
 _OF_THE_PROCESS = [*(field.name for field in fields(Models)), "chat_key"]

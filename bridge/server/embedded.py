@@ -10,9 +10,9 @@ from bridge.echo.mind import Echo, MindError
 from bridge.echo.server import serving
 from bridge.local.options import Models
 from bridge.local.process import LocalProcess
+from bridge.models.base.settings import ModelSettings
 from bridge.models.echo import EchoSettings
 from bridge.models.local import LocalSettings
-from bridge.models.settings import ModelSettings
 
 log = structlog.get_logger()
 

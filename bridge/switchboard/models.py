@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import structlog
 
 from bridge.legs.model import Fault, Model, ModelListener, Ready, SessionSpec
-from bridge.models.settings import ModelSettings
-from bridge.models.trial import try_session
+from bridge.models.base.settings import ModelSettings
+from bridge.models.base.trial import try_session
 
 FAULTS_UNTIL_DOWN = 3
 PROBE_EVERY_S = 10.0

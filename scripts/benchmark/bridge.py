@@ -19,7 +19,7 @@ import trustme
 from aiohttp import web
 from aiohttp.test_utils import unused_port
 
-from bridge.models.settings import merged
+from bridge.models.base.settings import merged
 
 from .twilio import PUBLIC_URL, SECRET
 

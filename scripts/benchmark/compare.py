@@ -11,7 +11,7 @@ from time import process_time
 
 import uvloop
 
-from bridge.models.settings import merged
+from bridge.models.base.settings import merged
 
 from . import peers
 from .bridge import HERE, OURS, Bridge

@@ -13,7 +13,7 @@ from bridge.legs import prompts
 from bridge.legs.facts import EndReason
 from bridge.legs.line import TransferOutcome
 from bridge.legs.tools import PrivateEntry, ToolSpec
-from bridge.models.realtime_requests import ResponseQueue
+from bridge.models.realtime.requests import ResponseQueue
 from tests.call.conftest import story_of
 from tests.call.story import Model, Pipe
 

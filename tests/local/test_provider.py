@@ -15,7 +15,7 @@ from bridge.cli import CommandError, check
 from bridge.config import ConfigError, parse_config
 from bridge.legs.model import Fault, Ready, SessionSpec
 from bridge.local import options, process
-from bridge.models.trial import try_session
+from bridge.models.base.trial import try_session
 from bridge.server import Service
 from bridge.testing import Phone
 from tests.local.test_mind import KEY, ChatServer

@@ -6,8 +6,8 @@ from aiohttp import web
 from bridge.call.events import ModelFailed, ModelReady
 from bridge.config import ConfigError
 from bridge.legs.model import Expiring, Fault, Notice, PastTurn, SessionSpec, Usage
-from bridge.models import backboard_session
-from bridge.models.trial import try_session
+from bridge.models.backboard import session as backboard_session
+from bridge.models.base.trial import try_session
 from tests.fakes.backboard import FakeBackboard, FakeBackboardGoogle
 from tests.support import http_server, tone_ms, until
 

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from bridge.call.events import BargedIn, ModelFailed, ToolFinished
 from bridge.legs import prompts
-from bridge.models import backboard_responses
+from bridge.models.backboard import responses as backboard_responses
 from tests.fakes.backboard import FakeBackboard, FakeBackboardGoogle
 from tests.models.test_backboard import backboard, problems, the_call
 from tests.support import http_server, speech, tone_ms, until
@@ -200,7 +200,7 @@ async def test_a_cancelled_tool_is_stopped(harness):
 
 
 async def test_a_slow_hosted_tool_is_left_alone(harness, monkeypatch):
-    monkeypatch.setattr("bridge.models.hosted.WORKING_EVERY_S", 0.1)
+    monkeypatch.setattr("bridge.models.base.hosted.WORKING_EVERY_S", 0.1)
     agent = {"speak_first": True, "recovery": {"mute_s": 0.8}}
     bridge = await harness.bridge(FakeBackboard, agent=agent)
     phone, model = await bridge.call()

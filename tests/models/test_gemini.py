@@ -14,7 +14,7 @@ from bridge.call.events import BargedIn, DigitsEntered, ModelFailed, ModelReady,
 from bridge.config import ConfigError
 from bridge.legs import prompts
 from bridge.legs.model import Fault, Notice, Usage
-from bridge.models.gemini_session import GeminiSession
+from bridge.models.gemini.session import GeminiSession
 from tests.fakes.gemini import USAGE, FakeGemini, audio_part
 from tests.fakes.provider import KEY
 from tests.support import http_server, speech, tone, tone_ms, until
@@ -247,7 +247,7 @@ async def test_a_cancelled_tool_gets_no_answer(harness):
 async def test_keys_wait_for_a_blocking_tool_and_neither_cancel_it_nor_seem_mute(
     harness, monkeypatch
 ):
-    monkeypatch.setattr("bridge.models.hosted.WORKING_EVERY_S", 0.1)
+    monkeypatch.setattr("bridge.models.base.hosted.WORKING_EVERY_S", 0.1)
     tool, may_answer = await slow_tool(harness)
     bridge = await harness.bridge(FakeGemini, agent={"tools": [tool], "recovery": {"mute_s": 0.8}})
     phone, model = await bridge.call()

@@ -86,7 +86,7 @@ async def test_the_agent_overrules_the_rate_before_any_audio_and_again_later(har
     ],
 )
 async def test_other_deployments_keep_their_pitch(harness, deployment, settings, monkeypatch):
-    monkeypatch.setattr("bridge.models.omnia._CONFIG_WAIT_S", 0.2)
+    monkeypatch.setattr("bridge.models.omnia.session._CONFIG_WAIT_S", 0.2)
     phone, model = await (await harness.bridge(omnia(**deployment), model=settings)).call()
     phone.say(tone(700, 200))
     await model.speak(200)

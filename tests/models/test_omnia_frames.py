@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bridge.models import omnia_frames as frames
-from bridge.models.omnia_frames import MalformedFrame, Reassembly, WholeSamples
+from bridge.models.omnia import frames
+from bridge.models.omnia.frames import MalformedFrame, Reassembly, WholeSamples
 from tests.fakes.omnia import pieces_of, read_frame, write_frame
 from tests.support import speech
 

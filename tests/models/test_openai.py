@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
 from bridge.config import ConfigError
 from bridge.legs.model import Fault, Notice, Ready, SessionSpec, Usage
-from bridge.models.openai import OpenAISettings
-from bridge.models.trial import try_session
+from bridge.models.base.trial import try_session
+from bridge.models.openai.settings import OpenAISettings
 from bridge.wire import websocket
 from tests.fakes.openai import FakeOpenAI, FakePreview
 from tests.fakes.openai_live import FakeLive
@@ -90,7 +90,7 @@ async def test_the_result_of_an_mcp_call_is_asked_for_once(harness, order, endin
 
 
 async def test_a_slow_mcp_call_is_not_taken_for_a_mute_model(harness, monkeypatch):
-    monkeypatch.setattr("bridge.models.hosted.WORKING_EVERY_S", 0.1)
+    monkeypatch.setattr("bridge.models.base.hosted.WORKING_EVERY_S", 0.1)
     bridge, _, model = await with_an_mcp_call(harness, recovery={"mute_s": 0.8})
     await model.end_response()
     until_ms = model.heard_ms + 1200

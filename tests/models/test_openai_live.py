@@ -15,8 +15,8 @@ from bridge.legs import prompts
 from bridge.legs.facts import EndReason
 from bridge.legs.model import Fault, Notice, PastTurn, SessionSpec, Usage
 from bridge.legs.tools import ToolSpec
-from bridge.models.openai_live import LiveSettings
-from bridge.models.trial import try_session
+from bridge.models.base.trial import try_session
+from bridge.models.openai_live.settings import LiveSettings
 from bridge.wire.websocket import Closure, Why
 from tests.call.conftest import story_of
 from tests.call.story import Pipe, Story
@@ -261,7 +261,7 @@ def live(monkeypatch):
         story.wait(1000)
         return story, story.model
 
-    monkeypatch.setattr("bridge.models.session.WebSocket", Voice)
+    monkeypatch.setattr("bridge.models.base.session.WebSocket", Voice)
     monkeypatch.setattr(Story, "open", open_session)
     with contextlib.ExitStack() as stack:
         yield start

@@ -14,8 +14,8 @@ from bridge.legs import model as said
 from bridge.legs import prompts
 from bridge.legs.model import Fault, SessionSpec
 from bridge.legs.tools import ToolSpec
-from bridge.models import xai_turns
-from bridge.models.xai import XaiSettings
+from bridge.models.xai import manual_turns as xai_turns
+from bridge.models.xai.settings import XaiSettings
 from tests.fakes.xai import FakeXai, Libopus, XaiSession
 from tests.harness import merged
 from tests.support import ALAW, MULAW, ROOT, speech, tone, tone_ms, until

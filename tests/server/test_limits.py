@@ -9,7 +9,7 @@ import pytest
 
 from bridge.call.events import CallEnded, ModelFailed
 from bridge.carriers import socket_line
-from bridge.models.session import SocketSession
+from bridge.models.base.session import SocketSession
 from bridge.server import connections
 from tests.fakes.twilio import TwilioPhone
 from tests.support import tone, tone_ms, until

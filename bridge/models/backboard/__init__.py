@@ -1,0 +1,1 @@
+"""Backboard Realtime, a relay in front of other providers' models that stores conversations."""

@@ -1,0 +1,1 @@
+"""What every adapter builds on: the common settings, the socket's life and shared bookkeeping."""

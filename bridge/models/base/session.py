@@ -1,0 +1,221 @@
+"""The life of a model session's socket, which is the same for every provider."""
+
+import asyncio
+import re
+import uuid
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import msgspec
+import structlog
+from yarl import URL
+
+from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
+from bridge.legs.model import Failed, Fault, ModelEvent, ModelListener, Ready, Skipped
+from bridge.legs.schedule import Schedule
+from bridge.models.base.settings import ModelSettings
+from bridge.wire.messages import BAD_JSON
+from bridge.wire.websocket import Closure, ConnectFailed, Limits, WebSocket, Why
+
+LIMITS = Limits(message_bytes=16 << 20, messages_per_s=10_000)
+MAX_OPEN_CALLS = 256
+MAX_HELD_PROMPTS = 16
+MAX_TEXT_CHARS = 20_000  # of one turn or reply; the rest is dropped
+TAIL_S = 0.3  # a reply's audio goes on for about half this after its interruption is reported
+PCM_NAMES = ("", "pcm", "pcm16", "l16")
+_MAX_DETAIL_CHARS = 300
+_CANCEL_WAIT_S = 2.0
+_KEPT_ONCE_CLOSED = {"traits", "is_over", "schedule", "socket"}
+_HTTP_FAULTS = {
+    400: Fault.REJECTED,
+    401: Fault.BAD_KEY,
+    402: Fault.NO_QUOTA,
+    403: Fault.BAD_KEY,
+    404: Fault.REJECTED,
+    429: Fault.BUSY,
+}
+
+log = structlog.get_logger()
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+decode_type = msgspec.json.Decoder(_Typed).decode
+
+
+def with_query(url: str, **defaults: str) -> str:
+    """The URL with those parameters added, unless the user has put them there."""
+    parsed = URL(url)
+    return str(parsed.update_query({k: v for k, v in defaults.items() if k not in parsed.query}))
+
+
+def made_up_id() -> str:
+    """For a reply, a turn or a tool call that the wire gives none."""
+    return uuid.uuid4().hex[:12]
+
+
+def pcm_format(mime_type: str, default_rate_hz: int) -> AudioFormat | None:
+    """None unless it is PCM16 at a rate that can be played."""
+    kind, _, codec = (mime_type or "audio").lower().partition(";")[0].strip().partition("/")
+    stated = re.search(r'rate\s*=\s*"?([0-9]{1,9})', mime_type, re.IGNORECASE)
+    rate_hz = int(stated[1]) if stated else default_rate_hz
+    playable = kind == "audio" and codec in PCM_NAMES and rate_hz in RATES_HZ
+    return pcm16(rate_hz) if playable else None
+
+
+class RunningTotal:
+    """Turns a provider's totals into the increments that the call adds up."""
+
+    def __init__(self) -> None:
+        self._total = 0.0
+
+    def increase_to(self, total: float) -> float:
+        before, self._total = self._total, max(self._total, total)
+        return self._total - before
+
+
+class SocketSession:
+    """Connects, keeps the deadlines, and reports one failure at most.
+
+    A subclass speaks the protocol: `on_open`, `on_text`, `on_binary` and what it can of `Model`.
+    """
+
+    limits: ClassVar[Limits] = LIMITS
+    goodbye_wait_s: ClassVar[float] = 0  # how long to go on reading after `say_goodbye`
+
+    def __init__(
+        self, settings: ModelSettings, listener: ModelListener, url: str, headers: Mapping[str, str]
+    ) -> None:
+        self.traits, self.listener = settings.traits, listener
+        self.socket = WebSocket(self, self.limits)
+        self.is_ready = False
+        self.is_over = False  # closed or failed
+        self._key = settings.key
+        self._loop = asyncio.get_running_loop()
+        self.schedule = Schedule(self._loop, self._on_crash)  # it closes when this is over
+        self.schedule.spawn(self._connect(url, headers))
+        timeout_s = settings.connect_timeout_s
+        self._deadline = self._loop.call_later(
+            timeout_s, self.fail, Fault.UNREACHABLE, f"not ready within {timeout_s:g} s"
+        )
+
+    def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None: ...
+    def start_turn(self) -> None: ...
+    def commit_turn(self) -> None: ...
+    def clear_turn(self) -> None: ...
+    def decline_turn(self) -> None: ...
+
+    def demand_speech(self) -> None: ...
+    def truncate(self, reply_id: str, heard_ms: int) -> None: ...
+
+    @abstractmethod
+    def on_open(self) -> None: ...
+
+    @abstractmethod
+    def on_text(self, message: bytes) -> None: ...
+
+    def on_binary(self, message: bytes) -> None:
+        self.emit(Skipped("unknown"))
+
+    def say_goodbye(self) -> None:
+        """Send what the provider expects last. To end the wait early, close the socket."""
+
+    def before_end(self) -> None:
+        """Runs once, on close or failure: the time to report transcripts that are half done."""
+
+    def fault_for(self, closure: Closure) -> Fault:
+        return Fault.DROPPED if self.is_ready else Fault.UNREACHABLE
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        self.socket.send_text(msgspec.json.encode(message))
+
+    def emit(self, event: ModelEvent) -> None:
+        if self.is_ready or isinstance(event, Skipped):
+            self.listener.on_model_event(event)
+
+    def ready(self, input_format: AudioFormat, output_format: AudioFormat) -> None:
+        if not self.is_ready and not self.is_over:
+            self.is_ready = True
+            self._deadline.cancel()
+            self.emit(Ready(input_format, output_format))
+
+    def fail(self, fault: Fault, detail: str) -> None:
+        if self._end():
+            self.socket.close()
+            self.listener.on_model_event(Failed(fault, self.loggable(detail)))
+
+    def loggable(self, text: str) -> str:
+        return (text.replace(self._key, "[key]") if self._key else text)[:_MAX_DETAIL_CHARS]
+
+    def close(self) -> None:
+        if not self._end():
+            return
+        if self.is_ready:
+            self.say_goodbye()
+        if self.is_ready and self.goodbye_wait_s:
+            self._deadline = self._loop.call_later(self.goodbye_wait_s, self.socket.close)
+        else:
+            self.socket.close()
+
+    async def wait_closed(self) -> None:
+        await self.schedule.wait_closed(_CANCEL_WAIT_S)
+        await self.socket.wait_closed()
+        # Its parts and handlers refer back to it, which would leave it to the garbage collector.
+        for name in vars(self).keys() - _KEPT_ONCE_CLOSED:
+            delattr(self, name)
+
+    def on_closed(self, closure: Closure) -> None:
+        self._deadline.cancel()
+        code = f" with code {closure.code} {closure.reason}" if closure.why is Why.CLOSED else ""
+        self.fail(self.fault_for(closure), f"socket {closure.why}{code}".strip())
+
+    def _end(self) -> bool:
+        if self.is_over:
+            return False
+        self.is_over = True
+        self._deadline.cancel()
+        self.schedule.close()
+        self.before_end()
+        return True
+
+    def _on_crash(self, error: BaseException) -> None:
+        log.error("model session crashed", exc_info=error)
+        self.fail(Fault.BAD_RESPONSE, type(error).__name__)
+
+    async def _connect(self, url: str, headers: Mapping[str, str]) -> None:
+        try:
+            await self.socket.connect(url, headers)
+        except ConnectFailed as error:
+            self.fail(_HTTP_FAULTS.get(error.http_status, Fault.UNREACHABLE), str(error))
+
+
+class EventSession(SocketSession):
+    """For a protocol of JSON events, each with a `type`."""
+
+    decode: Callable[[bytes], Any]
+    handlers: dict[str, Callable[[Any], None] | None]  # None for an event that is of no use to us
+    setup_events: ClassVar[tuple[str, ...]]  # those that are read before it is ready
+
+    def on_text(self, message: bytes) -> None:
+        try:
+            event = self.decode(message)
+            if event.type not in self.handlers:
+                self.emit(Skipped("unknown"))
+            elif handler := self.handlers[event.type]:
+                if self.is_ready or event.type in self.setup_events:
+                    handler(event)
+                else:
+                    self.emit(Skipped("out_of_order"))
+        except BAD_JSON:
+            self.skip_undecodable(message)
+
+    def skip_undecodable(self, message: bytes) -> None:
+        """An event that we do not read may use our field names for other types."""
+        try:
+            ours = self.handlers.get(decode_type(message).type) is not None
+        except BAD_JSON:
+            ours = True
+        self.emit(Skipped("malformed" if ours else "unknown"))

@@ -1,0 +1,128 @@
+"""Gemini Live: its settings, and the setup message that they become."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.models.base.settings import HostedTools, ModelSettings
+from bridge.models.gemini.session import GeminiSession
+from bridge.models.gemini.wire import speech_config
+from bridge.settings import SocketUrl, Table, WrongKey
+
+
+class TurnDetection(Table):
+    prefix_padding_ms: int | None = Field(None, ge=0)
+    silence_duration_ms: int | None = Field(None, ge=0)
+    start_sensitivity: Literal["low", "high"] | None = None
+    end_sensitivity: Literal["low", "high"] | None = None
+
+    def on_the_wire(self) -> dict[str, Any]:
+        start, end = self.start_sensitivity, self.end_sensitivity
+        detection = {
+            "prefixPaddingMs": self.prefix_padding_ms,
+            "silenceDurationMs": self.silence_duration_ms,
+            "startOfSpeechSensitivity": start and f"START_SENSITIVITY_{start.upper()}",
+            "endOfSpeechSensitivity": end and f"END_SENSITIVITY_{end.upper()}",
+        }
+        return {key: value for key, value in detection.items() if value is not None}
+
+
+class GeminiSettings(ModelSettings):
+    key_variable: ClassVar[str | None] = "GEMINI_API_KEY"
+    owned_options: ClassVar[Mapping[str, str]] = {
+        "model": "name",
+        "systemInstruction": "the agent's instructions",
+        "tools": "the agent's tools, or hosted_tools",
+        "generationConfig.responseModalities": "",
+        "realtimeInputConfig.automaticActivityDetection": "turn_detection",
+        "realtimeInputConfig.activityHandling": "the agent's barge_in.mode",
+        "sessionResumption": "resume",
+        "historyConfig": "",
+    }
+
+    url: SocketUrl = (
+        "wss://generativelanguage.googleapis.com/ws/"
+        "google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent"
+    )
+    name: str = Field("gemini-3.8-live", min_length=1)
+    voice: str | None = None
+    turn_detection: TurnDetection = TurnDetection()
+    hosted_tools: HostedTools = []
+    blocking_tools: bool | None = None
+    resume: bool = True
+
+    @property
+    def traits(self) -> ModelTraits:
+        patience_s = (self.turn_detection.silence_duration_ms or 0) / 1000
+        return ModelTraits(
+            reports_turns=False, continues_after_tools=True, turn_patience_s=patience_s
+        )
+
+    def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
+        return GeminiSession(self, spec, listener, self._setup(spec), blocks=self._tools_block)
+
+    @property
+    def _tools_block(self) -> bool:
+        if self.blocking_tools is None:
+            return "extended-thinking" not in self.name  # those have no blocking tools
+        return self.blocking_tools
+
+    def _setup(self, spec: SessionSpec) -> dict[str, Any]:
+        generation: dict[str, Any] = {"responseModalities": ["AUDIO"]}
+        if self.voice:
+            generation |= speech_config(self.voice)
+        detection = {"disabled": True} if spec.manual_turns else self.turn_detection.on_the_wire()
+        setup: dict[str, Any] = {
+            "model": self.name if "/" in self.name else f"models/{self.name}",
+            "generationConfig": generation,
+            "realtimeInputConfig": {"automaticActivityDetection": detection},
+            "inputAudioTranscription": {},
+            "outputAudioTranscription": {},
+            "contextWindowCompression": {"slidingWindow": {}},  # or it ends after 15 minutes
+        }
+        if spec.instructions:
+            setup["systemInstruction"] = {"parts": [{"text": spec.instructions}]}
+        if tools := self._functions(spec) + self.hosted_tools:
+            setup["tools"] = tools
+        if self.resume:
+            handle = spec.resume_handle
+            setup["sessionResumption"] = {"handle": handle} if handle else {}
+        if spec.history and not spec.resume_handle:
+            setup["historyConfig"] = {"initialHistoryInClientContent": True}
+        return self.with_options(setup)
+
+    def _functions(self, spec: SessionSpec) -> list[dict[str, Any]]:
+        declarations = [
+            {
+                "name": tool.name,
+                "description": tool.description,
+                "parametersJsonSchema": tool.parameters,
+                "behavior": "BLOCKING" if self._tools_block else "NON_BLOCKING",
+            }
+            for tool in spec.tools
+        ]
+        return [{"functionDeclarations": declarations}] if declarations else []
+
+    @model_validator(mode="after")
+    def _has_such_tools(self) -> Self:
+        lacks_them = "extended-thinking" if self._tools_block else "gemini-3.1-"
+        if lacks_them in self.name:
+            raise WrongKey("blocking_tools", f"cannot be chosen for {self.name}; remove it")
+        return self
+
+    @model_validator(mode="after")
+    def _one_spelling(self) -> Self:
+        """Gemini reads snake_case too, and such a key would stand beside ours, not replace it."""
+        for path in _paths(self.options):
+            if "_" in path[-1]:
+                raise WrongKey(".".join(("options", *path)), f"must be spelt {to_camel(path[-1])}")
+        return self
+
+
+def _paths(table: Any) -> Iterator[tuple[str, ...]]:
+    for key, value in table.items() if isinstance(table, dict) else ():
+        yield (key,)
+        yield from ((key, *path) for path in _paths(value))

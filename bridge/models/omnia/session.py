@@ -1,0 +1,229 @@
+"""A session with an Omnia agent."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
+from bridge.legs import model as call
+from bridge.legs.model import Fault, ModelListener, SessionSpec, Skipped
+from bridge.models.base.implicit import ImplicitResponses
+from bridge.models.base.session import PCM_NAMES, SocketSession, pcm_format, with_query
+from bridge.models.base.settings import ModelSettings
+from bridge.models.omnia import frames
+from bridge.wire.messages import BAD_JSON
+from bridge.wire.websocket import Closure
+
+_CONFIG_WAIT_S = 1.0  # older runtimes send no `session_config`
+_MAX_NOTICES = 16
+_FATAL_ERRORS = (  # a code, and how the message begins
+    ("INVALID_MESSAGE", "audio session start failed", Fault.UNREACHABLE),
+    ("INVALID_MESSAGE", "audio forward failed", Fault.DROPPED),
+    ("RATE_LIMITED", "audio session limit reached", Fault.BUSY),
+    ("MEDIA_NOT_ENABLED", "", Fault.REJECTED),
+    ("UNSATISFIABLE_FORMAT", "", Fault.REJECTED),
+)
+
+
+class _Connected(Struct):
+    resumed: bool = False
+
+
+class _Config(Struct):
+    codec: str = ""
+    sample_rate: int = 0
+    channels: int = 1
+
+
+class _MediaChunk(Struct):
+    data: bytes = b""
+    mime_type: str = ""
+
+
+class _Error(Struct):
+    code: str = ""
+    message: str = ""
+
+
+class _Message(Struct):
+    type: str
+    session_id: str = ""
+    role: str = ""
+    content: str = ""
+    connected: _Connected = field(default_factory=_Connected)
+    session_config: _Config | None = None
+    media_chunk: _MediaChunk | None = None
+    error: _Error | None = None
+
+
+class _Parked(Struct):
+    """A resumed session repeats none of this."""
+
+    session_id: str
+    input_rate_hz: int
+    sequence: int
+
+
+_decode_message = msgspec.json.Decoder(_Message).decode
+
+
+class OmniaSession(SocketSession):
+    def __init__(
+        self,
+        settings: ModelSettings,
+        spec: SessionSpec,
+        listener: ModelListener,
+        proposed_input: AudioFormat,
+        default_output: AudioFormat,
+    ) -> None:
+        handle = spec.resume_handle
+        self._parked = msgspec.json.decode(handle, type=_Parked) if handle else None
+        resume = {"resume": self._parked.session_id} if self._parked else {}
+        url = with_query(settings.url, agent=settings.name, binary="true", **resume)
+        super().__init__(settings, listener, url, settings.bearer_header)
+        self._settings = settings
+        self._input, self._output = proposed_input, default_output
+        self._default_output = default_output
+        self._responses = ImplicitResponses(self.emit, listener.on_reply_audio)
+        self._pieces, self._samples = frames.Reassembly(), frames.WholeSamples()
+        self._config_wait = self.schedule.timer(self._get_ready)
+        self._session_id: str | None = None
+        self._sequence = 0
+        self._mime_type = ""
+        self._noticed: set[str] = set()
+
+    # From the call. The protocol has audio and nothing else, as the traits say.
+
+    def send_audio(self, audio: bytes) -> None:
+        self.socket.send_binary(frames.pack(self._sequence, audio))
+        self._sequence += 1
+
+    def prompt(self, text: str) -> None: ...
+    def stop_response(self) -> None: ...
+    def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None: ...
+
+    # From the server.
+
+    def on_open(self) -> None:
+        """The server speaks first."""
+
+    def on_binary(self, message: bytes) -> None:
+        try:
+            frame = frames.parse(message)
+            audio = self._pieces.add(frame) if frame.flags & frames.CHUNKED else frame.payload
+        except frames.MalformedFrame:
+            self.emit(Skipped("malformed"))
+        else:
+            self._on_audio(audio, frame.metadata.mime_type)
+
+    def on_text(self, message: bytes) -> None:
+        try:
+            said = _decode_message(message)
+        except BAD_JSON:
+            self.emit(Skipped("malformed"))
+            return
+        match said.type:
+            case "media_chunk" if said.media_chunk:
+                self._on_audio(said.media_chunk.data, said.media_chunk.mime_type)
+            case "error" if said.error:
+                self._on_error(said.error)
+            case "connected" if self._session_id is None:
+                self._on_connected(said)
+            case _ if self._session_id is None:
+                self.emit(Skipped("out_of_order"))
+            case "session_config" if said.session_config:
+                self._on_config(said.session_config)
+            case "interrupt" | "chunk" | "done":
+                self._get_ready()
+                self._on_conversation(said)
+            case "tool_call" | "tool_result" | "upload_ready" | "upload_complete":
+                pass
+            case _:
+                self.emit(Skipped("unknown"))
+
+    def _on_connected(self, said: _Message) -> None:
+        self._session_id = said.session_id
+        if self._parked and said.connected.resumed:
+            self._input, self._sequence = pcm16(self._parked.input_rate_hz), self._parked.sequence
+            self._get_ready()
+            return
+        # An empty frame opens the audio session, so that no audio is read at the wrong rate.
+        proposal = {"codec": "pcm", "sample_rate": self._input.rate_hz, "channels": 1}
+        self.socket.send_binary(frames.pack(0, b"", msgspec.json.encode(proposal)))
+        self._sequence = 1
+        self._config_wait.start(min(_CONFIG_WAIT_S, self._settings.connect_timeout_s / 2))
+
+    def _get_ready(self) -> None:
+        if not self.is_ready:
+            self.ready(self._input, self._output)
+            self.emit(call.Resumable(""))  # only a dropped socket leaves something to resume
+
+    def _on_config(self, config: _Config) -> None:
+        rate_hz = config.sample_rate or self._input.rate_hz
+        if config.codec.lower() not in PCM_NAMES or rate_hz not in RATES_HZ or config.channels > 1:
+            asked = f"{config.codec} at {rate_hz} Hz in {config.channels} channels"
+            self.fail(Fault.REJECTED, f"the agent asks for {asked}; it must take mono PCM16")
+            return
+        self._input = pcm16(rate_hz)
+        self.emit(call.FormatsChanged(self._input, self._output))
+        self._get_ready()
+
+    def _on_audio(self, audio: bytes, mime_type: str) -> None:
+        if self._session_id is None:
+            self.emit(Skipped("out_of_order"))
+        elif mime_type == self._mime_type or self._switch_to(mime_type):
+            self._get_ready()
+            self._responses.on_audio(self._samples.feed(audio))
+
+    def _switch_to(self, mime_type: str) -> bool:
+        """Returns whether that kind of media can be played."""
+        if mime_type and not mime_type.lower().lstrip().startswith("audio"):
+            self.emit(Skipped("unknown"))
+            return False
+        if not (spoken := pcm_format(mime_type, self._default_output.rate_hz)):
+            self.fail(Fault.REJECTED, f"the agent speaks {mime_type}; it must speak PCM16")
+            return False
+        self._mime_type = mime_type
+        if spoken != self._output:
+            self._output = spoken
+            self.emit(call.FormatsChanged(self._input, self._output))
+        return True
+
+    def _on_conversation(self, said: _Message) -> None:
+        responses = self._responses
+        if said.type == "chunk" and said.role == "user":
+            responses.end_caller_turn(said.content)
+        elif said.type == "chunk":
+            responses.on_agent_text(said.content)
+        else:
+            self._pieces, self._samples = frames.Reassembly(), frames.WholeSamples()
+            if said.type == "interrupt":
+                self.emit(call.SpeechStarted())
+            responses.end("cancelled" if said.type == "interrupt" else "completed")
+            if said.content and responses.reply_id:
+                self.emit(call.Transcribed("agent", responses.reply_id, said.content))
+
+    def _on_error(self, error: _Error) -> None:
+        for code, opening, fault in _FATAL_ERRORS:
+            if error.code == code and error.message.startswith(opening):
+                self.fail(fault, f"{code}: {error.message}")
+                return
+        # One cause repeats for every frame, and its message may quote what was said.
+        code = self.loggable(error.code)
+        if self.is_ready and code not in self._noticed and len(self._noticed) < _MAX_NOTICES:
+            self._noticed.add(code)
+            self.emit(call.Notice("model_error", code, error.message))
+
+    def on_closed(self, closure: Closure) -> None:
+        if self._session_id and not self.is_over:
+            parked = _Parked(self._session_id, self._input.rate_hz, self._sequence)
+            self.emit(call.Resumable(msgspec.json.encode(parked).decode()))
+        super().on_closed(closure)
+
+    def before_end(self) -> None:
+        """Also on a failure: a session that is not hung up keeps one of the few audio slots."""
+        self._responses.flush()
+        if self._session_id is not None:
+            self.socket.send_binary(frames.pack(self._sequence, b"", flags=frames.LAST))
+            self.send({"type": "hangup"})

@@ -1,0 +1,1 @@
+"""OpenAI Realtime, Azure, and servers that are compatible with them."""

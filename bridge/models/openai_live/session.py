@@ -1,0 +1,257 @@
+"""The conversation of GPT-Live. A voice model talks; a backend model calls the tools for it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from math import inf
+from typing import Any
+
+import msgspec
+from pybase64 import b64encode
+
+from bridge.audio.formats import AudioFormat
+from bridge.legs import model as call
+from bridge.legs.model import Fault, ModelListener, Notice
+from bridge.models.base.implicit import ImplicitResponses
+from bridge.models.base.session import MAX_OPEN_CALLS, EventSession, RunningTotal, decode_type
+from bridge.models.base.settings import ModelSettings
+from bridge.models.openai_live import wire
+from bridge.models.openai_live.stream import LiveResponses, SteadyInput
+from bridge.models.realtime import wire as realtime
+from bridge.models.realtime.wire import Error, message_item
+from bridge.wire.messages import decode_audio
+
+_MAX_NOTE_BYTES = 500  # it takes 500 tokens, and a token has a byte at least
+_MORE_CALLS_WAIT_S = 0.3
+_NEW_TURN_AFTER_MS = 1500
+_NEW_TURN_AFTER_REPLY_MS = 300
+_TEXT_LAG_S = 1.5
+_STOP = "[You were cut off. Leave the rest of what you were saying just now unsaid.]"
+_RESPOND = "[Respond now to the note that you have just been given.]"
+_BACKEND_ENDS = ("response.completed", "response.incomplete", "response.failed")
+_ACKNOWLEDGED = ("instructions", "thinking", "commentary")
+
+
+def _notes(text: str) -> Iterator[str]:
+    at = 0
+    while at < len(text):
+        note = text[at : at + _MAX_NOTE_BYTES].encode()[:_MAX_NOTE_BYTES].decode(errors="ignore")
+        yield note
+        at += len(note)
+
+
+def _spaced(before: str, fragment: str) -> str:
+    """A fragment that begins a sentence may lack its space."""
+    return (
+        f" {fragment}" if before.endswith((".", "!", "?")) and fragment[:1].isupper() else fragment
+    )
+
+
+class LiveSession(EventSession):
+    decode = wire.decode_event
+    setup_events = ("session.started", "error")
+    goodbye_wait_s = 2.0
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        listener: ModelListener,
+        session: Mapping[str, Any],
+        audio_format: AudioFormat,
+    ) -> None:
+        super().__init__(settings, listener, settings.url, settings.bearer_header)
+        self._session, self._format = session, audio_format
+        self._texts = ImplicitResponses(self.emit, listener.on_reply_audio)
+        self._responses = LiveResponses(self.schedule, self._texts, audio_format)
+        self._input = SteadyInput(self.schedule, self._append_audio, audio_format)
+        self._open_calls: set[str] = set()
+        self._new_calls: list[str] = []  # of the backend's running response
+        self._has_results = self._wants_reply = self._continues_silently = False
+        self._billed_s = RunningTotal()
+        self._backend_announced = False  # its running response began with an event of its own
+        self._more_calls = self.schedule.timer(lambda: self._on_backend_ended(failed=False))
+        self._caller_fragment = self._agent_fragment = ""
+        self._caller_ended_ms = -inf  # on the session's timeline
+        self._reply_before_turn = ""  # the latest reply when the caller's turn began
+        self.handlers = {
+            "session.started": self._on_started,
+            "session.output_audio.delta": self._on_audio,
+            "session.input_transcript.delta": self._on_caller_text,
+            "session.output_transcript.delta": self._on_agent_text,
+            "session.delegation.created": lambda _: self.emit(call.Working()),
+            "response.event": self._on_backend_event,
+            "session.usage.updated": self._on_usage,
+            "session.closed": self._on_session_closed,
+            "error": self._on_error,
+            "info": None,
+        } | {f"session.{kind}.appended": None for kind in _ACKNOWLEDGED}
+
+    # From the call.
+
+    def send_audio(self, audio: bytes) -> None:
+        self._input.send(audio)
+
+    def prompt(self, text: str) -> None:
+        notes = list(_notes(text))
+        if len(notes) > 1:
+            for note in notes:
+                self._append("thinking", note)
+        self._append("commentary", text if len(notes) == 1 else _RESPOND)
+        # The backend may need it word for word, as with keyed digits.
+        self.send({"type": "response.item.create", "item": message_item("user", text)})
+        self._responses.on_asked()
+
+    def stop_response(self) -> None:
+        """It has no cancel, so it is asked to stop, and the call drops what still comes."""
+        if self._responses.speaking and not self._responses.stopped:
+            self._append("instructions", _STOP)
+        self._responses.on_stopped()
+
+    def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
+        if call_id not in self._open_calls:
+            return
+        self._open_calls.remove(call_id)
+        self.send({"type": "response.item.create", "item": realtime.output_item(call_id, output)})
+        self._has_results = True
+        self._wants_reply |= reply
+        if reply:
+            self._responses.on_asked()
+        self._continue_backend()
+
+    def _continue_backend(self) -> None:
+        """Even with no reply wanted: until it is continued, the backend takes no other work."""
+        if self._has_results and not (self._open_calls or self._responses.backend_running):
+            self._continues_silently = not self._wants_reply
+            self._has_results = self._wants_reply = False
+            self.send({"type": "response.create"})
+
+    def _append_audio(self, audio: bytes) -> None:
+        encoded = b64encode(audio)
+        self.socket.send_text(b'{"type":"session.input_audio.append","audio":"%b"}' % encoded)
+
+    def _append(self, kind: str, text: str) -> None:
+        self.send({"type": f"session.{kind}.append", "content": text, "delegation_id": None})
+
+    def say_goodbye(self) -> None:
+        self.send({"type": "session.close"})
+
+    def before_end(self) -> None:
+        self._texts.flush()
+
+    # From the server.
+
+    def on_open(self) -> None:
+        self.send({"type": "session.start", "session": self._session})
+
+    def _on_started(self, event: wire.Event) -> None:
+        stated = realtime.field_at(event.session, "audio", "format")
+        if not self._is_our_format(stated):
+            self.fail(Fault.REJECTED, f"it chose the audio format {stated}")
+            return
+        self._input.start()
+        self.ready(self._format, self._format)
+        if left_s := realtime.seconds_left(event.session):
+            self.emit(call.Expiring(left_s))
+
+    def _is_our_format(self, stated: Any) -> bool:
+        try:
+            return realtime.read_format(stated) in (None, self._format)
+        except realtime.UnknownFormat:
+            return False
+
+    def _on_audio(self, event: wire.Event) -> None:
+        self._responses.on_audio(decode_audio(event.delta))
+
+    def _on_caller_text(self, event: wire.Event) -> None:
+        """It never says that a turn has ended, so turns are told apart by the gaps between them."""
+        fragment = event.delta
+        answered = self._texts.reply_id != self._reply_before_turn
+        longest_gap_ms = _NEW_TURN_AFTER_REPLY_MS if answered else _NEW_TURN_AFTER_MS
+        gap_ms = (event.start_ms or 0) - self._caller_ended_ms
+        if gap_ms > longest_gap_ms and re.search(r"\w", fragment):
+            self._reply_before_turn = self._texts.reply_id
+            self._texts.end_caller_turn()
+            self.emit(call.SpeechStarted())
+        self._texts.on_caller_text(_spaced(self._caller_fragment, fragment))
+        self._caller_fragment, self._caller_ended_ms = fragment, event.end_ms or 0
+
+    def _on_agent_text(self, event: wire.Event) -> None:
+        fragment = event.delta
+        just_spoke = self._loop.time() - self._responses.spoke_at < _TEXT_LAG_S
+        late = just_spoke and self._texts.reply_id != self._reply_before_turn
+        self._texts.on_unordered_agent_text(_spaced(self._agent_fragment, fragment), late=late)
+        self._agent_fragment = fragment
+
+    def _on_backend_event(self, wrapper: wire.Event) -> None:
+        event = wrapper.event or wire.BackendEvent("")
+        if event.type == "response.created":
+            self._new_calls, self._backend_announced = [], True
+            self._more_calls.stop()
+            self._responses.on_backend_started()
+        elif event.type in _BACKEND_ENDS:
+            response = event.response or wire.BackendResponse()
+            if response.usage:
+                self.emit(response.usage.of_response())
+            if response.error:
+                self._report(response.error)
+            self._on_backend_ended(failed=event.type != "response.completed")
+            return
+        elif event.type == "response.output_item.done":
+            self._on_backend_item(event.item)
+        self.emit(call.Working())
+
+    def _on_backend_item(self, raw: msgspec.Raw) -> None:
+        if decode_type(raw).type != "function_call":
+            return
+        item = wire.decode_item(raw)
+        if not (item.call_id and item.name) or item.status not in (None, "completed"):
+            return
+        if len(self._open_calls) + len(self._new_calls) >= MAX_OPEN_CALLS:
+            self.fail(Fault.BAD_RESPONSE, "too many tool calls at once")
+        elif item.call_id not in self._new_calls:
+            self._open_calls.add(item.call_id)
+            self._new_calls.append(item.call_id)
+            self._responses.on_tool_called(call.ToolCalled(item.call_id, item.name, item.arguments))
+            if not self._backend_announced:  # then its end may not be announced either
+                self._more_calls.start(_MORE_CALLS_WAIT_S)
+
+    def _on_backend_ended(self, *, failed: bool) -> None:
+        calls, self._new_calls = self._new_calls, []
+        silent, self._continues_silently = self._continues_silently, False
+        self._responses.backend_running = self._backend_announced = False
+        self._more_calls.stop()
+        if failed and calls:  # it has discarded them, and would refuse their results
+            self._open_calls.difference_update(calls)
+            self._has_results = self._wants_reply = False
+            self.emit(call.ToolsCancelled(calls))
+        self._continue_backend()
+        self._responses.on_backend_ended(to_be_spoken=not (calls or silent), failed=failed)
+
+    def _on_usage(self, event: wire.Event) -> None:
+        if event.usage and (more_s := self._billed_s.increase_to(event.usage.seconds)):
+            self.emit(call.Usage(billed_seconds=more_s))
+
+    def _on_session_closed(self, event: wire.Event) -> None:
+        self._on_usage(event)
+        self._texts.flush()
+        fault = Fault.REJECTED if event.reason == "content" else Fault.DROPPED
+        self.fail(fault, f"it closed the session: {event.reason}")
+        self.socket.close()
+
+    def _on_error(self, event: wire.Event) -> None:
+        error = event.error or Error()
+        self._report(error)
+        # Some failures of the backend come only like this, with no end to their response.
+        if self._responses.backend_running and "handoff" in (error.message or ""):
+            self._on_backend_ended(failed=True)
+
+    def _report(self, error: Error) -> None:
+        backend = self._session["delegation"]["responses"]["model"]
+        no_backend = f"`{backend}` does not exist" in (error.message or "")
+        if error.fatal_fault:
+            self.fail(error.fatal_fault, error.kind)
+        elif not self.is_ready:
+            self.fail(error.setup_fault, f"{error.kind}: {error.message}")
+        elif no_backend or error.kind == "model_not_found":
+            self.fail(Fault.REJECTED, f"the backend model {backend} is not available")
+        else:
+            self.emit(Notice("model_error", self.loggable(error.summary), error.message))

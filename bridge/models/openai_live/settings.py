@@ -1,0 +1,106 @@
+"""OpenAI's full-duplex GPT-Live: its settings, and the session object that they become."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from bridge.audio.formats import PCM_16K, PCM_24K, AudioFormat
+from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.models.base.settings import ModelSettings, OpenAIHostedTools, g711_or
+from bridge.models.openai_live.session import LiveSession
+from bridge.models.realtime.wire import ROLES, format_object, function_object, message_item
+from bridge.settings import SocketUrl, Table, WrongKey
+
+_MAX_INPUT_ITEMS = 128
+_MAX_INPUT_BYTES = 16_000  # it takes 8,192 tokens, and hardly any text has under two bytes a token
+_ITEM_BYTES = 16
+_MAX_TOOL_NOTE_CHARS = 3000
+
+
+class TurnDetection(Table):
+    eagerness: Literal["low", "medium", "high"] | None = None
+
+
+class LiveSettings(ModelSettings):
+    key_variable: ClassVar[str | None] = "OPENAI_API_KEY"
+    owned_options: ClassVar[Mapping[str, str]] = {
+        "model": "name",
+        "instructions": "the agent's instructions",
+        "input": "",
+        "audio.format": "audio",
+        "speech_eagerness": "turn_detection.eagerness",
+        "delegation.type": "",
+        "delegation.responses.model": "backend",
+        "delegation.responses.tools": "the agent's tools, or hosted_tools",
+    }
+
+    url: SocketUrl = "wss://api.openai.com/v1/live/sessions"
+    name: str = Field("gpt-live-1.2", min_length=1)
+    backend: str = Field("gpt-6-sol", min_length=1)
+    voice: str | None = None
+    turn_detection: TurnDetection = TurnDetection()
+    hosted_tools: OpenAIHostedTools = []
+
+    @property
+    def traits(self) -> ModelTraits:
+        return ModelTraits(
+            takes_manual_turns=False,
+            reports_turns=False,
+            continues_after_tools=True,
+            full_duplex=True,
+        )
+
+    def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
+        line = spec.line_inbound
+        pcm = PCM_16K if line == PCM_16K else PCM_24K
+        audio_format = g711_or(pcm, self.audio.input, line)
+        return LiveSession(self, listener, self._session(spec, audio_format), audio_format)
+
+    def _session(self, spec: SessionSpec, audio_format: AudioFormat) -> dict[str, Any]:
+        audio = {"format": format_object(audio_format) | {"rate": audio_format.rate_hz}}
+        if self.voice:
+            audio["output"] = {"voice": self.voice}
+        # Unless told otherwise, the backend makes a tool's optional arguments required.
+        functions = [{"type": "function", "strict": False} | function_object(t) for t in spec.tools]
+        tools = functions + self.hosted_tools
+        backend = {"model": self.backend, "instructions": spec.instructions, "tools": tools}
+        session = {
+            "model": self.name,
+            "instructions": spec.instructions,
+            "audio": audio,
+            "speech_eagerness": self.turn_detection.eagerness,
+            "input": _first_items(spec, tools),
+            # Even with no tools: by default it would hand its work to us, and wait for ever.
+            "delegation": {"type": "responses", "responses": _filled(backend)},
+        }
+        return self.with_options(_filled(session))
+
+    @model_validator(mode="after")
+    def _one_format(self) -> Self:
+        if self.audio.input != self.audio.output:
+            raise WrongKey("audio", f"must be the same in both directions for {self.provider}")
+        return self
+
+
+def _filled(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if value}
+
+
+def _first_items(spec: SessionSpec, tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A note on the tools, which the voice cannot see, and the latest turns that fit."""
+    abilities = "\n".join(
+        f"- {tool.get('name') or tool.get('type')} {tool.get('description', '')[:200]}".rstrip()
+        for tool in tools
+    )
+    note = f"Delegate to your backend whenever one of its tools is needed:\n{abilities}"
+    note = note[:_MAX_TOOL_NOTE_CHARS]
+    turns: list[dict[str, Any]] = []
+    room = _MAX_INPUT_BYTES - len(note.encode())
+    for turn in reversed(spec.history[1 - _MAX_INPUT_ITEMS :]):
+        room -= _ITEM_BYTES
+        if not (text := turn.text.encode()[: max(0, room)].decode(errors="ignore")):
+            break
+        room -= len(turn.text.encode())
+        turns.insert(0, message_item(ROLES[turn.speaker], text))
+    return [message_item("developer", note), *turns] if tools else turns

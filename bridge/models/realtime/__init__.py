@@ -1,0 +1,1 @@
+"""The Realtime protocol, of which OpenAI, Azure, xAI and our own models each speak a dialect."""
