@@ -68,9 +68,10 @@ class Receiver(Protocol):
 
 
 class ConnectFailed(Exception):
-    def __init__(self, detail: str, http_status: int = 0) -> None:
+    def __init__(self, detail: str, http_status: int = 0, retry_after: str = "") -> None:
         super().__init__(detail)
         self.http_status = http_status
+        self.retry_after = retry_after  # the answer's header of that name, if it had one
 
 
 @cache
@@ -128,7 +129,8 @@ class WebSocket(picows.WSListener):
         except picows.WSHandshakeError as error:
             status = int(error.response.status) if error.response else 0
             detail = f"HTTP {status}" if status else "the answer was not a WebSocket handshake"
-            raise ConnectFailed(detail, status) from None
+            retry_after = error.response.headers.get("Retry-After", "") if error.response else ""
+            raise ConnectFailed(detail, status, retry_after) from None
         except (OSError, picows.WSError) as error:
             raise ConnectFailed(str(error) or type(error).__name__) from None
         if self._transport is None:
