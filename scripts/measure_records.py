@@ -29,7 +29,8 @@ from playwright.async_api import async_playwright
 
 from bridge import logs
 from bridge.records import database as database_module
-from bridge.records import deleting, keeper, reading, search, word_index
+from bridge.records import deleting, reading, search, word_index
+from bridge.records import service as record_service
 from bridge.records.schema import call_words, calls, now_us, timestamp
 from tests.harness import ADMIN_TOKEN, Harness
 from tests.records.postgres import Postgres
@@ -117,7 +118,7 @@ async def stored_calls(new_bridge, options):
         for at in range(begin, end, 20_000):
             await database.write(store_copies, originals, range(at, end)[:20_000], first_us)
         if options.postgres:  # as autovacuum would have by then
-            await database.chore(lambda db: db.exec_driver_sql("ANALYZE").close())
+            await database.maintain(lambda db: db.exec_driver_sql("ANALYZE").close())
         columns[f"{end:,} records"] = await use_stored_calls(bridge, end, first_us)
     show("Stored calls of 120 words", columns)
 
@@ -371,7 +372,7 @@ PARTS = {"stored": stored_calls, "long": long_calls, "live": live_calls, "tools"
 
 async def main(options):
     logs.configure("error")
-    keeper.WRITE_EVERY_S = 3600  # a scripted second ends with a flush instead
+    record_service.WRITE_EVERY_S = 3600  # a scripted second ends with a flush instead
     database_module.WRITE_DEADLINE_S = 300  # for the copies
     print("In ms. Three figures are CPU, wall time and the event loop's worst stall.")
     for part in options.parts or PARTS:

@@ -22,7 +22,7 @@ from bridge.call.call import Call
 from bridge.call.events import CallEvent, Said
 from bridge.call.transcript import Entry
 from bridge.config import parse_config
-from bridge.echo.mind import Echo
+from bridge.echo.responder import Echo
 from bridge.echo.server import serving
 from bridge.local.options import Models
 from bridge.local.recogniser import Recogniser

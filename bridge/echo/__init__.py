@@ -1,1 +1,1 @@
-"""The embedded model: a small server of the Realtime protocol, and a mind that repeats you."""
+"""The embedded model: a small Realtime server, and a responder that repeats the caller."""

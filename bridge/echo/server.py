@@ -1,4 +1,4 @@
-"""Serves a mind over the Realtime protocol."""
+"""Serves a responder over the Realtime protocol."""
 
 import contextlib
 import hmac
@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import WSMsgType, web
 from yarl import URL
 
-from bridge.echo.mind import Mind
+from bridge.echo.responder import Responder
 from bridge.echo.session import Session
 
 PATH = "/v1/realtime"
@@ -17,7 +17,7 @@ PATH = "/v1/realtime"
 
 @contextlib.asynccontextmanager
 async def serving(
-    mind: Mind, listener: socket.socket | None = None, key: str = ""
+    responder: Responder, listener: socket.socket | None = None, key: str = ""
 ) -> AsyncIterator[str]:
     """Yields the URL. With a key, clients must give it as a Bearer token."""
     listener = listener or socket.create_server(("127.0.0.1", 0))
@@ -33,7 +33,7 @@ async def serving(
             with contextlib.suppress(ConnectionError):
                 await client.send_json(event)
 
-        session = Session(mind, send)
+        session = Session(responder, send)
         try:
             await session.start()
             async for message in client:

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 import structlog
 
-from bridge.echo.ear import FRAME_MS, Ear
-from bridge.echo.mind import Mind, MindError, Turn
+from bridge.echo.input_buffer import FRAME_MS, InputBuffer
 from bridge.echo.requests import Item, Request, RequestError, Settings, decode_request
+from bridge.echo.responder import Responder, ResponderError, Turn
 
 _MIN_COMMIT_MS = 100
 _MAX_TURNS = 40
@@ -25,15 +25,22 @@ log = structlog.get_logger()
 
 
 class Session:
-    def __init__(self, mind: Mind, send: Callable[[dict[str, Any]], Awaitable[None]]) -> None:
-        self._mind, self._send = mind, send
+    """Takes one client's events through `handle`, and answers through `send`.
+
+    A bad event gets an `error` event, and the session goes on. One response runs at a time.
+    """
+
+    def __init__(
+        self, responder: Responder, send: Callable[[dict[str, Any]], Awaitable[None]]
+    ) -> None:
+        self._responder, self._send = responder, send
         self._numbers = itertools.count(1)
         pcm = {"type": "audio/pcm", "rate": 24000}
         heard = {"format": pcm, "turn_detection": {"type": "server_vad"}}
         audio = {"input": heard, "output": {"format": pcm}}
         self._session: dict[str, Any] = {"type": "realtime", "audio": audio}
         self._settings = msgspec.convert(self._session, Settings)
-        self._ear = Ear(self._settings.audio.input.audio_format)
+        self._input = InputBuffer(self._settings.audio.input.audio_format)
         self._heard_ms = 0.0
         self._turn_id = self._new_id("item")  # of the speech in the buffer
         self._turns: deque[Turn] = deque(maxlen=_MAX_TURNS)
@@ -64,15 +71,15 @@ class Session:
     async def _handle(self, request: Request) -> None:
         match request.type:
             case "input_audio_buffer.append":
-                await self._hear(request.audio)
+                await self._append_audio(request.audio)
             case "session.update":
                 await self._update(request.session)
             case "input_audio_buffer.commit":
-                if self._ear.buffered_ms < _MIN_COMMIT_MS:
+                if self._input.buffered_ms < _MIN_COMMIT_MS:
                     raise RequestError("input_audio_buffer_commit_empty", "buffer too small")
                 await self._commit()
             case "input_audio_buffer.clear":
-                self._ear.take()
+                self._input.take()
                 await self._emit("input_audio_buffer.cleared")
             case "conversation.item.create":
                 await self._add(request.item)
@@ -92,22 +99,22 @@ class Session:
         session = self._session | update | {"audio": audio}
         self._settings = settings = msgspec.convert(session, Settings)
         self._session = {"type": "realtime", "instructions": settings.instructions, "audio": audio}
-        if settings.audio.input.audio_format != self._ear.format:
-            self._ear = Ear(settings.audio.input.audio_format)
+        if settings.audio.input.audio_format != self._input.format:
+            self._input = InputBuffer(settings.audio.input.audio_format)
         await self._emit("session.updated", session=self._session)
 
-    async def _hear(self, audio: bytes) -> None:
-        heard, detection = self._ear.format, self._settings.audio.input.turn_detection
+    async def _append_audio(self, audio: bytes) -> None:
+        heard, detection = self._input.format, self._settings.audio.input.turn_detection
         if len(audio) % heard.sample_bytes:
             raise RequestError("invalid_value", "The audio ends in half a sample.")
         size = heard.byte_count(FRAME_MS)
         for at in range(0, len(audio), size):
             self._heard_ms += heard.duration_ms(len(frame := audio[at : at + size]))
-            change = self._ear.hear(frame, detection)
+            change = self._input.append(frame, detection)
             if change == "full":  # a long turn becomes several items, and loses nothing
                 await self._commit()
             elif detection and change == "started":
-                start_ms = int(self._heard_ms - self._ear.buffered_ms)
+                start_ms = int(self._heard_ms - self._input.buffered_ms)
                 where = {"item_id": self._turn_id, "audio_start_ms": start_ms}
                 await self._emit("input_audio_buffer.speech_started", **where)
                 if detection.interrupt_response:
@@ -122,7 +129,7 @@ class Session:
                     await self._begin_response()
 
     async def _commit(self) -> None:
-        turn = Turn(self._turn_id, "user", speech=self._ear.take())
+        turn = Turn(self._turn_id, "user", speech=self._input.take())
         self._turn_id = self._new_id("item")
         self._turns.append(turn)
         await self._emit("input_audio_buffer.committed", item_id=turn.id)
@@ -137,7 +144,7 @@ class Session:
             where = {"item_id": turn.id, "content_index": 0}
             usage = {"type": "duration", "seconds": turn.speech.duration_ms / 1000}
             try:
-                turn.text = await self._mind.transcribe(turn.speech)
+                turn.text = await self._responder.transcribe(turn.speech)
             except Exception as error:
                 await self._emit(f"{_TRANSCRIPTION}.failed", error=_reported(error), **where)
             else:
@@ -174,7 +181,7 @@ class Session:
         response_id = self._new_id("resp")
         await self._emit("response.created", response={"id": response_id, "status": "in_progress"})
         self._response = asyncio.create_task(self._respond(response_id))
-        await asyncio.sleep(0)  # once it has begun, a cancel is sure to end in response.done
+        await asyncio.sleep(0)  # a task cancelled before it starts would send no response.done
 
     async def _respond(self, response_id: str) -> None:
         asked, reply = list(self._turns), Turn(self._new_id("item"), "assistant")
@@ -204,7 +211,7 @@ class Session:
         ids = where | {"item_id": reply.id, "content_index": 0}
         output = self._settings.audio.output.audio_format
         size = output.byte_count(_DELTA_MS)
-        async with aclosing(self._mind.respond(self._settings.instructions, asked)) as pieces:
+        async with aclosing(self._responder.respond(self._settings.instructions, asked)) as pieces:
             async for words, sound in pieces:
                 reply.text += words
                 await self._emit("response.output_audio_transcript.delta", delta=words, **ids)
@@ -238,7 +245,7 @@ async def _cancel(task: asyncio.Task[None] | None) -> bool:
 
 
 def _reported(error: Exception) -> dict[str, str]:
-    if not isinstance(error, MindError):
+    if not isinstance(error, ResponderError):
         log.error("model crashed", exc_info=error)
         return {"type": "server_error"}
     log.error("model failed", detail=str(error))

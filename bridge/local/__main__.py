@@ -9,17 +9,17 @@ from argparse import Namespace
 import aiohttp
 
 from bridge import logs
-from bridge.echo.mind import MindError
+from bridge.echo.responder import ResponderError
 from bridge.echo.server import serving
-from bridge.local.mind import LocalMind
+from bridge.local.dialogue import Chat
 from bridge.local.options import CHAT_KEY_VARIABLE, KEY_VARIABLE, install_hint, parser
 from bridge.local.process import Parent
 from bridge.local.remote_chat import RemoteChat
-from bridge.local.script import Chat
+from bridge.local.responder import LocalResponder
 from bridge.settings import is_loopback
 
 
-def _load(options: Namespace, http: aiohttp.ClientSession) -> LocalMind:
+def _load(options: Namespace, http: aiohttp.ClientSession) -> LocalResponder:
     from bridge.local.recogniser import Recogniser
     from bridge.local.voice import Voice
 
@@ -34,32 +34,32 @@ def _load(options: Namespace, http: aiohttp.ClientSession) -> LocalMind:
         from bridge.local.chat import BuiltInChat
 
         chat = BuiltInChat(options.name, options.threads)
-    return LocalMind(recogniser, chat, voice)
+    return LocalResponder(recogniser, chat, voice)
 
 
 def _listen(host: str, port: int, key: str) -> socket.socket:
     if not key and not is_loopback(host):
-        raise MindError(f"set {KEY_VARIABLE} to listen on {host}")
+        raise ResponderError(f"set {KEY_VARIABLE} to listen on {host}")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family)
     except (OSError, OverflowError) as error:
-        raise MindError(f"cannot listen on {host}:{port}: {error}") from None
+        raise ResponderError(f"cannot listen on {host}:{port}: {error}") from None
 
 
 async def _serve(options: Namespace, parent: Parent | None) -> None:
     if hint := install_hint():
-        raise MindError(f"the local model {hint}")
+        raise ResponderError(f"the local model {hint}")
     key = os.environ.get(KEY_VARIABLE, "").strip()
     listener = parent.listener if parent else _listen(options.host, options.port, key)
     async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
         try:
-            mind = _load(options, http)
-        except MindError:
+            responder = _load(options, http)
+        except ResponderError:
             raise
         except Exception as error:  # each library has its own for a file that it cannot use
-            raise MindError(f"cannot load the models: {error!r}") from None
-        async with serving(mind, listener, key) as url:
+            raise ResponderError(f"cannot load the models: {error!r}") from None
+        async with serving(responder, listener, key) as url:
             if parent:
                 parent.report()
             else:
@@ -73,7 +73,7 @@ def main() -> None:
     logs.configure("warning")
     try:
         asyncio.run(_serve(options, parent))
-    except MindError as error:
+    except ResponderError as error:
         if parent:
             parent.report(str(error))
         sys.exit(1 if parent else str(error))

@@ -11,10 +11,10 @@ import ctranslate2
 from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
-from bridge.echo.mind import MindError
+from bridge.echo.responder import ResponderError
 from bridge.local.conversion import converted
+from bridge.local.dialogue import Message
 from bridge.local.files import model_file
-from bridge.local.script import Message
 
 _START, _END = "<|im_start|>", "<|im_end|>"
 _MAX_INSTRUCTION_TOKENS = 600
@@ -24,6 +24,8 @@ _ENOUGH_TOKENS = 20  # a small model rambles, so it is stopped at the next end o
 
 
 class BuiltInChat:
+    """A `Chat` that generates one short reply at a time, in a thread. Closing a reply stops it."""
+
     history_chars = 600  # it reads them all again for each reply, which the caller waits for
     understands_keys = False
 
@@ -64,9 +66,9 @@ class BuiltInChat:
             for each in messages
         )
         if len(instructions) > _MAX_INSTRUCTION_TOKENS:
-            raise MindError("the built-in chat model takes instructions of 400 words at most")
+            raise ResponderError("the built-in chat model takes instructions of 400 words at most")
         self._cached.add(tuple(instructions))
-        if sum(map(len, self._cached)) > _MAX_CACHED_TOKENS:  # its cache never forgets by itself
+        if sum(map(len, self._cached)) > _MAX_CACHED_TOKENS:  # only a reload empties the cache
             self._generator.unload_model()
             self._generator, self._cached = self._load(), {tuple(instructions)}
         prompt = [token for turn in turns for token in turn]

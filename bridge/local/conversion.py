@@ -14,7 +14,7 @@ from ctranslate2 import specs
 from huggingface_hub import cached_assets_path
 from safetensors import safe_open
 
-from bridge.echo.mind import MindError
+from bridge.echo.responder import ResponderError
 from bridge.local.files import model_file
 
 
@@ -22,7 +22,9 @@ def converted(source: str, vocabulary: list[str]) -> Path:
     config = json.loads(model_file(source, "config.json").read_bytes())
     is_plain = not any(config.get(key) for key in ("rope_scaling", "attention_bias", "mlp_bias"))
     if config.get("model_type") != "llama" or not is_plain or "<|im_start|>" not in vocabulary:
-        raise MindError(f"{source} is not built like SmolLM2; serve it yourself, and set chat_url")
+        raise ResponderError(
+            f"{source} is not built like SmolLM2; serve it yourself, and set chat_url"
+        )
     weights = model_file(source, "model.safetensors").resolve()
     version = hashlib.sha256(f"{weights} {weights.stat().st_mtime_ns}".encode()).hexdigest()
     folder = Path(cached_assets_path("callbridge"), version[:16])

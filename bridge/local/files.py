@@ -7,7 +7,7 @@ from pathlib import Path
 import huggingface_hub
 import onnxruntime
 
-from bridge.echo.mind import MindError
+from bridge.echo.responder import ResponderError
 
 logging.getLogger("huggingface_hub").propagate = False  # it has a handler of its own
 
@@ -16,14 +16,14 @@ def model_file(source: str, name: str) -> Path:
     """What is in the hub's cache is used as it is, so a later start needs no network."""
     if Path(source).is_dir():
         if not (path := Path(source, name)).is_file():
-            raise MindError(f"{source} has no {name}")
+            raise ResponderError(f"{source} has no {name}")
         return path
     try:
         if not isinstance(found := huggingface_hub.try_to_load_from_cache(source, name), str):
             print(f"Downloading {name} of {source} ...", file=sys.stderr)
             found = huggingface_hub.hf_hub_download(source, name)
     except (OSError, ValueError) as error:
-        raise MindError(
+        raise ResponderError(
             f"cannot download {name} of {source} ({type(error).__name__}); "
             "check the name and the network, or give a folder"
         ) from None

@@ -1,8 +1,8 @@
 """Keeps the models' process alive for exactly as long as the server.
 
-The server owns the listening socket, so the address stays the same over restarts. A socket pair
-is the lifeline: the child reports on it when it is ready, and exits when it closes, which the
-kernel sees to however the server dies.
+The server owns the listening socket, so the address stays the same over restarts. The child reports
+that it is ready on a control socket, and exits when that closes. The kernel closes it however the
+server dies.
 """
 
 import asyncio
@@ -17,7 +17,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import structlog
 
-from bridge.echo.mind import MindError
+from bridge.echo.responder import ResponderError
 from bridge.echo.server import url_of
 from bridge.local.options import CHAT_KEY_VARIABLE, KEY_VARIABLE
 
@@ -32,24 +32,27 @@ log = structlog.get_logger()
 class Parent:
     """The child's view of the server."""
 
-    def __init__(self, listener_fd: int, lifeline_fd: int) -> None:
+    def __init__(self, listener_fd: int, control_fd: int) -> None:
         self.listener = socket.socket(fileno=listener_fd)
-        self._lifeline = socket.socket(fileno=lifeline_fd)
+        self._control = socket.socket(fileno=control_fd)
         # A service manager signals every process, and the server still has calls to finish.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        threading.Thread(target=self._exit_with_it, daemon=True).start()
+        threading.Thread(target=self._exit_with_parent, daemon=True).start()
 
     def report(self, problem: str = "") -> None:
-        self._lifeline.sendall(" ".join(problem.split())[:1000].encode(errors="replace") + b"\n")
+        self._control.sendall(" ".join(problem.split())[:1000].encode(errors="replace") + b"\n")
 
-    def _exit_with_it(self) -> None:
+    def _exit_with_parent(self) -> None:
         with contextlib.suppress(OSError):
-            self._lifeline.recv(1)
+            self._control.recv(1)
         os._exit(0)
 
 
 class LocalProcess:
-    """An async context manager. Entering waits until it serves, or raises `MindError`."""
+    """Runs the child, and restarts it whenever it ends, as an async context manager.
+
+    Entering waits until it serves, or raises `ResponderError`.
+    """
 
     def __init__(self, arguments: Sequence[str], chat_key: str = "") -> None:
         self.key = secrets.token_hex(16)
@@ -60,7 +63,7 @@ class LocalProcess:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = url_of(self._listener)
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._keeper = asyncio.create_task(self._keep_alive(started))
+        self._supervisor = asyncio.create_task(self._supervise(started))
         try:
             await started
         except BaseException:
@@ -69,11 +72,11 @@ class LocalProcess:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        self._keeper.cancel()
-        await asyncio.wait([self._keeper])
+        self._supervisor.cancel()
+        await asyncio.wait([self._supervisor])
         self._listener.close()
 
-    async def _keep_alive(self, started: asyncio.Future[None]) -> None:
+    async def _supervise(self, started: asyncio.Future[None]) -> None:
         now, pause_s = asyncio.get_running_loop().time, 0
         while True:
             began_at = now()
@@ -83,10 +86,10 @@ class LocalProcess:
                     if not started.done():
                         started.set_result(None)
                     problem = f"it ended with status {await child.wait()}"
-            except (MindError, OSError) as error:
+            except (ResponderError, OSError) as error:
                 problem = str(error) or "it was not ready in time"
                 if not started.done():
-                    started.set_exception(MindError(problem))
+                    started.set_exception(ResponderError(problem))
                     return
             pause_s = 0 if now() - began_at > _STEADY_S else pause_s
             log.error("local model stopped; starting it again", detail=problem, in_s=pause_s)
@@ -113,9 +116,9 @@ class LocalProcess:
                 async with asyncio.timeout(_START_TIMEOUT_S):
                     report = await asyncio.get_running_loop().sock_recv(ours, 4096)
                 if not report:
-                    raise MindError(f"it ended with status {await child.wait()} while loading")
+                    raise ResponderError(f"it ended with status {await child.wait()} while loading")
                 if problem := report.decode(errors="replace").strip():
-                    raise MindError(problem)
+                    raise ResponderError(problem)
                 yield child
             finally:
                 with contextlib.suppress(ProcessLookupError):

@@ -15,6 +15,8 @@ _MARGIN_SAMPLES = 2400
 
 
 class Recogniser:
+    """Call it with one turn's audio to get the words, or "" for silence. It blocks."""
+
     def __init__(self, source: str, threads: int = 1) -> None:
         self._config = json.loads(model_file(source, "config.json").read_bytes())
         self._tokenizer = Tokenizer.from_file(str(model_file(source, "tokenizer.json")))
@@ -43,6 +45,6 @@ class Recogniser:
             tokens.append(int(logits[0, -1].argmax()))
             if tokens[-1] == self._config["eos_token_id"]:
                 break
-            # Only the first step works out the encoder's share.
+            # The encoder's attention cache is computed by the first step only.
             past |= {k: v for k, v in zip(past, present, strict=True) if not step or "decoder" in k}
         return str(self._tokenizer.decode(tokens)).strip()

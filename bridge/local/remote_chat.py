@@ -7,8 +7,8 @@ import msgspec
 from aiohttp.http_exceptions import LineTooLong
 from yarl import URL
 
-from bridge.echo.mind import MindError
-from bridge.local.script import Message
+from bridge.echo.responder import ResponderError
+from bridge.local.dialogue import Message
 from bridge.wire.messages import BAD_JSON
 
 _TIMEOUT = aiohttp.ClientTimeout(total=120, connect=5, sock_read=30)
@@ -28,6 +28,8 @@ class _Chunk(msgspec.Struct):
 
 
 class RemoteChat:
+    """A `Chat` over HTTP. Any failure of the server is raised as `ResponderError`."""
+
     history_chars = 8000
     understands_keys = True
 
@@ -44,7 +46,7 @@ class RemoteChat:
                 self._url, json=body, headers=self._headers, timeout=_TIMEOUT, allow_redirects=False
             ) as response:
                 if response.status != 200 or response.content_type != "text/event-stream":
-                    raise MindError(
+                    raise ResponderError(
                         f"the chat server answered HTTP {response.status} with no stream; "
                         "check chat_url, chat_key and name"
                     )
@@ -56,9 +58,9 @@ class RemoteChat:
                         return
                     chunk = msgspec.json.decode(data, type=_Chunk)
                     if chunk.error:
-                        raise MindError("the chat server reported an error in its stream")
+                        raise ResponderError("the chat server reported an error in its stream")
                     for choice in chunk.choices:
                         if choice.delta and choice.delta.content:
                             yield choice.delta.content
         except (aiohttp.ClientError, LineTooLong, TimeoutError, *BAD_JSON) as error:
-            raise MindError(f"the chat server failed ({type(error).__name__})") from None
+            raise ResponderError(f"the chat server failed ({type(error).__name__})") from None

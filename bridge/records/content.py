@@ -1,4 +1,4 @@
-"""Makes what callers, models and tools said fit to be stored."""
+"""Bounds and cleans the values that callers, models and tools supply, before they are stored."""
 
 import json
 import re
@@ -8,7 +8,7 @@ MAX_VALUE_CHARS = 16_000
 _MAX_DEPTH = 20
 _MASK = "•"
 _SHORTEST_SECRET = 3  # a menu choice would mask every 1 and 2 that is spoken afterwards
-_TELLING_PART = 4  # so many digits in a row are seldom the same by chance
+_MATCHING_DIGITS = 4  # so many digits in a row are seldom the same by chance
 _REMEMBERED_DIGITS = 1000
 _NO_SEPARATORS = str.maketrans("", "", " ,.-")
 _MASKED = str.maketrans(dict.fromkeys("0123456789", _MASK))
@@ -48,7 +48,7 @@ class KeyedDigits:
         """Remember them, and return them masked."""
         entry = re.sub(r"\D", "", keys)
         self._digits = (self._digits + entry)[-_REMEMBERED_DIGITS:]
-        self._secrets.update(_parts(self._digits, _TELLING_PART))
+        self._secrets.update(_parts(self._digits, _MATCHING_DIGITS))
         if len(entry) == _SHORTEST_SECRET:
             self._secrets.add(entry)
         return re.sub(r"[^*#]", _MASK, keys)
@@ -65,7 +65,7 @@ class KeyedDigits:
 
     def _mask(self, run: re.Match[str]) -> str:
         digits = run[0].translate(_NO_SEPARATORS)
-        parts = _parts(digits, _SHORTEST_SECRET) + _parts(digits, _TELLING_PART)
+        parts = _parts(digits, _SHORTEST_SECRET) + _parts(digits, _MATCHING_DIGITS)
         is_keyed = digits in self._digits or not self._secrets.isdisjoint(parts)
         return run[0].translate(_MASKED) if is_keyed else run[0]
 

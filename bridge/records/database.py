@@ -19,7 +19,7 @@ from bridge.records.worker import Worker
 
 WRITE_DEADLINE_S = 5
 READ_DEADLINE_S = 10
-CHORE_DEADLINE_S = 120
+MAINTENANCE_DEADLINE_S = 120
 _SQLITE_LOCK_WAIT_S = 4
 _MIGRATION_LOCK = 0x63616C6C  # any number that all nodes agree on
 _POSTGRES_DEFAULTS = {
@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 
 class StoreError(Exception):
-    """The text is fit for anyone to see. `detail` may name hosts and paths, but no secret."""
+    """The message is safe to publish. `detail` may name hosts and paths, but no secret."""
 
     def __init__(self, problem: str, detail: str = "") -> None:
         super().__init__(problem)
@@ -44,7 +44,10 @@ class StoreError(Exception):
 
 
 class Database:
-    """Each job is one transaction. There are three queues, so that none holds up a faster one."""
+    """Runs each job as one transaction in a thread, and raises `StoreError` if it fails or is late.
+
+    Writes, reads and maintenance have a thread each, so that slow work cannot delay fast work.
+    """
 
     def __init__(self, settings: RecordSettings, data_dir: Path) -> None:
         self._url = settings.url
@@ -52,7 +55,8 @@ class Database:
         self.audio_dir = settings.audio_dir or data_dir / "recordings"
         self._engine: Engine | None = None
         self._opening = threading.Lock()
-        self._writer, self._reader, self._janitor = map(Worker, ("writer", "reader", "janitor"))
+        self._writer, self._reader = Worker("writer"), Worker("reader")
+        self._maintenance_worker = Worker("maintenance")
 
     async def write(
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -64,12 +68,14 @@ class Database:
     ) -> T:
         return await self._run(self._reader, READ_DEADLINE_S, lambda db: job(db, *args, **kwargs))
 
-    async def chore(
+    async def maintain(
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """It rests afterwards: SQLite's lock has no queue, and a writer only looks now and then."""
+        """Run a slow job, then pause: writers poll for SQLite's lock, and would never get it."""
         began = time.monotonic()
-        done = await self._run(self._janitor, CHORE_DEADLINE_S, lambda db: job(db, *args, **kwargs))
+        done = await self._run(
+            self._maintenance_worker, MAINTENANCE_DEADLINE_S, lambda db: job(db, *args, **kwargs)
+        )
         await asyncio.sleep((time.monotonic() - began) / 3)
         return done
 
@@ -77,7 +83,7 @@ class Database:
         if self._engine:
             with contextlib.suppress(TimeoutError):
                 await self._writer.run(self._engine.dispose, 2)
-        for worker in (self._writer, self._reader, self._janitor):
+        for worker in (self._writer, self._reader, self._maintenance_worker):
             worker.stop()
 
     async def _run(self, worker: Worker, deadline_s: float, job: Callable[[Connection], T]) -> T:

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from bridge.records import word_index
 from bridge.records.database import Database
 from bridge.records.reading import has_id, is_over
-from bridge.records.schema import calls, entries, now_us, party_of, traces
+from bridge.records.schema import calls, entries, now_us, party_of, pending_erasures
 
 _CALLS_AT_ONCE = 100  # so that the writer never waits long for its turn
 _DAY_US = 86_400_000_000
@@ -33,31 +33,31 @@ async def delete_older(database: Database, days: float) -> Deleted:
     return await _delete(database, calls.c.started_us < now_us() - int(days * _DAY_US))
 
 
-async def erase_traces(database: Database) -> None:
-    """SQLite keeps deleted words in its indexes, and old pages in its log.
+async def finish_erasures(database: Database) -> None:
+    """Erase the deleted words that SQLite keeps in its indexes, and the old pages in its log.
 
-    What is owed is stored, so that a deletion that was cut short is finished later.
+    Pending erasures are stored, so that a deletion that was cut short is finished later.
     """
-    if owed := await database.chore(lambda db: db.execute(traces.select()).all()):
-        for part in {row.part for row in owed}:
-            await database.chore(word_index.purge, part)
-        await database.chore(_empty_log, max(row.serial for row in owed))
+    if pending := await database.maintain(lambda db: db.execute(pending_erasures.select()).all()):
+        for part in {row.part for row in pending}:
+            await database.maintain(word_index.purge, part)
+        await database.maintain(_truncate_wal, max(row.serial for row in pending))
 
 
-def _empty_log(db: sa.Connection, last_serial: int) -> None:
+def _truncate_wal(db: sa.Connection, last_serial: int) -> None:
     if not db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
-        db.execute(traces.delete().where(traces.c.serial <= last_serial))
+        db.execute(pending_erasures.delete().where(pending_erasures.c.serial <= last_serial))
 
 
 async def _delete(database: Database, which: sa.ColumnElement[bool]) -> Deleted:
     deleted = 0
     try:
-        while count := await database.chore(_delete_some, which, database.audio_dir):
+        while count := await database.maintain(_delete_some, which, database.audio_dir):
             deleted += count
     finally:
-        await erase_traces(database)
+        await finish_erasures(database)
     left = sa.select(sa.func.count()).select_from(calls).where(which)
-    return Deleted(deleted, await database.chore(lambda db: db.scalar(left) or 0))
+    return Deleted(deleted, await database.maintain(lambda db: db.scalar(left) or 0))
 
 
 def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool], audio_dir: Path) -> int:
@@ -70,5 +70,5 @@ def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool], audio_dir: Pa
         db.execute(entries.delete().where(entries.c.call_id.in_([row.id for row in rows])))
         db.execute(calls.delete().where(calls.c.serial.in_(serials)))
         for part in word_index.remove(db, serials):
-            db.execute(traces.insert(), {"part": part})
+            db.execute(pending_erasures.insert(), {"part": part})
     return len(rows)

@@ -20,7 +20,10 @@ class Claim:
 
 
 class DialKeys:
-    """`find` and `claim` raise `StoreError`, and then nothing may be dialled."""
+    """Gives each key to one request, across restarts and nodes.
+
+    If `find` or `claim` raises `StoreError`, nothing may be dialled.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -39,7 +42,7 @@ class DialKeys:
             raise
 
     async def release(self, claim: Claim) -> None:
-        """No call was placed after all, so the key is free again: now, or when that can be done."""
+        """Free the key of a call that was not placed. If the database is down, retry later."""
         self._note_unused(claim)
         with contextlib.suppress(StoreError):
             await self.release_unused()

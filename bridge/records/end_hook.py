@@ -1,4 +1,4 @@
-"""The webhook at a call's end. What is owed is in the database, so any node can send it."""
+"""The webhook at a call's end. Its queue is in the database, so any node can send it."""
 
 import asyncio
 
@@ -28,12 +28,19 @@ _LEASE = _LEASE.values(
 _LEASED = sa.select(calls.c.id, calls.c.hook_attempts).where(
     _AMONG, calls.c.hook_due_us == sa.bindparam("until_us")
 )
-_NOTE = calls.update().filter_by(id=sa.bindparam("call_id"), hook_attempts=sa.bindparam("attempt"))
+_SAVE_OUTCOME = calls.update().filter_by(
+    id=sa.bindparam("call_id"), hook_attempts=sa.bindparam("attempt")
+)
 
 log = structlog.get_logger()
 
 
 class EndHookSender:
+    """Delivers each queued webhook at least once, retrying with backoff up to `MAX_ATTEMPTS`.
+
+    `problem` says why the latest attempt failed, and is empty after a success.
+    """
+
     def __init__(self, database: Database, http: aiohttp.ClientSession) -> None:
         self._database, self._http = database, http
         self._sending = asyncio.Lock()
@@ -45,20 +52,20 @@ class EndHookSender:
                 await self._send_all(hook, due)
 
     async def _send_all(self, hook: CallEndHook, attempts: dict[str, int]) -> None:
-        """Each is read in its turn, which also spreads the requests' cost to the event loop."""
+        """Read the records one at a time, so that the requests do not all start in one burst."""
         sends = []
         try:
             for call_id, attempt in attempts.items():
                 if record := await self._database.read(reading.one, call_id):
                     sends.append(asyncio.create_task(self._send(hook, record, attempt)))
             if outcomes := await asyncio.gather(*sends):
-                await self._database.write(lambda db: db.execute(_NOTE, outcomes).close())
+                await self._database.write(lambda db: db.execute(_SAVE_OUTCOME, outcomes).close())
         finally:
             for send in sends:
                 send.cancel()
 
     async def _send(self, hook: CallEndHook, record: Row, attempt: int) -> Row:
-        """Returns what to note in the call's row."""
+        """Make one attempt, and return the values for `_SAVE_OUTCOME`."""
         call_id, state, due_us = record["id"], "delivered", None
         del record["webhook"]
         payload = {"type": "call.end", "call": record}
@@ -78,7 +85,7 @@ class EndHookSender:
 
 
 def _lease(db: sa.Connection, lease_s: float) -> dict[str, int]:
-    """Put off some webhooks that are due, so that no other node sends them meanwhile."""
+    """Reserve due webhooks by postponing them. Returns each call's attempt number, by id."""
     now = now_us()
     values: Row = {"now_us": now, "until_us": now + int(lease_s * 1e6)}
     if not (ids := db.scalars(_DUE, values).all()):

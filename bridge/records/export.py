@@ -13,7 +13,7 @@ from bridge.records import reading
 from bridge.records.database import Database
 from bridge.records.reading import Selection
 from bridge.records.schema import Row
-from bridge.records.worker import in_turns
+from bridge.records.worker import throttled
 
 MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
 _CALLS_AT_ONCE = 200
@@ -24,7 +24,7 @@ _COLUMNS = (
     *("id", "started_at", "direction", "from", "to", "agent", "carrier", "node", "model", "state"),
     *("end_reason", "duration_s", "turns", "mean_delay_ms", "barge_ins", "recoveries", "cost_usd"),
 )
-# A spreadsheet would run the one kind, and round the other or drop its leading zeros.
+# A spreadsheet would run a formula, and would round a number or drop its leading zeros.
 _FORMULA_OR_NUMBER = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|[\d.eE]+$")
 
 
@@ -49,7 +49,7 @@ async def _pages(database: Database, wanted: Selection) -> AsyncIterator[list[Ro
 
 
 def _groups(rows: list[Row]) -> Iterator[list[Row]]:
-    """Few enough to take little memory, and to keep no other reader waiting."""
+    """Split a page into groups that take little memory and keep no other reader waiting."""
     group: list[Row] = []
     weight = 0
     for row in rows:
@@ -62,7 +62,7 @@ def _groups(rows: list[Row]) -> Iterator[list[Row]]:
 
 
 def _chunk(db: sa.Connection, rows: list[Row], form: str) -> bytes:
-    calls = in_turns(reading.whole(db, rows))
+    calls = throttled(reading.whole(db, rows))
     if form == "jsonl":
         return msgspec.json.Encoder().encode_lines(calls)
     return _csv([*(call[key] for key in _COLUMNS), _spoken(call)] for call in calls)

@@ -35,6 +35,11 @@ class Change:
 
 
 class Journal:
+    """Collects one call's events, and gives them out as `Change`s. It does no I/O.
+
+    Whatever the settings withhold or mask is removed here, so nothing after it sees that.
+    """
+
     def __init__(self, call: Call, node: str, settings: RecordSettings) -> None:
         self._call, self._settings, facts = call, settings, call.facts
         self._keyed = KeyedDigits()
@@ -185,7 +190,7 @@ class Journal:
         self._ended = event
 
     def _on_closed(self, event: events.CallClosed) -> None:
-        """No event tells of a turn that was never transcribed, or that went on afterwards."""
+        """Write the turns that were never transcribed, or that grew after their last `Said`."""
         self._closed, written = True, self._written_ends_s
         for entry in self._call.transcript:
             if written.get(entry.number, -1) != entry.ends_s or entry.status == "open":

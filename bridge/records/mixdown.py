@@ -9,7 +9,7 @@ from bridge.audio.formats import PCM_8K, AudioFormat
 from bridge.audio.tones import keypad_tones
 
 RATE_HZ = PCM_8K.rate_hz
-HINDSIGHT_S = 1.0  # frames that were held up for less than this are put back in their place
+REORDER_WINDOW_S = 1.0  # frames that were held up for less than this are put back in their place
 _CALLER_JITTER_S = 0.1  # a frame that is later than this follows a real pause
 _AGENT_JITTER_BYTES = PCM_8K.byte_count(30)
 _TONE_WINDOW_BYTES = PCM_8K.byte_count(10)
@@ -73,7 +73,7 @@ class _AgentTrack(_Track):
 
 
 class _CallerTrack(_Track):
-    """A frame was spoken before it arrived and before the next one, so its place can still move."""
+    """Places frames by their arrival. A burst after a delay is moved back to close the gap."""
 
     def __init__(self, began_at: float, hides_tones: bool) -> None:
         super().__init__(began_at)
@@ -119,6 +119,8 @@ class _CallerTrack(_Track):
 
 
 class Mixdown:
+    """Turns timed audio from both directions into continuous stereo PCM. It does no I/O."""
+
     def __init__(self, began_at: float, *, hides_tones: bool) -> None:
         self._caller, self._agent = _CallerTrack(began_at, hides_tones), _AgentTrack(began_at)
 
@@ -128,5 +130,5 @@ class Mixdown:
             self._caller.add(frames)
         for sound in sounds.agent:
             self._agent.add(*sound)
-        until = now if last else now - HINDSIGHT_S
+        until = now if last else now - REORDER_WINDOW_S
         return np.column_stack((self._caller.take(until), self._agent.take(until))).tobytes()

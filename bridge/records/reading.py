@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 from bridge.legs.facts import EndReason
 from bridge.records import search, word_index
 from bridge.records.schema import Row, calls, entries, microseconds, now_us, party_of, timestamp
-from bridge.records.worker import in_turns
+from bridge.records.worker import throttled
 from bridge.settings import Table
 
 MAX_PAGE = 500
@@ -60,25 +60,25 @@ def _as_id(text: str) -> str:
     return text if text.isprintable() else ""  # PostgreSQL would refuse a NUL
 
 
-def _true_of(
+def _with_selectivity(
     db: sa.Connection, share: float, test: sa.ColumnElement[bool]
 ) -> sa.ColumnElement[bool]:
-    """SQLite has no statistics, so it is told which of several indexes narrows a list most."""
+    """Tell SQLite what share of rows pass: it has no statistics to choose an index by."""
     is_sqlite = db.dialect.name == "sqlite"
     return sa.func.likelihood(test, sa.literal_column(str(share))) if is_sqlite else test
 
 
 def _conditions(db: sa.Connection, wanted: Selection) -> Iterator[sa.ColumnElement[bool]]:
-    call, under_way = calls.c, calls.c.state.in_(("ringing", "live"))
+    call, is_active = calls.c, calls.c.state.in_(("ringing", "live"))
     if wanted.q.strip():
         terms = search.terms(wanted.q)
         yield word_index.has_all(db, terms) if terms else sa.false()
     if wanted.number:
-        yield _true_of(db, 0.0001, call.party == party_of(wanted.number))
+        yield _with_selectivity(db, 0.0001, call.party == party_of(wanted.number))
     if wanted.agent:
-        yield _true_of(db, 0.3, call.agent == wanted.agent)
+        yield _with_selectivity(db, 0.3, call.agent == wanted.agent)
     if wanted.end_reason:
-        yield _true_of(db, 0.1, call.end_reason == wanted.end_reason.value)
+        yield _with_selectivity(db, 0.1, call.end_reason == wanted.end_reason.value)
     if wanted.since:
         yield call.started_us >= microseconds(wanted.since)
     if wanted.until:
@@ -89,14 +89,16 @@ def _conditions(db: sa.Connection, wanted: Selection) -> Iterator[sa.ColumnEleme
         yield sa.tuple_(call.started_us, call.id) < last
     match wanted.state:
         case "live":
-            yield _true_of(db, 0.001, under_way) & ~is_over()
+            yield _with_selectivity(db, 0.001, is_active) & ~is_over()
         case "past":
-            yield ~under_way | is_over()
+            yield ~is_active | is_over()
         case "ended":
-            yield _true_of(db, 0.99, call.state == "ended")
+            yield _with_selectivity(db, 0.99, call.state == "ended")
         case "interrupted":
             not_ended = call.state.in_(("ringing", "live", "interrupted"))
-            yield _true_of(db, 0.001, not_ended) & ((call.state == "interrupted") | is_over())
+            yield _with_selectivity(db, 0.001, not_ended) & (
+                (call.state == "interrupted") | is_over()
+            )
 
 
 def page_rows(db: sa.Connection, wanted: Selection) -> tuple[list[Row], str | None]:
@@ -109,7 +111,7 @@ def page_rows(db: sa.Connection, wanted: Selection) -> tuple[list[Row], str | No
 
 def page(db: sa.Connection, wanted: Selection) -> Row:
     rows, following = page_rows(db, wanted)
-    return {"calls": [overview(row) for row in in_turns(rows)], "next": following}
+    return {"calls": [overview(row) for row in throttled(rows)], "next": following}
 
 
 def one(db: sa.Connection, call_id: str) -> Row | None:
@@ -123,7 +125,7 @@ def stored(db: sa.Connection, call_id: str) -> Row | None:
 
 def _rows(result: sa.Result[Any]) -> list[Row]:
     names = list(result.keys())
-    return [dict(zip(names, row, strict=True)) for row in in_turns(result)]
+    return [dict(zip(names, row, strict=True)) for row in throttled(result)]
 
 
 def overview(row: Row) -> Row:
@@ -142,11 +144,11 @@ def overview(row: Row) -> Row:
 
 def whole(db: sa.Connection, rows: list[Row]) -> list[Row]:
     found: dict[str, dict[str, list[Row]]] = {row["id"]: {"line": [], "event": []} for row in rows}
-    for some in in_turns(db.execute(_ENTRIES, {"ids": list(found)}).partitions(_ENTRIES_AT_ONCE)):
+    for some in throttled(db.execute(_ENTRIES, {"ids": list(found)}).partitions(_ENTRIES_AT_ONCE)):
         for call_id, kind, data in some:
             found[call_id][kind].append(decode(data))
     records = []
-    for row in in_turns(rows):
+    for row in throttled(rows):
         lines, events = found[row["id"]]["line"], found[row["id"]]["event"]
         records.append(
             overview(row)

@@ -56,7 +56,7 @@ class Recording:
         self.on_agent_audio(at, b"", None)
 
     def take_job(self, now: float) -> Callable[[], None]:
-        """The writing of all that it has heard since it was last asked."""
+        """Return a job that writes the audio collected since the previous job."""
         sounds, self._sounds, self._room_bytes = self._sounds, Sounds(), _MAX_WAITING_BYTES
         return partial(self._write, sounds, self.ended_at or now, last=self.ended_at is not None)
 
@@ -65,7 +65,7 @@ class Recording:
 
     def _write(self, sounds: Sounds, until: float, *, last: bool) -> None:
         """The header is mended after each write, so the file plays even after a crash."""
-        if self.error:  # in a write that nobody waited for any more
+        if self.error:  # from an earlier job, which had timed out
             return
         try:
             (self._wav or self._open()).writeframes(self._mixdown.mix(sounds, until, last=last))
@@ -87,6 +87,11 @@ class Recording:
 
 
 class Recordings:
+    """Owns the open recordings. `write` stores what they have collected, and never raises.
+
+    A recording that fails is dropped, its call goes on, and `problem` gives the cause.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._worker = Worker("recordings")

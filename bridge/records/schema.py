@@ -57,8 +57,8 @@ call_words = Table(
     Column("words", Text),
 )
 
-traces = Table(
-    "traces",
+pending_erasures = Table(
+    "traces",  # its stored name
     metadata,
     Column("serial", Integer, primary_key=True),
     Column("part", Text),  # one of SQLite's word indexes, which holds words of deleted calls

@@ -12,7 +12,10 @@ import sqlalchemy as sa
 from bridge.records.schema import call_words, calls
 
 CALLS_IN_A_PART = 16_384  # part of the schema: the indexes that exist depend on it
-_FEW_IN_SQLITE, _FEW_IN_POSTGRES = 1000, 3000  # matches that are worth looking up one by one
+_MAX_LOOKUPS_SQLITE, _MAX_LOOKUPS_POSTGRES = (
+    1000,
+    3000,
+)  # matches that are worth looking up one by one
 
 _FORGET = call_words.delete().where(call_words.c.rowid.in_(sa.bindparam("serials", expanding=True)))
 _ADD = call_words.insert()
@@ -31,7 +34,7 @@ def add(db: sa.Connection, words_by_serial: Mapping[int, str]) -> None:
 
 
 def remove(db: sa.Connection, serials: Collection[int]) -> set[str]:
-    """Returns the parts that hold traces of their words until `purge`."""
+    """Returns the indexes whose files still hold the removed words, until `purge`."""
     parts = _by_part(db, serials)
     for part, its_serials in parts.items():
         db.exec_driver_sql(
@@ -48,7 +51,7 @@ def purge(db: sa.Connection, part: str) -> None:
 
 
 def _by_part(db: sa.Connection, serials: Iterable[int]) -> dict[str, list[tuple[int]]]:
-    """As parameters for each of SQLite's indexes, which are made if need be."""
+    """Group serials by SQLite index, as statement parameters. Missing indexes are created."""
     parts: dict[str, list[tuple[int]]] = {}
     for serial in serials if db.dialect.name == "sqlite" else ():
         parts.setdefault(f"word_index_{serial // CALLS_IN_A_PART:06}", []).append((serial,))
@@ -66,34 +69,39 @@ def has_all(db: sa.Connection, terms: Sequence[str]) -> sa.ColumnElement[bool]:
 
 
 def _in_sqlite(db: sa.Connection, terms: Sequence[str]) -> sa.ColumnElement[bool]:
-    """The indexes give the newest matches. Where there are more, they are easy to come across."""
+    """Take the newest 1,000 matches from the indexes.
+
+    Beyond that the term is common, so a scan finds older ones quickly.
+    """
     wanted = " ".join(f'"{term}"*' if term[1:] else f'"{term}"' for term in terms)
     found: list[int] = []
     for part in sorted(db.exec_driver_sql(_PARTS).scalars(), reverse=True):
         query = f"SELECT rowid FROM {part}(?) ORDER BY rowid DESC LIMIT ?"
-        found += db.exec_driver_sql(query, (wanted, _FEW_IN_SQLITE - len(found))).scalars().all()
-        if len(found) == _FEW_IN_SQLITE:
+        found += (
+            db.exec_driver_sql(query, (wanted, _MAX_LOOKUPS_SQLITE - len(found))).scalars().all()
+        )
+        if len(found) == _MAX_LOOKUPS_SQLITE:
             words = " " + call_words.c.words + " "
             tests = (words.contains(f" {term}" if term[1:] else f" {term} ") for term in terms)
             matches = sa.select(sa.and_(*tests)).where(call_words.c.rowid == calls.c.serial)
-            is_older_match = (_in_order() < found[-1]) & matches.scalar_subquery()
-            return _in_order().in_(found) | is_older_match
+            is_older_match = (_unindexed_serial() < found[-1]) & matches.scalar_subquery()
+            return _unindexed_serial().in_(found) | is_older_match
     return calls.c.serial.in_(found)
 
 
 def _in_postgres(db: sa.Connection, terms: Sequence[str]) -> sa.ColumnElement[bool]:
-    """Its planner takes every prefix for a common one, and would try call after call for it."""
+    """Ask the index first: the planner assumes that every prefix is common, and would scan."""
     wanted = " & ".join(f"'{term}':*" if term[1:] else f"'{term}'" for term in terms)
     matches = sa.text("lexemes @@ CAST(:wanted AS tsquery)").bindparams(wanted=wanted)
     serials = sa.select(call_words.c.rowid).where(matches)
     by_index = serials.cte().prefix_with("MATERIALIZED")
-    some = sa.select(by_index.c.rowid).limit(_FEW_IN_POSTGRES).scalar_subquery()
+    some = sa.select(by_index.c.rowid).limit(_MAX_LOOKUPS_POSTGRES).scalar_subquery()
     found = db.scalar(sa.select(sa.func.array(some)))
-    if len(found) == _FEW_IN_POSTGRES:
-        return _in_order().in_(serials)
+    if len(found) == _MAX_LOOKUPS_POSTGRES:
+        return _unindexed_serial().in_(serials)
     return calls.c.serial == sa.any_(sa.literal(found, sa.ARRAY(sa.BigInteger)))
 
 
-def _in_order() -> sa.ColumnElement[int]:
-    """The serial, as a sum that keeps the planner walking the calls and not sorting every match."""
+def _unindexed_serial() -> sa.ColumnElement[int]:
+    """Adding 0 hides the key, so the planner scans by time instead of sorting every match."""
     return calls.c.serial + 0

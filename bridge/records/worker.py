@@ -9,19 +9,19 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 _MAX_WAITING_JOBS = 256
-_TURN_S = 0.001
+_SLICE_S = 0.001
 
 T = TypeVar("T")
 
 
-def in_turns(items: Iterable[T]) -> Iterator[T]:
+def throttled(items: Iterable[T]) -> Iterator[T]:
     """For a thread's long loops: after a millisecond or more of work, rest for as long.
 
-    A busy thread keeps the interpreter for a whole turn at each system call of the event loop's.
+    Otherwise the event loop waits a whole switch interval for the GIL after each system call.
     """
     began = time.thread_time()
     for item in items:
-        if (worked_s := time.thread_time() - began) > _TURN_S:
+        if (worked_s := time.thread_time() - began) > _SLICE_S:
             time.sleep(worked_s)
             began = time.thread_time()
         yield item

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from bridge.records import search, word_index
 from bridge.records.journal import Change
 from bridge.records.schema import calls, entries, now_us
-from bridge.records.worker import in_turns
+from bridge.records.worker import throttled
 
 _CHANGING = ("state", "end_reason", "open_until_us", "recording", "entry_count", "summary")
 _ROWS_AT_ONCE = 100
@@ -64,10 +64,10 @@ def store(db: sa.Connection, changes: Sequence[Change], *, with_hook: bool) -> N
         (upsert(dialect, calls, ("id",), *_CHANGING), call_rows),
         (upsert(dialect, entries, ("call_id", "kind", "number"), "data"), entry_rows),
     ):
-        for at in in_turns(range(0, len(rows), _ROWS_AT_ONCE)):
+        for at in throttled(range(0, len(rows), _ROWS_AT_ONCE)):
             db.execute(statement, rows[at : at + _ROWS_AT_ONCE])
     if closed := [change.call["id"] for change in changes if change.is_last]:
-        _wrap_up(db, closed, with_hook)
+        _finalise(db, closed, with_hook)
 
 
 def close_left_open(db: sa.Connection, node: str, *, with_hook: bool) -> int:
@@ -87,14 +87,14 @@ def ping(db: sa.Connection) -> None:
 def _interrupt(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> int:
     if ids:
         db.execute(_INTERRUPT, {"ids": ids})
-        _wrap_up(db, ids, with_hook)
+        _finalise(db, ids, with_hook)
     return len(ids)
 
 
-def _wrap_up(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> None:
+def _finalise(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> None:
     """Make closed calls searchable, and queue their webhooks."""
     words = {}
-    for serial, call_id, facts, summary in in_turns(db.execute(_CALLS, {"ids": ids}).all()):
+    for serial, call_id, facts, summary in throttled(db.execute(_CALLS, {"ids": ids}).all()):
         call = msgspec.json.decode(facts) | msgspec.json.decode(summary)
         lines = db.scalars(_LINES, {"call_id": call_id}).all()
         said = [_decode_line(line).text or "" for line in lines]

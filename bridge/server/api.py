@@ -17,9 +17,9 @@ from bridge.legs.facts import EndReason
 from bridge.records import deleting, reading
 from bridge.records.database import StoreError
 from bridge.records.export import MEDIA_TYPES, export
-from bridge.records.keeper import Keeper
 from bridge.records.reading import Selection
 from bridge.records.schema import Row
+from bridge.records.service import RecordService
 from bridge.server.auth import require_admin
 from bridge.server.browser_line import take_call
 from bridge.switchboard import Switchboard
@@ -50,7 +50,7 @@ def _selection(query: Mapping[str, str]) -> Selection:
 
 @contextlib.contextmanager
 def _cut_off_on_failure(request: web.Request) -> Iterator[None]:
-    """Half an answer must not look like a whole one."""
+    """Abort the connection, so that a truncated download does not look complete."""
     try:
         yield
     except (StoreError, ConnectionError, TimeoutError):
@@ -59,14 +59,16 @@ def _cut_off_on_failure(request: web.Request) -> Iterator[None]:
 
 
 class _File(web.FileResponse):
-    """Its handler can send it. Once a handler returns, the connection is timed as an idle one."""
+    """Can be sent inside its handler. After that, the idle timeout would cut a download."""
 
     async def prepare(self, request: web.BaseRequest) -> AbstractStreamWriter | None:
         return None if self.prepared else await super().prepare(request)
 
 
 class Api:
-    def __init__(self, switchboard: Switchboard, dialler: Dialler, records: Keeper) -> None:
+    """The routes of `/api`. Each needs the admin token, and refuses with `{"error": …}`."""
+
+    def __init__(self, switchboard: Switchboard, dialler: Dialler, records: RecordService) -> None:
         self._switchboard, self._dialler = switchboard, dialler
         self._records, self._database = records, records.database
 

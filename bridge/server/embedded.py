@@ -6,7 +6,7 @@ import structlog
 from pydantic import SecretStr
 
 from bridge.config import Config, ConfigError
-from bridge.echo.mind import Echo, MindError
+from bridge.echo.responder import Echo, ResponderError
 from bridge.echo.server import serving
 from bridge.local.options import Models
 from bridge.local.process import LocalProcess
@@ -55,6 +55,6 @@ class EmbeddedModels:
             process = LocalProcess(settings.models.arguments(), chat_key)
             try:
                 self._processes[wanted] = await self._stack.enter_async_context(process)
-            except MindError as error:
+            except ResponderError as error:
                 raise ConfigError(f"the local model did not start: {error}") from None
         return self._processes[wanted]

@@ -13,7 +13,7 @@ from bridge.call.call import Observer
 from bridge.carriers.carrier import PublicUrls, Surroundings
 from bridge.config import Config
 from bridge.legs.pacer import Pacer
-from bridge.records.keeper import Keeper, Policy
+from bridge.records.service import Policy, RecordService
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
 from bridge.server.connections import KEEP_ALIVE_S, MAX_BODY_BYTES, Connections
@@ -88,7 +88,9 @@ class Service:
         speech.prepare()
         tls_context()
         http = await stack.enter_async_context(new_http_client())
-        self.records = Keeper(_policy(config), config.server.node, config.server.data_dir, http)
+        self.records = RecordService(
+            _policy(config), config.server.node, config.server.data_dir, http
+        )
         stack.push_async_callback(self.records.stop)
         await self.records.open()
         self.switchboard = board = Switchboard(await self._embedded.wire_up(config), http)

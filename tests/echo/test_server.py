@@ -1,4 +1,4 @@
-"""The Realtime server and the echo mind, driven by the `openai` SDK's own client."""
+"""The Realtime server and the echo responder, driven by the `openai` SDK's own client."""
 
 import asyncio
 import base64
@@ -11,7 +11,7 @@ from openai.types.realtime import RealtimeServerEvent
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import PCM_8K
-from bridge.echo.mind import GREETING, Echo, MindError
+from bridge.echo.responder import GREETING, Echo, ResponderError
 from bridge.echo.server import serving
 from bridge.legs import prompts
 from tests.fakes.openai import validate
@@ -71,8 +71,8 @@ class Client:
 
 
 @contextlib.asynccontextmanager
-async def connected(mind=None, key="made-up", **settings):
-    async with serving(mind or Echo(), key="made-up") as url:
+async def connected(responder=None, key="made-up", **settings):
+    async with serving(responder or Echo(), key="made-up") as url:
         base = url.removesuffix("/realtime")
         urls = {"websocket_base_url": base, "base_url": base.replace("ws:", "http:")}
         async with (
@@ -153,30 +153,36 @@ async def test_cues(cue, words):
 
 async def test_speech_stops_the_mind_and_a_truncate_cuts_its_memory():
     detection = {"type": "server_vad", "create_response": False}
-    async with connected(mind := Slow(), detection=detection) as client:
+    async with connected(responder := Slow(), detection=detection) as client:
         await client.sdk.response.create()
         deltas = [await client.next("response.output_audio.delta") for _ in range(10)]
         await client.say(speech() + silence(1000))
-        assert await client.outcome() == "cancelled" and mind.stopped == 1
+        assert await client.outcome() == "cancelled" and responder.stopped == 1
         where = {"item_id": deltas[0]["item_id"], "content_index": 0}
         await client.sdk.conversation.item.truncate(audio_end_ms=1001, **where)
         assert (await client.next("error"))["error"]["code"] == "invalid_value"
         await client.sdk.conversation.item.truncate(audio_end_ms=550, **where)
-        mind.go_on.set()
+        responder.go_on.set()
         assert await client.ask() == "completed"
-    assert mind.shown[1][0] == ("assistant", "one two", True) and mind.shown[1][1][0] == "user"
+    assert (
+        responder.shown[1][0] == ("assistant", "one two", True)
+        and responder.shown[1][1][0] == "user"
+    )
 
 
 async def test_text_that_arrives_during_a_reply_comes_after_it():
-    async with connected(mind := Slow()) as client:
+    async with connected(responder := Slow()) as client:
         await client.sdk.response.create()
         await client.write("later", id="mine")
         assert (await client.next("conversation.item.added"))["item"]["id"] == "mine"
         await client.sdk.response.create()
         assert "already_has_active" in (await client.next("error"))["error"]["code"]
-        mind.go_on.set()
+        responder.go_on.set()
         assert [await client.outcome(), await client.ask()] == ["completed"] * 2
-    assert mind.shown[1] == [("assistant", "one two three four", False), ("user", "later", False)]
+    assert responder.shown[1] == [
+        ("assistant", "one two three four", False),
+        ("user", "later", False),
+    ]
 
 
 async def test_a_cancelled_response_still_gets_the_caller_transcribed_once():
@@ -185,36 +191,36 @@ async def test_a_cancelled_response_still_gets_the_caller_transcribed_once():
             await self.go_on.wait()
             return ""
 
-    async with connected(mind := Deaf()) as client:
+    async with connected(responder := Deaf()) as client:
         await client.say(tone(500, 200))
         await client.sdk.input_audio_buffer.commit()
         await client.sdk.response.create()
         await client.sdk.response.cancel()
         assert await client.outcome() == "cancelled"
-        mind.go_on.set()
+        responder.go_on.set()
         await client.next(TRANSCRIBED)
         await client.ask()
     assert len(client.all(TRANSCRIBED)) == 1
 
 
 async def test_history_is_bounded_and_a_hang_up_stops_the_mind():
-    async with connected(mind := Slow()) as client:
+    async with connected(responder := Slow()) as client:
         for number in range(100):
             await client.write(str(number))
         await client.sdk.response.create()
         await client.next("response.output_audio.delta")
         await client.sdk.close()
-        await until(lambda: mind.stopped)
-    assert [text for _, text, _ in mind.shown[0]] == [str(number) for number in range(60, 100)]
+        await until(lambda: responder.stopped)
+    assert [text for _, text, _ in responder.shown[0]] == [str(number) for number in range(60, 100)]
 
 
 async def test_a_failing_mind_fails_only_that_step():
     class Broken(Echo):
         async def transcribe(self, speech):
-            raise MindError("no ears")
+            raise ResponderError("no ears")
 
         async def respond(self, instructions, turns):
-            raise MindError("no voice")
+            raise ResponderError("no voice")
             yield
 
     async with connected(Broken()) as client:

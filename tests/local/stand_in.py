@@ -3,19 +3,19 @@
 import os
 
 from bridge.audio.clips import shipped_clip
-from bridge.echo.mind import Echo, MindError
+from bridge.echo.responder import Echo, ResponderError
 from bridge.local import __main__ as process
-from bridge.local.mind import LocalMind
 from bridge.local.options import CHAT_KEY_VARIABLE
 from bridge.local.remote_chat import RemoteChat
+from bridge.local.responder import LocalResponder
 
 
 def load(options, http):
     if options.voice == "missing":
-        raise MindError("there is no such voice")
+        raise ResponderError("there is no such voice")
     if options.chat_url:
         chat = RemoteChat(http, options.chat_url, os.environ[CHAT_KEY_VARIABLE], options.name)
-        return LocalMind(str, chat, lambda _: shipped_clip("goodbye"))
+        return LocalResponder(str, chat, lambda _: shipped_clip("goodbye"))
     return Echo()
 
 

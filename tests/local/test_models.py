@@ -10,7 +10,7 @@ import soundfile
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import MULAW, PCM_8K
-from bridge.echo.mind import MindError
+from bridge.echo.responder import ResponderError
 from bridge.local.options import install_hint
 from bridge.local.recogniser import Recogniser
 from scripts import measure_word_errors as measure
@@ -32,7 +32,7 @@ def extra():
 def recognise():
     try:
         return Recogniser("onnx-community/moonshine-tiny-ONNX")
-    except MindError as error:
+    except ResponderError as error:
         unavailable(str(error))
 
 
@@ -46,7 +46,7 @@ def test_silence_has_no_words(recognise):
 
 
 def test_a_folder_that_lacks_a_file_says_which(tmp_path):
-    with pytest.raises(MindError, match=r"has no config\.json"):
+    with pytest.raises(ResponderError, match=r"has no config\.json"):
         Recogniser(str(tmp_path))
 
 
@@ -104,5 +104,5 @@ async def test_the_chat_model_stops_when_unwanted_and_bounds_its_cache(monkeypat
     assert len(steps) < 40
     answer = [piece async for piece in reply("Be brief.", "What is the capital of France?")]
     assert "Paris" in "".join(answer) and len(model._cached) == 1
-    with pytest.raises(MindError, match="400 words"):
+    with pytest.raises(ResponderError, match="400 words"):
         await anext(reply("word " * 700, "Hi"))

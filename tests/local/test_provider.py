@@ -18,7 +18,7 @@ from bridge.local import options, process
 from bridge.models.base.trial import try_session
 from bridge.server import Service
 from bridge.testing import Phone
-from tests.local.test_mind import KEY, ChatServer
+from tests.local.test_responder import KEY, ChatServer
 from tests.support import ROOT, http_server, until
 
 STAND_IN = [sys.executable, str(Path(__file__).with_name("stand_in.py"))]
@@ -162,7 +162,7 @@ async def test_by_hand_it_takes_only_its_key():
 
 
 def test_beyond_loopback_it_needs_a_key():
-    from bridge.local.__main__ import MindError, _listen
+    from bridge.local.__main__ import ResponderError, _listen
 
-    with pytest.raises(MindError, match="set CALLBRIDGE_LOCAL_KEY"):
+    with pytest.raises(ResponderError, match="set CALLBRIDGE_LOCAL_KEY"):
         _listen("0.0.0.0", -1, "")  # no such port, so it could not listen even without the check

@@ -1,12 +1,12 @@
 import pytest
 
-from bridge.records import keeper
+from bridge.records import service as record_service
 from tests.records.postgres import Postgres
 
 
 @pytest.fixture(autouse=True)
 def brisk_writer(monkeypatch):
-    monkeypatch.setattr(keeper, "WRITE_EVERY_S", 0.05)
+    monkeypatch.setattr(record_service, "WRITE_EVERY_S", 0.05)
 
 
 @pytest.fixture(scope="session")

@@ -177,15 +177,15 @@ def test_part_of_a_keyed_number_is_masked_beside_other_digits_and_long_after():
 
 
 async def test_a_finished_call_leaves_nothing_to_the_garbage_collector(harness, records):
-    keeper = (await harness.bridge(records=records | {"audio": True})).service.records
+    service = (await harness.bridge(records=records | {"audio": True})).service.records
 
     async def whole_call():
-        call = ScriptedCall(keeper.observe)
+        call = ScriptedCall(service.observe)
         for _ in range(TURN_S):
             call.pass_second()
-            await keeper.flush()
+            await service.flush()
         call.end()
-        await keeper.flush()
+        await service.flush()
         return weakref.ref(call), weakref.ref(call.tap)  # its journal would hold the call
 
     gc.disable()

@@ -11,7 +11,8 @@ import pytest
 from aiohttp import web
 from standardwebhooks import Webhook
 
-from bridge.records import database, end_hook, keeper, reading, writing
+from bridge.records import database, end_hook, reading, writing
+from bridge.records import service as record_service
 from bridge.records.schema import calls
 from bridge.server import Service
 from tests.harness import PUBLIC_URL, merged
@@ -92,7 +93,7 @@ async def test_after_kill_9_the_words_are_there_and_only_its_own_calls_are_inter
 async def test_a_call_whose_node_never_returns_does_not_stay_live(
     harness, records, receiver, monkeypatch
 ):
-    monkeypatch.setattr(keeper, "CHECK_EVERY_S", 3600)
+    monkeypatch.setattr(record_service, "CHECK_EVERY_S", 3600)
     bridge = await harness.bridge(records=records)
     call = ScriptedCall(bridge.service.records.observe)
     call.says("caller", "Remember the gondola.")
@@ -102,7 +103,7 @@ async def test_a_call_whose_node_never_returns_does_not_stay_live(
     assert (await get(bridge, f"/api/calls/{call_id}"))["state"] == "interrupted"
     for state, expected in (("live", []), ("past", [call_id]), ("interrupted", [call_id])):
         assert await listed(bridge, state=state) == expected
-    monkeypatch.setattr(keeper, "CHECK_EVERY_S", 0.05)
+    monkeypatch.setattr(record_service, "CHECK_EVERY_S", 0.05)
     async with other_node(bridge, hooks=receiver.hooks):
         assert (await until(lambda: receiver.got))[0][2]["call"]["state"] == "interrupted"
         assert await listed(bridge, q="gondola") == [call_id]
@@ -116,7 +117,7 @@ async def test_long_calls_that_end_together_are_stored_a_few_at_a_time(harness, 
         batches.append(len(changes))
         store(db, changes, **options)
 
-    monkeypatch.setattr(keeper, "_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(record_service, "_ROWS_AT_ONCE", 100)
     records = (await harness.bridge()).service.records
     long_calls = [ScriptedCall(records.observe) for _ in range(4)]
     for call in long_calls * 60:
@@ -240,7 +241,7 @@ async def test_a_key_that_was_stored_too_late_is_freed(harness, monkeypatch):
 
 
 async def test_a_full_disk_shows_and_memory_stays_bounded(harness, monkeypatch):
-    monkeypatch.setattr(keeper, "MAX_BACKLOG_BYTES", 30_000)
+    monkeypatch.setattr(record_service, "MAX_BACKLOG_BYTES", 30_000)
     store, most_pages = writing.store, [1]
 
     def store_on_a_small_disk(db, *arguments, **options):
@@ -284,7 +285,7 @@ async def test_a_failed_recording_shows_until_a_later_one_goes_well(harness):
 
 
 async def test_what_was_said_just_before_a_stop_is_written(harness, monkeypatch):
-    monkeypatch.setattr(keeper, "WRITE_EVERY_S", 3600)
+    monkeypatch.setattr(record_service, "WRITE_EVERY_S", 3600)
     bridge = await harness.bridge()
     async with other_node(bridge) as service:
         bridge.carrier.point_at(service, PUBLIC_URL)

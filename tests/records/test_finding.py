@@ -65,8 +65,10 @@ async def test_search_and_deletion_reach_across_the_parts_of_the_index(
     harness, records, monkeypatch
 ):
     monkeypatch.setattr(word_index, "CALLS_IN_A_PART", 8)
-    monkeypatch.setattr(word_index, "_FEW_IN_SQLITE", 5)  # so that the plans for many matches run
-    monkeypatch.setattr(word_index, "_FEW_IN_POSTGRES", 5)
+    monkeypatch.setattr(
+        word_index, "_MAX_LOOKUPS_SQLITE", 5
+    )  # so that the plans for many matches run
+    monkeypatch.setattr(word_index, "_MAX_LOOKUPS_POSTGRES", 5)
     bridge, said = await harness.bridge(records=records), {}
     for number in range(40):
         call = ScriptedCall(bridge.service.records.observe, caller=BEN if number % 3 else ANNA)
@@ -122,14 +124,12 @@ def open_read(bridge, monkeypatch):
         yield 204
 
 
-@pytest.mark.parametrize("refusal_reason", [failing_purge, open_read])
-async def test_a_deletion_that_was_cut_short_is_finished_at_start(
-    harness, monkeypatch, refusal_reason
-):
+@pytest.mark.parametrize("hindrance", [failing_purge, open_read])
+async def test_a_deletion_that_was_cut_short_is_finished_at_start(harness, monkeypatch, hindrance):
     monkeypatch.setattr(database, "_SQLITE_LOCK_WAIT_S", 0.5)
     bridge = await harness.bridge()
     call = await short_call(bridge, "A zeppelin, please.")
-    with refusal_reason(bridge, monkeypatch) as status:
+    with hindrance(bridge, monkeypatch) as status:
         await ask(bridge, "DELETE", f"/api/calls/{call['id']}", status)
     assert b"eppelin" in stored_bytes(bridge)
     async with Service(bridge.config(server={"node": "b"})):

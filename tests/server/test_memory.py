@@ -6,7 +6,7 @@ import pytest
 
 from bridge.call import call as call_module
 from bridge.legs.facts import CallFacts
-from bridge.records import keeper
+from bridge.records import service as record_service
 from tests.fakes.carrier import DIALLED
 from tests.fakes.twilio import TwilioPhone
 from tests.support import until
@@ -27,7 +27,7 @@ def is_kept(phone):
 
 @pytest.mark.parametrize("course", ["hung up", "no stream", "no model", "refused"])
 async def test_a_recorded_call_leaves_nothing_and_frees_its_place(harness, monkeypatch, course):
-    monkeypatch.setattr(keeper, "WRITE_EVERY_S", 0.05)
+    monkeypatch.setattr(record_service, "WRITE_EVERY_S", 0.05)
     monkeypatch.setattr(call_module, "STREAM_DEADLINE_S", 0.05 if course == "no stream" else 15)
     bridge = await harness.bridge(server={"max_calls": 1}, records={"audio": True})
     listed = bridge.tables["agents"]["default"] | {"numbers": [DIALLED]}

@@ -42,7 +42,13 @@ class Policy:
     end_hook: CallEndHook | None
 
 
-class Keeper:
+class RecordService:
+    """Observes every call, and stores its record and recording and sends its webhook.
+
+    Call `open`, `start` and `stop` in that order. No call waits for storage: changes queue in
+    bounded memory while it fails, and `health` says why.
+    """
+
     def __init__(
         self, policy: Policy, node: str, data_dir: Path, http: aiohttp.ClientSession
     ) -> None:
@@ -67,16 +73,16 @@ class Keeper:
             await self._reporting(self.database.write(writing.ping))
 
     def start(self) -> None:
-        """Once this process has its port, and so is not a second copy of a running node."""
+        """Start the periodic jobs. Call this once the process has bound its port."""
         if self.policy.settings.enabled:
-            duties = {
+            jobs = {
                 self._write: WRITE_EVERY_S,
                 self._recordings.write: WRITE_EVERY_S,
                 self.send_hooks: WRITE_EVERY_S,
                 self._check: CHECK_EVERY_S,
                 self._apply_retention: _RETENTION_EVERY_S,
             }
-            self._tasks = [asyncio.create_task(_repeat(*duty)) for duty in duties.items()]
+            self._tasks = [asyncio.create_task(_repeat(*job)) for job in jobs.items()]
 
     async def stop(self) -> None:
         """After the last call has closed."""
@@ -120,7 +126,7 @@ class Keeper:
         return "; ".join(filter(None, problems)) or "ok"
 
     def live_row(self, call: Call) -> Row:
-        """What the database would say of a live call, for when it says nothing."""
+        """A live call's row from memory, for when the database is down or records are off."""
         journal = self._journals.get(call) or Journal(call, self._node, self.policy.settings)
         return journal.call_row()
 
@@ -132,7 +138,7 @@ class Keeper:
             await self._end_hook.send_due(hook)
 
     async def catch_up(self) -> None:
-        """Before a read, so that it shows this node's calls as they are this moment."""
+        """Write this node's latest changes, so that a read shows them. Waits briefly at most."""
         if self.is_current:
             if self._catching_up and not self._catching_up.done():  # it may have begun too early
                 await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
@@ -211,8 +217,8 @@ class Keeper:
                 log.error("old calls cannot be deleted", detail=error.detail)
             else:
                 log.info("old calls deleted", calls=result.deleted)
-        else:  # a deletion would have ended with this
-            await deleting.erase_traces(self.database)
+        else:  # `delete_older` includes this step
+            await deleting.finish_erasures(self.database)
 
     async def _reporting(self, work: Awaitable[object]) -> None:
         try:
@@ -227,10 +233,10 @@ class Keeper:
             self._problem, self._lost_changes = "", 0
 
 
-async def _repeat(duty: Callable[[], Awaitable[None]], every_s: float) -> None:
+async def _repeat(job: Callable[[], Awaitable[None]], every_s: float) -> None:
     while True:
         try:
-            await duty()
+            await job()
         except StoreError:
             pass  # the writer reports it
         except Exception:

@@ -14,10 +14,10 @@ from pydantic import TypeAdapter
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import PCM_8K
-from bridge.echo.mind import MindError, Turn
+from bridge.echo.responder import ResponderError, Turn
 from bridge.legs import prompts
-from bridge.local.mind import LocalMind
 from bridge.local.remote_chat import RemoteChat
+from bridge.local.responder import LocalResponder
 from tests.fakes.openai import validate
 from tests.support import http_server, until
 
@@ -60,13 +60,13 @@ def chunk(delta, finish_reason=None):
 
 
 @contextlib.asynccontextmanager
-async def mind_with(*pieces, key=KEY, **chat_traits):
+async def responder_with(*pieces, key=KEY, **chat_traits):
     server = ChatServer(pieces)
     async with http_server(server.handle) as address, aiohttp.ClientSession() as http:
         server.url = f"http://{address}/v1"
         chat = RemoteChat(http, server.url, key, "big")
         vars(chat).update(chat_traits)
-        yield LocalMind(str, chat, lambda words: Clip(words.encode(), PCM_8K)), server
+        yield LocalResponder(str, chat, lambda words: Clip(words.encode(), PCM_8K)), server
 
 
 def user(text):
@@ -77,22 +77,22 @@ def agent(text, is_cut=False):
     return Turn("", "assistant", text, is_cut=is_cut)
 
 
-async def clauses(mind, *turns):
-    said = [piece async for piece in mind.respond("Be kind.", turns)]
+async def clauses(responder, *turns):
+    said = [piece async for piece in responder.respond("Be kind.", turns)]
     assert all(words.strip() == sound.audio.decode() for words, sound in said)
     return [words for words, _ in said]
 
 
 async def test_the_sdk_reads_the_fake_chat_server_as_we_do():
     async with (
-        mind_with("Caf", "é ", "time") as (mind, server),
+        responder_with("Caf", "é ", "time") as (responder, server),
         AsyncOpenAI(api_key=KEY, base_url=server.url) as sdk,
     ):
         stream = await sdk.chat.completions.create(
             model="big", messages=[{"role": "user", "content": "Hi"}], stream=True
         )
         text = "".join([each.choices[0].delta.content or "" async for each in stream])
-        assert [text] == await clauses(mind, user("Hi")) == ["Café time"]
+        assert [text] == await clauses(responder, user("Hi")) == ["Café time"]
     (role, instructions), question = server.asked[1]
     assert role == "system" and instructions.startswith("Be kind.") and question == ("user", "Hi")
 
@@ -108,13 +108,13 @@ async def test_the_sdk_reads_the_fake_chat_server_as_we_do():
 )
 async def test_clauses_do_not_depend_on_how_the_text_arrives(text, expected):
     for pieces in ([text], text):
-        async with mind_with(*pieces) as (mind, _):
-            assert "|".join(await clauses(mind, user("Hi"))) == expected
+        async with responder_with(*pieces) as (responder, _):
+            assert "|".join(await clauses(responder, user("Hi"))) == expected
 
 
 async def test_it_speaks_before_the_text_is_complete_and_a_barge_in_stops_the_chat():
-    async with mind_with("One moment. And", WAIT) as (mind, server):
-        reply = mind.respond("", [user("Hi")])
+    async with responder_with("One moment. And", WAIT) as (responder, server):
+        reply = responder.respond("", [user("Hi")])
         assert (await anext(reply))[0] == "One moment."
         waiting = asyncio.ensure_future(anext(reply))
         await asyncio.sleep(0)
@@ -123,13 +123,13 @@ async def test_it_speaks_before_the_text_is_complete_and_a_barge_in_stops_the_ch
 
 
 async def test_an_empty_event_is_only_a_keep_alive():
-    async with mind_with("Yes", b"data:\n\n", ".") as (mind, _):
-        assert await clauses(mind, user("Hi")) == ["Yes."]
+    async with responder_with("Yes", b"data:\n\n", ".") as (responder, _):
+        assert await clauses(responder, user("Hi")) == ["Yes."]
 
 
 async def test_an_endless_answer_is_cut_off():
-    async with mind_with("On and on. " * 400, WAIT) as (mind, server):
-        assert 1900 < len("".join(await clauses(mind, user("Hi")))) < 2200
+    async with responder_with("On and on. " * 400, WAIT) as (responder, server):
+        assert 1900 < len("".join(await clauses(responder, user("Hi")))) < 2200
         await until(lambda: server.was_left)
 
 
@@ -145,9 +145,9 @@ async def test_an_endless_answer_is_cut_off():
     ids=["key", "json", "bytes", "size", "error"],
 )
 async def test_a_chat_fault_is_named(key, piece, problem):
-    async with mind_with(piece, key=key) as (mind, _):
-        with pytest.raises(MindError, match=problem):
-            await clauses(mind, user("Hi"))
+    async with responder_with(piece, key=key) as (responder, _):
+        with pytest.raises(ResponderError, match=problem):
+            await clauses(responder, user("Hi"))
 
 
 SPOKEN = {
@@ -172,9 +172,9 @@ SPOKEN = {
 
 async def test_every_cue_gets_a_fitting_line_without_the_chat_model():
     assert {text for name, text in vars(prompts).items() if name.isupper()} <= SPOKEN.keys()
-    async with mind_with(understands_keys=False) as (mind, server):
+    async with responder_with(understands_keys=False) as (responder, server):
         for cue, words in SPOKEN.items():
-            assert words in "".join(await clauses(mind, user("Hi"), agent("Yes?"), user(cue)))
+            assert words in "".join(await clauses(responder, user("Hi"), agent("Yes?"), user(cue)))
     assert server.asked == []
 
 
@@ -182,19 +182,21 @@ async def test_every_cue_gets_a_fitting_line_without_the_chat_model():
     "cue", [prompts.PICK_UP, prompts.TRY_AGAIN, prompts.UNANSWERED, prompts.RECONNECTED, ""]
 )
 async def test_what_was_not_fully_answered_is_answered(cue):
-    async with mind_with("At nine.") as (mind, server):
+    async with responder_with("At nine.") as (responder, server):
         for cut in ([], [agent("At", is_cut=True)]):
-            assert await clauses(mind, user("When?"), *cut, user(cue)) == ["At nine."]
+            assert await clauses(responder, user("When?"), *cut, user(cue)) == ["At nine."]
             assert server.asked[-1][1:] == [("user", "When?")]
-            assert await clauses(mind, user(prompts.greet_with("Hi")), *cut, user(cue)) == ["Hi"]
+            assert await clauses(responder, user(prompts.greet_with("Hi")), *cut, user(cue)) == [
+                "Hi"
+            ]
 
 
 async def test_the_history_is_bounded_alternates_and_holds_no_cue():
     turns = [user("x" * 40), agent("Old."), user("So."), user("When?"), agent("Nine.")]
     turns += [user(prompts.STILL_THERE), agent("Hello?"), user(prompts.keyed("1#"))]
-    async with mind_with("Fine.", history_chars=60) as (mind, server):
-        await clauses(mind, *turns)
-        await clauses(mind, *turns, user("y" * 99))
+    async with responder_with("Fine.", history_chars=60) as (responder, server):
+        await clauses(responder, *turns)
+        await clauses(responder, *turns, user("y" * 99))
     assert server.asked[0][1:] == [
         ("user", "So. When?"),
         ("assistant", "Nine. Hello?"),

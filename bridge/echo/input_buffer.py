@@ -13,7 +13,9 @@ _POST_ROLL_MS = 200
 _MAX_BUFFER_MS = 30_000
 
 
-class Ear:
+class InputBuffer:
+    """Holds up to 30 s of the caller's audio. With turn detection, it drops what is not a turn."""
+
     def __init__(self, audio_format: AudioFormat) -> None:
         self.format = audio_format
         self._detector = SpeechDetector(audio_format)
@@ -25,10 +27,10 @@ class Ear:
     def buffered_ms(self) -> float:
         return self.format.duration_ms(len(self._buffer))
 
-    def hear(
+    def append(
         self, frame: bytes, detection: Detection | None
     ) -> Literal["started", "stopped", "full"] | None:
-        """After "stopped" or "full", `take` the buffer."""
+        """Add a frame, and say what changed. After "stopped" or "full", call `take`."""
         self._buffer += frame
         if detection:
             self._detector.hear(frame)

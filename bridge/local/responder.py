@@ -1,4 +1,4 @@
-"""Joins the three steps, and speaks each clause while the next is being written."""
+"""Recognises, chats and speaks, voicing each clause while the next is being written."""
 
 import asyncio
 import re
@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
 from bridge.audio.clips import Clip
-from bridge.echo.mind import Turn
-from bridge.local.script import Chat, next_step
+from bridge.echo.responder import Turn
+from bridge.local.dialogue import Chat, next_step
 
 _MAX_CLAUSE_CHARS = 150
 _MAX_REPLY_CHARS = 2000
@@ -17,7 +17,9 @@ _CLAUSE_END = re.compile(rf"(?:{_NOT_A_TITLE}\.|[!?])[\"')]*\s|(?<=.{{12}})[,;:]
 _MARKUP = re.compile(r"[*`\[\]]|^\s*(?:#+|-)\s")  # Piper would read it out, or take it for phonemes
 
 
-class LocalMind:
+class LocalResponder:
+    """A `Responder` made of a recogniser, a chat model and a voice. It never blocks the loop."""
+
     def __init__(
         self, recognise: Callable[[Clip], str], chat: Chat, voice: Callable[[str], Clip]
     ) -> None:

@@ -1,6 +1,6 @@
 """Decides from the conversation what comes next: a fixed line, or a question for the chat model.
 
-A small model takes the bridge's bracketed cues for the caller's words, so it never sees one.
+A small model takes the bridge's bracketed prompts for the caller's words, so it never sees one.
 """
 
 import json
@@ -8,7 +8,7 @@ import re
 from collections.abc import AsyncGenerator, Sequence
 from typing import Protocol, TypedDict
 
-from bridge.echo.mind import Turn
+from bridge.echo.responder import Turn
 from bridge.legs import prompts
 
 _MANNER = "You are speaking on the phone. Answer in one or two short sentences, without lists."
@@ -27,9 +27,9 @@ _LINES = {
 }
 
 
-def _pattern(cue: str) -> re.Pattern[str]:
-    """Matches that cue with anything in the place of each @."""
-    return re.compile(re.escape(cue).replace("@", "(.*)"), re.DOTALL)
+def _pattern(prompt: str) -> re.Pattern[str]:
+    """Matches that prompt with anything in the place of each @."""
+    return re.compile(re.escape(prompt).replace("@", "(.*)"), re.DOTALL)
 
 
 _GREET_WITH = _pattern(prompts.greet_with("@"))
@@ -43,6 +43,8 @@ class Message(TypedDict):
 
 
 class Chat(Protocol):
+    """A text model that streams its reply. It gets at most `history_chars` of past turns."""
+
     history_chars: int
     understands_keys: bool
 
@@ -52,7 +54,7 @@ class Chat(Protocol):
 def next_step(instructions: str, turns: Sequence[Turn], chat: Chat) -> str | list[Message]:
     """The words to say, or the messages to put to the chat model."""
     left = list(turns)
-    # After a cough, or a cue to try again, the last thing that was not fully answered is due.
+    # Skip empty turns and cut replies, to answer the last turn that has no whole answer.
     while left and (left[-1].is_cut or not (_fixed_line(left[-1]) or _words(left[-1]))):
         left.pop()
     if left and left[-1].role == "user":

@@ -14,6 +14,8 @@ _MAX_KEYS = 64
 
 @dataclass
 class Turn:
+    """One item of the conversation."""
+
     id: str
     role: Literal["user", "assistant"]
     text: str = ""
@@ -22,11 +24,16 @@ class Turn:
     is_cut: bool = False  # an assistant's, if it was not finished or not heard to its end
 
 
-class MindError(Exception):
+class ResponderError(Exception):
     """The text says what is wrong. It quotes no speech, so it is logged and sent to the client."""
 
 
-class Mind(Protocol):
+class Responder(Protocol):
+    """The model behind the server. All sessions share one, so it keeps no conversation state.
+
+    Either method may be cancelled, and raises `ResponderError` for a failure that it can explain.
+    """
+
     async def transcribe(self, speech: Clip) -> str: ...
 
     def respond(self, instructions: str, turns: Sequence[Turn]) -> AsyncGenerator[tuple[str, Clip]]:
