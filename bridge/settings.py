@@ -8,7 +8,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -58,6 +58,23 @@ class Table(BaseModel):
             if isinstance(value, bool) and field and _is_number(field.annotation):
                 raise WrongKey(key, "must be a number, not true or false")
         return table
+
+
+class Remote(Table):
+    """A table whose `url`, if it has one, is sent callers' words or details."""
+
+    allow_plaintext: bool = False
+
+    def require_encryption(self, key: str) -> None:
+        url = getattr(self, key, None)
+        if url and is_plaintext(url) and not self.allow_plaintext:
+            secure = f"{urlsplit(url).scheme}s://"
+            raise WrongKey(key, f"is not encrypted; use {secure}, or set allow_plaintext = true")
+
+    @model_validator(mode="after")
+    def _url_is_encrypted(self) -> Self:
+        self.require_encryption("url")
+        return self
 
 
 def _is_number(annotation: object) -> bool:
@@ -118,6 +135,12 @@ def is_loopback(host: str | None) -> bool:
         return ipaddress.ip_address(host or "").is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_plaintext(url: str) -> bool:
+    """Whether what is sent there would leave this machine unencrypted."""
+    parts = urlsplit(url)
+    return parts.scheme in ("http", "ws") and not is_loopback(parts.hostname)
 
 
 def shaped(pattern: str, advice: str) -> AfterValidator:

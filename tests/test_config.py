@@ -246,3 +246,27 @@ def test_every_example_loads(path, monkeypatch):
     for name in re.findall(r"\$\{(\w+)\}", path.read_text()) + [f"{key}_API_KEY" for key in keys]:
         monkeypatch.setenv(name, f"made-up-{name}")
     assert load_config(path).agents
+
+
+@pytest.mark.parametrize(
+    ("table", "key", "scheme"),
+    [
+        ("", MODEL, "ws"),
+        (TOOL, r"tools\[0\]", "http"),
+        ("[hooks.call_start]\n", "call_start", "http"),
+        ("[hooks.call_end]\n", "call_end", "http"),
+    ],
+)
+def test_nothing_goes_to_another_host_unencrypted_unless_that_is_allowed(load, table, key, scheme):
+    remote = f'{GOOD}{table}url = "{scheme.upper()}://a.example/x"\n'
+    with pytest.raises(ConfigError, match=f"{key}.url: .*use {scheme}s://, or .*allow_plaintext"):
+        load(remote)
+    assert load(f"{remote}allow_plaintext = true")
+    for host in ("127.0.0.1", "localhost:81", "[::1]"):
+        assert load(remote.replace("a.example", host))
+
+
+def test_private_digits_never_go_unencrypted(load):
+    tool = 'url = "http://a.example"\nallow_plaintext = true\nprivate_entry.argument = "pin"'
+    with pytest.raises(ConfigError, match="url: would carry private digits"):
+        load(GOOD + TOOL + tool)

@@ -32,6 +32,7 @@ from bridge.settings import (
     Table,
     WrongKey,
     is_loopback,
+    is_plaintext,
     plain_number,
     shaped,
     suggestion,
@@ -69,7 +70,7 @@ class Server(Table):
     @classmethod
     def _reachable_by_a_carrier(cls, url: str) -> str:
         parts = urlsplit(url)
-        if parts.scheme != "https" and not is_loopback(parts.hostname):
+        if is_plaintext(url):
             raise ValueError("must start with https://, as carriers only stream over TLS")
         if "@" in parts.netloc or not url.isascii():  # carriers do not sign such a URL as written
             raise ValueError("must have no login, and only ASCII characters")

@@ -12,7 +12,7 @@ from bridge.local.options import Models, install_hint
 from bridge.models.base.settings import Finding
 from bridge.models.base.trial import try_question
 from bridge.models.echo import TURN_KEYS, EmbeddedSettings
-from bridge.settings import BaseUrl, Secret, WrongKey, beside_config, is_loopback
+from bridge.settings import BaseUrl, Secret, WrongKey, beside_config
 
 _OF_THE_PROCESS = [*(field.name for field in fields(Models)), "chat_key"]
 
@@ -90,7 +90,6 @@ class LocalSettings(EmbeddedSettings):
                 raise WrongKey("chat_key", "goes with chat_url; set that too")
         elif not self.is_set("name"):
             raise WrongKey("name", "is missing; give the model's name on the chat server")
-        elif (parts := urlsplit(self.chat_url)).username is not None:
+        elif urlsplit(self.chat_url).username is not None:
             raise WrongKey("chat_url", "holds a login, which others could read; use chat_key")
-        elif parts.scheme == "http" and not (is_loopback(parts.hostname) or self.allow_plaintext):
-            raise WrongKey("chat_url", "is not encrypted; use https://, or set allow_plaintext")
+        self.require_encryption("chat_url")

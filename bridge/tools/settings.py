@@ -6,12 +6,11 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from bridge.legs.tools import BUILT_IN_NAMES, DO_AGAIN, MAX_DIGITS, PrivateEntry, ToolSpec
-from bridge.settings import HttpUrl, Name, Table, WrongKey, beside_config, is_loopback
+from bridge.settings import HttpUrl, Name, Table, WrongKey, beside_config, is_plaintext
 from bridge.wire.webhooks import Signed
 
 if TYPE_CHECKING:
@@ -119,8 +118,7 @@ class ToolSettings(Signed):
         if entry := self.private_entry:
             if entry.argument in (*declared, *self.parameters.get("required", ())):
                 raise WrongKey("private_entry.argument", "is in parameters too; remove it there")
-            address = urlsplit(self.url or "")
-            if address.scheme == "http" and not is_loopback(address.hostname):
+            if self.url and is_plaintext(self.url):
                 raise WrongKey("url", "would carry private digits unencrypted; use https://")
             if entry.min_digits > entry.max_digits:
                 raise WrongKey("private_entry.min_digits", "is above max_digits")
@@ -133,7 +131,7 @@ class ToolSettings(Signed):
         return self
 
     def _check_function(self, function: Callable[..., Any], arguments: list[str]) -> None:
-        for key in ("secret", "headers"):
+        for key in ("secret", "headers", "allow_plaintext"):
             if self.is_set(key):
                 raise WrongKey(key, "is only for a tool with a url; remove it")
         if "call" in arguments:

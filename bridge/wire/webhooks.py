@@ -13,7 +13,7 @@ import aiohttp
 import msgspec
 from pydantic import SecretStr, field_validator, model_validator
 
-from bridge.settings import HttpUrl, Secret, Table, WrongKey
+from bridge.settings import HttpUrl, Remote, Secret, WrongKey
 
 MAX_ANSWER_BYTES = 64 * 1024
 _OUR_HEADERS = r"(?i)webhook-.*|idempotency-key|content-(type|length)|transfer-encoding"
@@ -44,7 +44,7 @@ async def read_bounded(answer: aiohttp.ClientResponse, max_bytes: int = MAX_ANSW
     return bytes(content)
 
 
-class Signed(Table):
+class Signed(Remote):
     """How requests to an endpoint prove that they come from this bridge."""
 
     secret: Secret | None = None

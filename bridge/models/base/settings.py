@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
-from urllib.parse import urlsplit
 
 import aiohttp
 from pydantic import (
@@ -17,7 +16,7 @@ from pydantic import (
 
 from bridge.audio.formats import MULAW, AudioFormat
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
-from bridge.settings import Secret, SocketUrl, Table, WrongKey, is_loopback
+from bridge.settings import Remote, Secret, SocketUrl, Table, WrongKey
 
 NULL = "@null"  # TOML has no null
 REALTIME_OWNED_OPTIONS = {
@@ -66,7 +65,7 @@ class Directions(Table):
     output: str = "auto"
 
 
-class ModelSettings(Table):
+class ModelSettings(Remote):
     """A provider subclasses this. What it cannot honour it does not declare, so it is refused."""
 
     key_variable: ClassVar[str | None] = None  # where the key is by default; None if it needs none
@@ -81,7 +80,6 @@ class ModelSettings(Table):
     options: dict[str, Any] = {}
     max_sessions: int | None = Field(None, ge=1)
     connect_timeout_s: float = Field(5, gt=0, le=60)
-    allow_plaintext: bool = False
 
     @property
     @abstractmethod
@@ -130,9 +128,6 @@ class ModelSettings(Table):
             if choice not in self.audio_choices:
                 choices = ", ".join(self.audio_choices)
                 raise WrongKey("audio", f'{self.provider} cannot do "{choice}"; use {choices}')
-        parts = urlsplit(self.url)
-        if parts.scheme == "ws" and not (is_loopback(parts.hostname) or self.allow_plaintext):
-            raise WrongKey("url", "is not encrypted; use wss://, or set allow_plaintext = true")
         for path, instead in self.owned_options.items():
             if _touches(self.options, path.split(".")):
                 advice = f"set {instead} instead" if instead else "remove it"
