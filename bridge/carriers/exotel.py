@@ -8,17 +8,18 @@ from typing import Any
 import msgspec
 from aiohttp import web
 from msgspec import Struct
+from pydantic import SecretStr
 
 from bridge.audio.formats import AudioFormat
-from bridge.carriers.carrier import Carrier, CarrierSettings, PublicUrls, Surroundings
-from bridge.carriers.direct import DirectCarrier, Username
-from bridge.carriers.json_line import JsonLine
+from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings, PublicUrls
+from bridge.carriers.base.direct import DirectCarrier, Username
+from bridge.carriers.base.json_line import JsonLine
 from bridge.legs.call import Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import LineTraits
 from bridge.settings import Secret
 
-# The smallest that Exotel takes. A flush spares the chunk that is playing, so no larger either.
+# The smallest chunk that Exotel takes. A flush cannot stop a chunk, so larger ones delay barge-in.
 _CHUNK_BYTES = 3200
 
 
@@ -35,12 +36,18 @@ class ExotelSettings(CarrierSettings):
     def cannot(self, action: str) -> str | None:
         return "only inbound calls are supported" if action == "dial" else None
 
-    def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]:
-        return Exotel(name, self, surroundings)
+    def build(self, name: str, context: CarrierContext) -> Carrier[Any]:
+        return Exotel(name, self, context)
 
 
 class Exotel(DirectCarrier[ExotelSettings]):
+    """Takes a flow's streams, and tells its later applets where a transfer goes."""
+
     ids_are_unique = True
+
+    @property
+    def login(self) -> tuple[str, SecretStr | None]:
+        return self.settings.username, self.settings.password
 
     def routes(self) -> Sequence[web.RouteDef]:
         return [
@@ -49,12 +56,12 @@ class Exotel(DirectCarrier[ExotelSettings]):
         ]
 
     async def _on_stream(self, request: web.Request) -> web.Response:
-        self.check_upgrade(request, self.settings.username, self.settings.password)
+        self.check_upgrade(request)
         return await ExotelLine(self).accept(request)
 
     async def _on_transfer(self, request: web.Request) -> web.Response:
         """A Passthru applet branches on the status, and a Connect applet reads the body."""
-        self.check_login(request, self.settings.username, self.settings.password)
+        self.check_login(request)
         if (destination := self.destination(request.query.get("CallSid", ""))) is None:
             return web.Response(status=302)
         to, ring_s = destination
@@ -98,7 +105,7 @@ class ExotelLine(JsonLine):
         elif audio := self.usable_format(*msgspec.structs.astuple(stream.media_format)):
             self._admitting = True
             self.stop_start_deadline()
-            self.set_address(b"stream_sid", stream.stream_sid)
+            self.set_stream_id(b"stream_sid", stream.stream_sid)
             self._carrier.admission.spawn(self._admit(stream, audio))
 
     async def _admit(self, stream: _Start, audio: AudioFormat) -> None:

@@ -8,7 +8,7 @@ import aiohttp
 
 from bridge import logs
 from bridge.call import builtin_tools, instructions
-from bridge.carriers.carrier import PublicUrls
+from bridge.carriers.base.carrier import PublicUrls
 from bridge.cli import CommandError
 from bridge.cli.common import config_path
 from bridge.config import Agent, Config, load_config

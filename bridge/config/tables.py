@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from bridge import carriers, models
-from bridge.carriers.carrier import CarrierSettings
+from bridge.carriers.base.carrier import CarrierSettings
 from bridge.config.agent import Agent
 from bridge.prices import Price, price_of
 from bridge.records.settings import CallEndHook, RecordSettings

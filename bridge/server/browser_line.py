@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from bridge.audio.formats import MULAW
-from bridge.carriers.socket_line import SocketLine
+from bridge.carriers.base.socket_line import SocketLine
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts
 from bridge.legs.line import ControlError, LineTraits, Transfer, TransferOutcome
@@ -28,7 +28,7 @@ class BrowserLine(SocketLine):
         self.start(LineTraits(MULAW, MULAW))
 
     def on_binary(self, message: bytes) -> None:
-        self.hear(message)
+        self.on_audio(message)
 
     def on_event(self, event: dict[str, Any]) -> None:
         message = msgspec.convert(event, _Message)

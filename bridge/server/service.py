@@ -10,7 +10,7 @@ from aiohttp import web
 
 from bridge.audio import speech
 from bridge.call.call import Observer
-from bridge.carriers.carrier import PublicUrls, Surroundings
+from bridge.carriers.base.carrier import CarrierContext, PublicUrls
 from bridge.config import Config
 from bridge.legs.pacer import Pacer
 from bridge.records.service import Policy, RecordService
@@ -97,10 +97,8 @@ class Service:
         self.metrics = Metrics(board)
         board.observers += [log_event, self.metrics.observe, self.records.observe, *self._observers]
         self.urls = PublicUrls(config.server.public_url or "", config.server.node)
-        surroundings = Surroundings(board, self.urls, http, Pacer(loop))
-        self.carriers = {
-            name: line.build(name, surroundings) for name, line in config.lines.items()
-        }
+        context = CarrierContext(board, self.urls, http, Pacer(loop))
+        self.carriers = {name: line.build(name, context) for name, line in config.lines.items()}
         self.status = StatusRoutes(board, self.metrics)
         self.status.checks["records"] = self.records.health
         try:

@@ -9,12 +9,22 @@ from typing import Self
 
 from aiosipua import SipDigestAuth, SipRequest, build_credentials, parse_auth, stringify_auth
 
-from bridge.sip import message as wire
-from bridge.sip.message import Headers, Message, Peer, host_of, split_address
-from bridge.sip.transactions import Incoming, Outgoing, Transactions, new_tag
+from bridge.sip.message import (
+    CAPABILITIES,
+    Headers,
+    Message,
+    Peer,
+    build_request,
+    host_of,
+    split_address,
+    uri_for,
+)
+from bridge.sip.transactions import ClientTransaction, ServerTransaction, Transactions, new_tag
 
-# As the values of `EndReason` and `TransferOutcome`.
-NOT_PICKED_UP = dict.fromkeys((408, 480, 487), "no_answer") | dict.fromkeys((486, 600, 603), "busy")
+# Each value is valid both as an `EndReason` and as a `TransferOutcome`.
+UNANSWERED_STATUSES = dict.fromkeys((408, 480, 487), "no_answer") | dict.fromkeys(
+    (486, 600, 603), "busy"
+)
 
 _BRANCH = "z9hG4bK"
 _MAX_CHALLENGES = 2  # a proxy's and a server's, or one stale nonce
@@ -26,9 +36,10 @@ _CHALLENGES = {
 
 
 class Dialog:
-    """Requests go to the address that we hear the peer from, whatever its headers name.
+    """Holds a dialog's identity and route, and sends its requests, answering digest challenges.
 
-    That works through NAT, and no header can send the bridge to a third party.
+    Requests go to the address that the peer's come from, whatever its headers name. That works
+    through NAT, and no header can send the bridge to a third party.
     """
 
     def __init__(
@@ -48,14 +59,14 @@ class Dialog:
         self.target, self.contact_user = remote_uri, "callbridge"
         self._routes: list[str] = []
         self.cseq = 0
-        self.unacknowledged: Incoming | None = None  # an INVITE that we have accepted
-        self._invite: Outgoing | None = None
-        self._withdrawn = self.confirmed = False
+        self.unacknowledged: ServerTransaction | None = None  # an INVITE that we have accepted
+        self._invite: ClientTransaction | None = None
+        self._invite_cancelled = self.confirmed = False
         self._forks: set[str] = set()
 
     @classmethod
     def answering(
-        cls, transactions: Transactions, invite: Incoming, login: SipDigestAuth | None
+        cls, transactions: Transactions, invite: ServerTransaction, login: SipDigestAuth | None
     ) -> Self:
         request, peer = invite.request, invite.request.peer
         dialog = cls(transactions, peer, "", f"sip:{peer.uri_host}", login)
@@ -69,14 +80,14 @@ class Dialog:
     @property
     def contact_uri(self) -> str:
         transport = ";transport=tcp" if self.peer.transport == "tcp" else ""
-        return wire.uri_for(self.contact_user, self._network.name_for(self.peer)) + transport
+        return uri_for(self.contact_user, self._network.name_for(self.peer)) + transport
 
     @property
-    def introduction(self) -> Headers:
-        return [("Contact", f"<{self.contact_uri}>"), *wire.ABILITIES]
+    def contact_headers(self) -> Headers:
+        return [("Contact", f"<{self.contact_uri}>"), *CAPABILITIES]
 
     @property
-    def was_heard(self) -> bool:
+    def is_proceeding(self) -> bool:
         """Whether our INVITE has had a provisional response."""
         return self._invite is not None and self._invite.proceeding
 
@@ -91,7 +102,9 @@ class Dialog:
         self.hosts = {self.listener.host, self.peer.host, next_hop}
         self.next_hop_is_name = bool(re.fullmatch(r"[\w.-]*[a-z]\.?", next_hop))
 
-    async def ask(self, method: str, headers: Headers = (), sdp: bytes = b"") -> Message | None:
+    async def send_request(
+        self, method: str, headers: Headers = (), sdp: bytes = b""
+    ) -> Message | None:
         """The final response, after any digest challenge. None if the peer cannot be reached."""
         headers, credentials = list(headers), dict[str, str]()
         for _ in range(1 + _MAX_CHALLENGES):
@@ -99,7 +112,7 @@ class Dialog:
                 self.peer = self.listener
             if not await self._network.connect(self.peer):
                 return None
-            if method == "INVITE" and self._withdrawn:
+            if method == "INVITE" and self._invite_cancelled:
                 return None
             outgoing = self._send(method, [*headers, *credentials.items()], sdp)
             if method == "INVITE":
@@ -111,16 +124,16 @@ class Dialog:
             credentials.update(answer)
         return response
 
-    def withdraw(self) -> None:
+    def cancel_invite(self) -> None:
         """Cancel our INVITE, and send no other."""
-        self._withdrawn = True
+        self._invite_cancelled = True
         if self._invite:
             self._invite.cancel()
 
-    def _send(self, method: str, headers: Headers = (), sdp: bytes = b"") -> Outgoing:
+    def _send(self, method: str, headers: Headers = (), sdp: bytes = b"") -> ClientTransaction:
         self.cseq += 1
         request = self._request(method, self.cseq, _BRANCH + new_tag(), headers, sdp)
-        return Outgoing(self._transactions, request, self.peer)
+        return ClientTransaction(self._transactions, request, self.peer)
 
     def _request(
         self, method: str, cseq: int, branch: str, headers: Headers, sdp: bytes = b""
@@ -134,7 +147,7 @@ class Dialog:
             ("Call-ID", self.call_id),
             ("CSeq", f"{cseq} {method}"),
         ]
-        return wire.request(method, self.target, [*identity, *headers], sdp)
+        return build_request(method, self.target, [*identity, *headers], sdp)
 
     def _confirm(self, message: Message, party: str, tag: str, routes: list[str]) -> None:
         self._remote, self.remote_tag, self._routes = message.header(party), tag, routes
@@ -167,10 +180,10 @@ class Dialog:
 
 
 def ends_dialog(response: Message | None) -> bool:
-    """RFC 3261, 12.2.1.2."""
+    """Whether this outcome of a request means that the dialog is gone (RFC 3261, 12.2.1.2)."""
     return response is None or response.status in (408, 481)
 
 
-def outcome_of(response: Message | None) -> str:
+def describe_response(response: Message | None) -> str:
     """For a log: the status alone, since a reason phrase may hold a number."""
     return f"the peer answered {response.status}" if response else "the peer did not answer"

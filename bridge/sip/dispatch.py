@@ -2,24 +2,38 @@
 
 from collections.abc import Callable
 
-from bridge.carriers.carrier import Carrier
-from bridge.sip import message as wire
+from bridge.carriers.base.carrier import Carrier
+from bridge.sip.auth import Authenticator
 from bridge.sip.dialog import Dialog
-from bridge.sip.gate import Gate
 from bridge.sip.leg import Leg
-from bridge.sip.message import ABILITIES, METHODS, SDP, Headers, Message, Rejected
+from bridge.sip.message import (
+    CAPABILITIES,
+    METHODS,
+    SDP,
+    Headers,
+    Message,
+    Rejected,
+    build_response,
+    number_in,
+    split_address,
+)
 from bridge.sip.network import Network
 from bridge.sip.settings import SipSettings
-from bridge.sip.transactions import Incoming, Transactions, new_tag
+from bridge.sip.transactions import ServerTransaction, Transactions, new_tag
 
 _REGISTERED_S = 3600
 
 
 class Dispatcher:
+    """Owns the sockets, transactions and legs, and routes each message to one of them.
+
+    No state is kept for a request until it has been authenticated or matched to a dialog.
+    """
+
     def __init__(
-        self, carrier: Carrier[SipSettings], on_invite: Callable[[Incoming], None]
+        self, carrier: Carrier[SipSettings], on_invite: Callable[[ServerTransaction], None]
     ) -> None:
-        self._carrier, self._on_invite, self._gate = carrier, on_invite, Gate()
+        self._carrier, self._on_invite, self._authenticator = carrier, on_invite, Authenticator()
         settings = carrier.settings
         self.network = Network(
             settings.host, settings.public_address, self._receive, carrier.skipped
@@ -34,9 +48,9 @@ class Dispatcher:
 
     def remove(self, leg: Leg) -> None:
         if self.legs.pop(leg.dialog.local_tag, None):
-            namesakes = self._legs_by_call_id[leg.dialog.call_id]
-            namesakes.remove(leg)
-            if not namesakes:
+            same_call_id = self._legs_by_call_id[leg.dialog.call_id]
+            same_call_id.remove(leg)
+            if not same_call_id:
                 del self._legs_by_call_id[leg.dialog.call_id]
 
     def _receive(self, message: Message) -> None:
@@ -51,8 +65,8 @@ class Dispatcher:
                 self._reply(message, rejection.status, rejection.headers)
 
     def _reply(self, request: Message, status: int, headers: Headers = ()) -> None:
-        """Once, keeping nothing: a stranger costs no memory and cannot use us as an amplifier."""
-        self.network.send(wire.response(request, status, new_tag(), headers), request.peer)
+        """Answer once and keep no state, so an unknown sender costs no memory and no repeats."""
+        self.network.send(build_response(request, status, new_tag(), headers), request.peer)
 
     def _leg_of(self, request: Message) -> Leg | None:
         leg = self.legs.get(request.to_tag)
@@ -95,33 +109,33 @@ class Dispatcher:
         invite = self.transactions.find(cancel, "INVITE")
         if invite is None or invite.request.via.branch != cancel.via.branch:
             raise Rejected(481)
-        self.network.send(wire.response(cancel, 200, invite.tag), cancel.peer)
+        self.network.send(build_response(cancel, 200, invite.tag), cancel.peer)
         invite.respond(487)
 
     def _on_new_request(self, request: Message) -> None:
         try:
-            self._gate.check(request, self._carrier.settings)
+            self._authenticator.check(request, self._carrier.settings)
         except Rejected as rejection:
             if rejection.status == 403:
                 self._carrier.skipped["forbidden"] += 1
             raise
-        self.network.trust(request.peer)
+        self.network.mark_authenticated(request.peer)
         if request.method == "OPTIONS":  # trunks probe with it, to choose where calls go
             status = 503 if self._carrier.admission.refusal_reason else 200
-            self._reply(request, status, [*ABILITIES, ("Accept", SDP)])
+            self._reply(request, status, [*CAPABILITIES, ("Accept", SDP)])
         elif request.method == "REGISTER":
-            self._serve(request, _humour_registration)
+            self._serve(request, _accept_register)
         elif request.method == "INVITE":
-            namesakes = self._legs_by_call_id.get(request.call_id, ())
-            if any(self._is_from_peer_of(leg.dialog, request) for leg in namesakes):
-                raise Rejected(482)  # it began that call, so long ago that its transaction is gone
+            same_call_id = self._legs_by_call_id.get(request.call_id, ())
+            if any(self._is_from_peer_of(leg.dialog, request) for leg in same_call_id):
+                raise Rejected(482)  # a repeat of a live call's INVITE, after its transaction
             self._serve(request, self._on_invite)
         else:
-            raise Rejected(481) if request.method in METHODS else Rejected(405, "", ABILITIES)
+            raise Rejected(481) if request.method in METHODS else Rejected(405, "", CAPABILITIES)
 
-    def _serve(self, request: Message, handle: Callable[[Incoming], None]) -> None:
+    def _serve(self, request: Message, handle: Callable[[ServerTransaction], None]) -> None:
         incoming = self.transactions.open(request)
-        self.network.trust(request.peer)
+        self.network.mark_authenticated(request.peer)
         try:
             _check_supported(request)
             handle(incoming)
@@ -134,7 +148,7 @@ class Dispatcher:
 
 def _check_supported(request: Message) -> None:
     if request.method not in METHODS:
-        raise Rejected(405, headers=ABILITIES)
+        raise Rejected(405, headers=CAPABILITIES)
     if not request.uri.lower().startswith(("sip:", "tel:")):
         raise Rejected(416)
     if unknown := [each for each in request.values("require") if each not in ("timer", "")]:
@@ -143,11 +157,11 @@ def _check_supported(request: Message) -> None:
         raise Rejected(415, headers=[("Accept", SDP)])
 
 
-def _humour_registration(register: Incoming) -> None:
+def _accept_register(register: ServerTransaction) -> None:
     """Many phones will not dial until they have registered. We keep no bindings."""
     request = register.request
-    uri, params = wire.split_address(request.header("contact"))
-    asked_s = wire.number_in(params.get("expires") or request.header("expires"))
+    uri, params = split_address(request.header("contact"))
+    asked_s = number_in(params.get("expires") or request.header("expires"))
     expires_s = _REGISTERED_S if asked_s is None else min(asked_s, _REGISTERED_S)
     register.respond(
         200, [("Contact", f"<{uri}>;expires={expires_s}")] if uri and expires_s else []

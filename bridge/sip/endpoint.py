@@ -8,12 +8,12 @@ from aiohttp import web
 from aiosipua import SipDigestAuth
 
 from bridge.audio.formats import MULAW
-from bridge.carriers.carrier import Carrier, Surroundings
+from bridge.carriers.base.carrier import Carrier, CarrierContext
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.settings import plain_number
-from bridge.sip.dialog import NOT_PICKED_UP, Dialog, outcome_of
+from bridge.sip.dialog import UNANSWERED_STATUSES, Dialog, describe_response
 from bridge.sip.dispatch import Dispatcher
 from bridge.sip.leg import Leg
 from bridge.sip.media import Media
@@ -22,18 +22,20 @@ from bridge.sip.ports import MediaPorts
 from bridge.sip.sdp import Negotiation
 from bridge.sip.session_timer import SessionTimer
 from bridge.sip.settings import SIP_PORT, SipSettings
-from bridge.sip.transactions import Incoming
+from bridge.sip.transactions import ServerTransaction
 from bridge.sip.trunk import TrunkClient
 
-# Any other refusal is for want of room, and gets the 503 on which a trunk tries its next address.
+# Any other refusal means no capacity. It gets 503, on which a trunk tries its next address.
 _REFUSALS = {"no_agent": 404, "rejected": 603, "hook_failed": 500}
 
 log = structlog.get_logger()
 
 
 class SipEndpoint(Carrier[SipSettings]):
-    def __init__(self, name: str, settings: SipSettings, surroundings: Surroundings) -> None:
-        super().__init__(name, settings, surroundings)
+    """Makes a `Leg` for each call in or out, and passes the call's commands to it."""
+
+    def __init__(self, name: str, settings: SipSettings, context: CarrierContext) -> None:
+        super().__init__(name, settings, context)
         self._dispatcher = dispatcher = Dispatcher(self, self._on_invite)
         self.network, self.transactions = dispatcher.network, dispatcher.transactions
         self.legs = dispatcher.legs
@@ -70,18 +72,18 @@ class SipEndpoint(Carrier[SipSettings]):
 
     # Calls in.
 
-    def _on_invite(self, invite: Incoming) -> None:
+    def _on_invite(self, invite: ServerTransaction) -> None:
         session = SessionTimer.asked_by(invite.request)
         invite.respond(100)
         self.admission.spawn(self._take_call(invite, session))
 
-    async def _take_call(self, invite: Incoming, session: SessionTimer | None) -> None:
+    async def _take_call(self, invite: ServerTransaction, session: SessionTimer | None) -> None:
         request = invite.request
         dialog = Dialog.answering(self.transactions, invite, self._login_for(request.peer))
         try:
             port, negotiation = self._open_port(request.peer)
         except ControlError as error:
-            self._turn_away(invite, Rejected(503, str(error)))
+            self._reject(invite, Rejected(503, str(error)))
             return
         try:
             offer = request.sdp
@@ -93,7 +95,7 @@ class SipEndpoint(Carrier[SipSettings]):
             elif not call.ended:
                 self._add_leg(call, dialog, port, negotiation).accept(invite, sdp, session)
         except Rejected as rejection:
-            self._turn_away(invite, rejection)
+            self._reject(invite, rejection)
         except Refused as refusal:
             if refusal.overflow_to:
                 elsewhere = uri_for(refusal.overflow_to, self._number_host(dialog))
@@ -107,7 +109,7 @@ class SipEndpoint(Carrier[SipSettings]):
                 invite.respond(503)
                 port.close()
 
-    def _turn_away(self, invite: Incoming, rejection: Rejected) -> None:
+    def _reject(self, invite: ServerTransaction, rejection: Rejected) -> None:
         log.warning("sip call refused", address=invite.request.peer.host, why=str(rejection))
         invite.reject(rejection)
 
@@ -160,22 +162,22 @@ class SipEndpoint(Carrier[SipSettings]):
         call, dialog = leg.call, leg.dialog
 
         def give_up() -> None:
-            if dialog.was_heard:
+            if dialog.is_proceeding:
                 call.end(EndReason.NO_ANSWER)
             else:
-                call.end(EndReason.DIAL_FAILED, outcome_of(None))
+                call.end(EndReason.DIAL_FAILED, describe_response(None))
 
         ringing = call.schedule.timer(give_up)
         ringing.start(ring_s)
-        response = await dialog.ask("INVITE", dialog.introduction, offer)
+        response = await dialog.send_request("INVITE", dialog.contact_headers, offer)
         ringing.stop()
         if response and response.accepted:
             leg.on_answered(response)
         else:
             leg.abandon()
             status = response.status if response else 0
-            reason = EndReason(NOT_PICKED_UP.get(status, EndReason.DIAL_FAILED))
-            call.end(reason, outcome_of(response))
+            reason = EndReason(UNANSWERED_STATUSES.get(status, EndReason.DIAL_FAILED))
+            call.end(reason, describe_response(response))
 
     # Either way.
 
@@ -202,7 +204,7 @@ class SipEndpoint(Carrier[SipSettings]):
         return self._trunk.login_for(peer) if self._trunk else None
 
     def _number_host(self, dialog: Dialog) -> str:
-        """Who is to find a bare number for this peer."""
+        """The host for a URI made from a bare number: the trunk, or else this peer."""
         return (self.settings.trunk or dialog.listener).uri_host
 
 

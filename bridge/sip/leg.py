@@ -7,16 +7,21 @@ from bridge.legs.facts import EndReason
 from bridge.legs.line import Transfer, TransferOutcome
 from bridge.sip.dialog import Dialog
 from bridge.sip.media import Media
-from bridge.sip.message import ABILITIES, Message, Rejected
+from bridge.sip.message import CAPABILITIES, Message, Rejected
 from bridge.sip.referral import Referral, reported_status
 from bridge.sip.refresher import Refresher
 from bridge.sip.session_timer import SessionTimer
-from bridge.sip.transactions import Incoming
+from bridge.sip.transactions import ServerTransaction
 
 LAST_NOTIFY_WAIT_S = 2  # some peers send their BYE just before the transfer's outcome
 
 
 class Leg:
+    """Handles the requests within one call's dialog, and ends it with at most one BYE.
+
+    It outlives its call until the dialog is over, and then calls `forget`.
+    """
+
     def __init__(
         self,
         admission: Admission,
@@ -29,14 +34,17 @@ class Leg:
         self._admission, self._media, self._forget = admission, media, forget
         self._refresher = Refresher(call, dialog, media)
         self._remote_cseq = -1
-        self._established = self._hanging_up = self._bye_due = self._peer_left = False
+        self._established = False  # the first INVITE is complete, so a BYE is allowed
+        self._bye_due = False  # established, and we have sent no BYE yet
+        self._hanging_up = False
+        self._peer_left = False
         self._referral: Referral | None = None
 
-    def accept(self, incoming: Incoming, sdp: bytes, session: SessionTimer | None) -> None:
+    def accept(self, incoming: ServerTransaction, sdp: bytes, session: SessionTimer | None) -> None:
         """Say 200 to an INVITE or UPDATE. If an INVITE had no offer, `sdp` is ours."""
         request = incoming.request
         granted = session.in_answer_to(request) if session else ()
-        incoming.respond(200, [*self.dialog.introduction, *granted], sdp)
+        incoming.respond(200, [*self.dialog.contact_headers, *granted], sdp)
         self._remote_cseq = request.cseq
         self._refresher.on_refreshed(request, session)
         if request.method == "INVITE":
@@ -48,19 +56,19 @@ class Leg:
         self._established = self._bye_due = True
         self._refresher.on_refreshed(ok, SessionTimer.granted_by(ok))
         if self._hanging_up:  # the answer crossed our CANCEL
-            self._say_bye()
+            self._send_bye()
         else:
-            self._media.take_answer(ok.sdp or self.dialog.early_answer, EndReason.DIAL_FAILED)
+            self._media.apply_answer(ok.sdp or self.dialog.early_answer, EndReason.DIAL_FAILED)
 
     def on_ack(self, ack: Message) -> None:
         if (invite := self.dialog.unacknowledged) and invite.request.cseq == ack.cseq:
             self._on_acknowledged()
             if self._media.offering:
-                self._media.take_answer(ack.sdp)
+                self._media.apply_answer(ack.sdp)
             else:
-                self._media.follow_terms()
+                self._media.update_line()
 
-    def on_request(self, incoming: Incoming) -> None:
+    def on_request(self, incoming: ServerTransaction) -> None:
         """Raises `Rejected`, which leaves the call as it was."""
         request = incoming.request
         if not self.dialog.confirmed:
@@ -75,7 +83,7 @@ class Leg:
         is_report = request.method == "NOTIFY" and request.with_params("event")[0] == "refer"
         if request.method == "NOTIFY" and not (is_report and self._referral):
             raise Rejected(481)
-        incoming.respond(200, ABILITIES if request.method == "OPTIONS" else ())
+        incoming.respond(200, CAPABILITIES if request.method == "OPTIONS" else ())
         if request.method == "BYE":
             self._on_bye()
         elif is_report:
@@ -98,14 +106,14 @@ class Leg:
             return
         self._hanging_up = True
         self._media.close()
-        self.dialog.withdraw()
+        self.dialog.cancel_invite()
         if self._peer_left:
             self._forget(self)
         elif self._established:
-            self._say_bye()
+            self._send_bye()
 
     def abandon(self) -> None:
-        """There is no dialog, so there is nobody to tell."""
+        """Drop the leg without a BYE, for when there is no dialog or no time to end it."""
         self._peer_left = True
         self.hang_up()
         self._on_acknowledged()
@@ -115,10 +123,10 @@ class Leg:
         self.call.end(reason, detail)
         self.hang_up()
 
-    def _say_bye(self) -> None:
+    def _send_bye(self) -> None:
         async def bye() -> None:
             try:
-                await self.dialog.ask("BYE")
+                await self.dialog.send_request("BYE")
             finally:
                 self._forget(self)
 
@@ -126,7 +134,7 @@ class Leg:
             self._bye_due = False
             self._admission.spawn(bye())
 
-    def _renegotiate(self, incoming: Incoming) -> None:
+    def _renegotiate(self, incoming: ServerTransaction) -> None:
         request, negotiation = incoming.request, self._media.negotiation
         offer, is_invite = request.sdp, request.method == "INVITE"
         if self._hanging_up or self._peer_left:
@@ -139,18 +147,18 @@ class Leg:
             self._on_acknowledged()  # the peer has our last 200, though its ACK may be lost
         self.dialog.retarget(request)
         self.accept(incoming, sdp or (negotiation.offer() if is_invite else b""), session)
-        self._media.follow_terms()
+        self._media.update_line()
         if self._referral and self._media.on_hold:
             self._referral.on_begun()
 
-    def _on_early_request(self, incoming: Incoming) -> None:
+    def _on_early_request(self, incoming: ServerTransaction) -> None:
         """A PBX may UPDATE the callee's name while it rings, and would take 481 for a hang-up."""
         request = incoming.request
         if request.method in ("BYE", "NOTIFY"):
             raise Rejected(481)
         if request.method == "INVITE" or request.sdp:
             raise Rejected(491)
-        incoming.respond(200, self.dialog.introduction)
+        incoming.respond(200, self.dialog.contact_headers)
 
     def _on_acknowledged(self) -> None:
         if self.dialog.unacknowledged:
@@ -159,7 +167,7 @@ class Leg:
         if not self._established:  # no BYE may overtake the first 200 (RFC 3261, 15)
             self._established = self._bye_due = True
             if self._hanging_up:
-                self._say_bye()
+                self._send_bye()
 
     def _on_no_ack(self) -> None:
         self._on_acknowledged()

@@ -14,7 +14,7 @@ from bridge.audio.convert import Converter
 from bridge.audio.tones import keypad_tone
 from bridge.legs.call import Call
 from bridge.legs.pacer import FRAME_MS, PacedLine, Pacer
-from bridge.sip.keys import KEY_FRAMES, PAUSE_FRAMES, KeyReader, key_events
+from bridge.sip.dtmf import KEY_FRAMES, PAUSE_FRAMES, DtmfReader, dtmf_payloads
 from bridge.sip.reorder import FRAME_BYTES, Reorderer
 from bridge.sip.sdp import Terms
 
@@ -47,7 +47,7 @@ class RtpLine(PacedLine):
         self._silence = self._format.silence(FRAME_BYTES)
         self._skip = partial(call.note_skipped, "line")
         self._reorderer = Reorderer(self._format, call.on_caller_audio, self._skip)
-        self.keys = KeyReader()
+        self.keys = DtmfReader()
         self._presses: deque[Iterator[bool]] = deque()
         self._ssrc, self._sequence, self._timestamp = map(secrets.randbits, (32, 15, 31))
         self._marker = _MARKER
@@ -58,12 +58,12 @@ class RtpLine(PacedLine):
         self._on_no_media = on_no_media
         self._closed = False
         self._terms = terms
-        self.agree(terms)
+        self.apply_terms(terms)
         if call.facts.outbound:  # the model must not take a ringing tone for the callee
             self._discard_early_media()
         call.schedule.loop.add_reader(media.fileno(), self._read)
 
-    def agree(self, terms: Terms) -> None:
+    def apply_terms(self, terms: Terms) -> None:
         """The call keeps its first format, so a later change of codec is converted here."""
         old, self._terms = self._terms, terms
         if terms != old:
@@ -75,7 +75,7 @@ class RtpLine(PacedLine):
         self._to_peer = (
             None if terms.format == self._format else Converter(self._format, terms.format)
         )
-        self._usual_type = -1 if self._to_peer or not terms.peer_listens else terms.audio_type
+        self._fast_path_type = -1 if self._to_peer or not terms.peer_listens else terms.audio_type
 
     def send_digits(self, digits: str) -> None:
         self._presses.extend(map(self._press, digits[: _MAX_WAITING_KEYS - len(self._presses)]))
@@ -138,7 +138,7 @@ class RtpLine(PacedLine):
                 self.send_frame(tone[at : at + FRAME_BYTES])
                 yield True
         else:
-            for at, event in enumerate(key_events(key)):
+            for at, event in enumerate(dtmf_payloads(key)):
                 self._send(key_type | (0 if at else _MARKER), began, event)
                 yield True
         for left in reversed(range(PAUSE_FRAMES)):
@@ -160,15 +160,15 @@ class RtpLine(PacedLine):
         try:
             if source == self._source and len(packet) > 12:
                 first, kind, sequence, timestamp, ssrc = _HEADER.unpack_from(packet)
-                if first == _PLAIN and kind & 0x7F == self._usual_type:
+                if first == _PLAIN and kind & 0x7F == self._fast_path_type:
                     self._idle_ticks = 0
                     self._reorderer.add(ssrc, sequence, timestamp, packet[12:])
                     return
-            self._read_unusual(packet, source)
+            self._read_slow_path(packet, source)
         except Exception as error:
             self._call.schedule.on_crash(error)
 
-    def _read_unusual(self, data: bytes, source: Any) -> None:
+    def _read_slow_path(self, data: bytes, source: Any) -> None:
         if len(data) > 1 and data[1] & 0x7F in _RTCP_TYPES:
             return
         try:

@@ -5,14 +5,16 @@ import socket
 from bridge.legs.call import Call
 from bridge.legs.facts import EndReason
 from bridge.legs.pacer import Pacer
-from bridge.sip.dialog import Dialog, ends_dialog, outcome_of
-from bridge.sip.keys import key_in
+from bridge.sip.dialog import Dialog, describe_response, ends_dialog
+from bridge.sip.dtmf import key_in_info
 from bridge.sip.line import RtpLine
 from bridge.sip.message import Message, Rejected
 from bridge.sip.sdp import Negotiation
 
 
 class Media:
+    """Owns the port until `close`. The line is attached when terms are first agreed."""
+
     def __init__(
         self,
         call: Call,
@@ -29,22 +31,22 @@ class Media:
         self._line: RtpLine | None = None
         self._probing = self._closed = False
 
-    def take_answer(self, sdp: str, failure: EndReason = EndReason.LINE_MALFORMED) -> None:
+    def apply_answer(self, sdp: str, failure: EndReason = EndReason.LINE_MALFORMED) -> None:
         self.offering = False
         try:
             self.negotiation.accept(sdp)
         except Rejected as rejection:
             self._call.end(failure, f"the peer's answer is of no use: {rejection}")
         else:
-            self.follow_terms()
+            self.update_line()
 
-    def follow_terms(self) -> None:
+    def update_line(self) -> None:
         call, terms = self._call, self.negotiation.terms
         call.answered()
         if terms is None or call.ended or self._closed:
             return
         if self._line:
-            self._line.agree(terms)
+            self._line.apply_terms(terms)
         else:
             self._line = RtpLine(
                 self._pacer, call, self._port, terms, self._timeout_s, self._on_no_media
@@ -53,7 +55,7 @@ class Media:
         call.on_line_held(not terms.peer_listens)
 
     def on_info(self, info: Message) -> None:
-        if self._line and (key := key_in(info)) and not self._line.keys.is_second_copy(key):
+        if self._line and (key := key_in_info(info)) and not self._line.keys.is_duplicate_info(key):
             self._call.on_digit(key)
 
     def close(self) -> None:
@@ -76,8 +78,8 @@ class Media:
 
     async def _probe(self) -> None:
         """On hold no RTP is due, so only a request can show that the peer's BYE was lost."""
-        response = await self._dialog.ask("OPTIONS")
+        response = await self._dialog.send_request("OPTIONS")
         self._probing = False
         if self.on_hold and ends_dialog(response):
-            detail = f"the call was lost on hold: {outcome_of(response)}"
+            detail = f"the call was lost on hold: {describe_response(response)}"
             self._call.end(EndReason.LINE_LOST, detail)

@@ -19,7 +19,7 @@ METHODS = ("INVITE", "ACK", "CANCEL", "BYE", "OPTIONS", "UPDATE", "INFO", "NOTIF
 
 Headers = Iterable[tuple[str, str]]
 
-ABILITIES = (("Allow", ", ".join(METHODS)), ("Supported", "timer"))
+CAPABILITIES = (("Allow", ", ".join(METHODS)), ("Supported", "timer"))
 
 _MAX_HOPS = 70
 _REASONS = {
@@ -49,7 +49,7 @@ _URI = re.compile(r"(?:sips?|tel):[!#-;=?-~]{1,1024}", re.IGNORECASE | re.ASCII)
 _USER = re.compile(r"sips?:([^@;:]*+)[^@]*+@|tel:([^;]*)", re.IGNORECASE)
 _HOST = re.compile(r"sips?:(?:[^@]*@)?(?:\[([^\]]+)\]|([^:;?]+))(?::([0-9]{1,5}))?", re.IGNORECASE)
 
-logging.getLogger("aiosipua").setLevel(logging.ERROR)  # or any stranger could fill the log
+logging.getLogger("aiosipua").setLevel(logging.ERROR)  # or any sender could fill the log
 
 
 class Malformed(Exception):
@@ -129,10 +129,10 @@ def parse(data: bytes, peer: Peer) -> Message:
     if not (whole and vias and cseq and sender and receiver and 0 <= cseq.seq < 1 << 32):
         raise Malformed
     if isinstance(raw, SipRequest):
-        uri, status, sound = raw.uri, 0, raw.method == cseq.method
+        uri, status, is_valid = raw.uri, 0, raw.method == cseq.method
     else:
-        uri, status, sound = "", raw.status_code, 100 <= raw.status_code < 700
-    if not sound or len(vias) > _MAX_HOPS or not re.fullmatch(r"[!-~]{1,256}", call_id):
+        uri, status, is_valid = "", raw.status_code, 100 <= raw.status_code < 700
+    if not is_valid or len(vias) > _MAX_HOPS or not re.fullmatch(r"[!-~]{1,256}", call_id):
         raise Malformed
     via = vias[0]
     # Some gateways send from any port (RFC 3261, 18.2.2). Behind NAT, Via names another host.
@@ -181,13 +181,15 @@ def number_in(text: str | None) -> int | None:
     return int(text) if text and re.fullmatch(r"[0-9]{1,10}", text) else None
 
 
-def request(method: str, uri: str, headers: Headers, sdp: bytes = b"") -> SipRequest:
+def build_request(method: str, uri: str, headers: Headers, sdp: bytes = b"") -> SipRequest:
     built = SipRequest(method=method, uri=uri)
     _fill(built, [*headers, ("Max-Forwards", str(_MAX_HOPS)), ("User-Agent", "callbridge")], sdp)
     return built
 
 
-def response(to: Message, status: int, tag: str, headers: Headers = (), sdp: bytes = b"") -> bytes:
+def build_response(
+    to: Message, status: int, tag: str, headers: Headers = (), sdp: bytes = b""
+) -> bytes:
     """`tag` is ours, for a request that does not name one yet."""
     seen: dict[str, str | None] = {"received": to.peer.host}  # RFC 3581
     if "rport" in to.via.params:

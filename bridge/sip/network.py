@@ -17,8 +17,8 @@ from bridge.sip.message import MAX_MESSAGE_BYTES, Malformed, Message, Peer, pars
 from bridge.sip.settings import bracketed
 
 MAX_CONNECTIONS = 1000
-MAX_STRANGERS = 100  # connections on which no request has been admitted yet
-STRANGER_DEADLINE_S = 32
+MAX_UNAUTHENTICATED = 100  # connections on which no request has been admitted yet
+UNAUTHENTICATED_DEADLINE_S = 32
 _CONNECT_DEADLINE_S = 5
 _MAX_UNSENT_BYTES = 256 << 10
 _RECEIVE_BUFFER_BYTES = 1 << 20
@@ -64,6 +64,8 @@ def take_message(stream: bytearray) -> bytes | None:
 
 
 class Network:
+    """Frames and parses what arrives, for `on_message`, and bounds the TCP connections."""
+
     def __init__(
         self,
         host: str,
@@ -75,7 +77,7 @@ class Network:
         self._public_address, self._on_message = public_address, on_message
         self.loop = asyncio.get_running_loop()
         self.connections: dict[Peer, _Connection] = {}
-        self._strangers: dict[_Connection, asyncio.TimerHandle] = {}
+        self._unauthenticated: dict[_Connection, asyncio.TimerHandle] = {}
 
     async def open(self, port: int) -> None:
         for attempts_left in reversed(range(1 if port else 10)):  # a free UDP port may be taken
@@ -133,7 +135,7 @@ class Network:
                     await self.loop.create_connection(
                         lambda: _Connection(self), peer.host, peer.port, local_addr=(self.host, 0)
                     )
-            self.trust(peer)
+            self.mark_authenticated(peer)
         return self.reaches(peer)
 
     def send(self, data: bytes, peer: Peer) -> None:
@@ -144,24 +146,28 @@ class Network:
         elif connection := self.connections.get(peer):
             connection.write(data)
 
-    def trust(self, peer: Peer) -> None:
+    def mark_authenticated(self, peer: Peer) -> None:
         """Let this peer's connection stay open."""
-        if (connection := self.connections.get(peer)) and connection in self._strangers:
-            self._strangers.pop(connection).cancel()
+        if (connection := self.connections.get(peer)) and connection in self._unauthenticated:
+            self._unauthenticated.pop(connection).cancel()
 
     def add(self, connection: _Connection) -> None:
-        if len(self._strangers) >= MAX_STRANGERS:  # the oldest goes, so they cannot lock peers out
+        if (
+            len(self._unauthenticated) >= MAX_UNAUTHENTICATED
+        ):  # the oldest goes, so they cannot lock peers out
             self.skipped["too_many_connections"] += 1
-            next(iter(self._strangers)).close()
+            next(iter(self._unauthenticated)).close()
         if len(self.connections) >= MAX_CONNECTIONS:
             self.skipped["too_many_connections"] += 1
             connection.close()
             return
         self.connections[connection.peer] = connection
-        self._strangers[connection] = self.loop.call_later(STRANGER_DEADLINE_S, connection.close)
+        self._unauthenticated[connection] = self.loop.call_later(
+            UNAUTHENTICATED_DEADLINE_S, connection.close
+        )
 
     def remove(self, connection: _Connection) -> None:
-        if deadline := self._strangers.pop(connection, None):
+        if deadline := self._unauthenticated.pop(connection, None):
             deadline.cancel()
         if self.connections.get(connection.peer) is connection:
             del self.connections[connection.peer]

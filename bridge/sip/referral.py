@@ -3,9 +3,9 @@
 import asyncio
 import re
 
-from bridge.carriers.handover import BEGIN_WITHIN_S
+from bridge.carriers.base.transfer import BEGIN_WITHIN_S
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
-from bridge.sip.dialog import NOT_PICKED_UP, Dialog, outcome_of
+from bridge.sip.dialog import UNANSWERED_STATUSES, Dialog, describe_response
 from bridge.sip.message import Message, number_in, uri_for
 
 SLACK_S = 5  # lets the peer's own ring limit, if it is the same as ours, be reported
@@ -19,6 +19,8 @@ def reported_status(notify: Message) -> int:
 
 
 class Referral:
+    """One attempt. `run` returns its outcome or raises `ControlError`; the leg feeds it NOTIFYs."""
+
     def __init__(self, dialog: Dialog) -> None:
         self._dialog, self._first_cseq = dialog, dialog.cseq + 1
         self._outcome: asyncio.Future[TransferOutcome] = asyncio.get_running_loop().create_future()
@@ -28,7 +30,7 @@ class Referral:
     async def run(self, transfer: Transfer, number_host: str) -> TransferOutcome:
         dialog = self._dialog
         headers = [
-            *dialog.introduction,
+            *dialog.contact_headers,
             ("Refer-To", f"<{uri_for(transfer.to, number_host)}>"),
             ("Referred-By", f"<{dialog.contact_uri}>"),
         ]
@@ -36,9 +38,9 @@ class Referral:
             headers.append(("X-Transfer-Summary", summary))
         try:
             async with asyncio.timeout(BEGIN_WITHIN_S):  # a first NOTIFY is due at once
-                response = await dialog.ask("REFER", headers)
+                response = await dialog.send_request("REFER", headers)
                 if not (response and response.accepted) and not self._outcome.done():
-                    raise ControlError(f"REFER failed: {outcome_of(response)}")
+                    raise ControlError(f"REFER failed: {describe_response(response)}")
                 await self._begun.wait()
             return await asyncio.wait_for(self._outcome, transfer.ring_s + SLACK_S)
         except TimeoutError:
@@ -52,7 +54,7 @@ class Referral:
         self._begun.set()
 
     def on_notify(self, notify: Message) -> None:
-        """Any report but that of success."""
+        """Take a report of progress or failure. Success goes to `connected`."""
         refer_cseq = number_in(notify.with_params("event")[1].get("id"))
         if self._outcome.done() or (refer_cseq is not None and refer_cseq < self._first_cseq):
             return
@@ -60,14 +62,14 @@ class Referral:
         status = reported_status(notify)
         self._rang |= 100 < status < 200
         if status >= 300:
-            self._outcome.set_result(TransferOutcome(NOT_PICKED_UP.get(status, "failed")))
+            self._outcome.set_result(TransferOutcome(UNANSWERED_STATUSES.get(status, "failed")))
         elif notify.with_params("subscription-state")[0] == "terminated":
             self._outcome.set_result(
                 TransferOutcome.NO_ANSWER if self._rang else TransferOutcome.FAILED
             )
 
     def connected(self) -> bool:
-        """Returns whether anyone was still waiting to hear it."""
+        """Report success. Returns False if the attempt had already been settled."""
         waiting = not self._outcome.done()
         if waiting:
             self.on_begun()

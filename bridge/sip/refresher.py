@@ -4,7 +4,7 @@ import random
 
 from bridge.legs.call import Call
 from bridge.legs.facts import EndReason
-from bridge.sip.dialog import Dialog, ends_dialog, outcome_of
+from bridge.sip.dialog import Dialog, describe_response, ends_dialog
 from bridge.sip.media import Media
 from bridge.sip.message import Message
 from bridge.sip.session_timer import SessionTimer
@@ -13,6 +13,8 @@ _GLARE_WAIT_S = (0.5, 4)
 
 
 class Refresher:
+    """Call `on_refreshed` for each accepted INVITE or UPDATE. It does the rest on timers."""
+
     def __init__(self, call: Call, dialog: Dialog, media: Media) -> None:
         self._call, self._dialog, self._media = call, dialog, media
         self._takes_update = False
@@ -40,25 +42,29 @@ class Refresher:
 
     async def _refresh(self, session: SessionTimer) -> None:
         dialog, media = self._dialog, self._media
-        headers = [*dialog.introduction, *session.in_refresh()]
+        headers = [*dialog.contact_headers, *session.in_refresh()]
         self._expiry.start(session.interval_s)
         if self._takes_update:
-            response = await dialog.ask("UPDATE", headers)
+            response = await dialog.send_request("UPDATE", headers)
         elif media.offering or dialog.unacknowledged:
             self._due.start(random.uniform(*_GLARE_WAIT_S))
             return
         else:
             media.offering = True
-            response = await dialog.ask("INVITE", headers, media.negotiation.unchanged_offer())
+            response = await dialog.send_request(
+                "INVITE", headers, media.negotiation.unchanged_offer()
+            )
             media.offering = False
         self._expiry.stop()
         if response is None or ends_dialog(response):
-            self._call.end(EndReason.LINE_LOST, f"a session refresh failed: {outcome_of(response)}")
+            self._call.end(
+                EndReason.LINE_LOST, f"a session refresh failed: {describe_response(response)}"
+            )
         elif response.accepted:
             # A peer without timers grants none, but the proxy that asked still counts on us.
             self.on_refreshed(response, SessionTimer.granted_by(response) or session)
             if response.method == "INVITE":
-                media.take_answer(response.sdp)
+                media.apply_answer(response.sdp)
         elif longer := session.lengthened_by(response):
             self.on_refreshed(response, longer)
             self._due.start(0)

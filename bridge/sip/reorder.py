@@ -6,7 +6,7 @@ from bridge.audio.formats import AudioFormat
 
 FRAME_BYTES = 160  # 20 ms; in G.711 a byte is also one step of the RTP timestamp
 _WAIT_TICKS = 3  # for a missing packet: 40 to 60 ms
-_PATIENCE_BYTES = 4 * FRAME_BYTES  # how late the stream may be before silence stands in for it
+_MAX_LATE_BYTES = 4 * FRAME_BYTES  # how late the stream may be before silence stands in for it
 _MAX_CREDIT_BYTES = 15 * FRAME_BYTES
 _MAX_JUMP = 50  # packets; beyond this the sender has started afresh
 
@@ -15,28 +15,32 @@ class Reorderer:
     """`add` takes packets as they arrive, and `tick` is called every 20 ms."""
 
     def __init__(
-        self, audio_format: AudioFormat, hear: Callable[[bytes], None], skip: Callable[[str], None]
+        self,
+        audio_format: AudioFormat,
+        on_audio: Callable[[bytes], None],
+        skip: Callable[[str], None],
     ) -> None:
-        self._silence, self._hear, self._skip = audio_format.silence, hear, skip
+        self._silence, self._on_audio, self._skip = audio_format.silence, on_audio, skip
         self.ssrc: int | None = None
         self._sequence = self._timestamp = 0  # those of the packet that is due next
         self._held: dict[int, tuple[int, bytes]] = {}
         self._waited_ticks = self._lost_packets = 0
-        self._owed_bytes = 0  # by our clock; below zero after a burst, which excuses the next stall
+        # How far the stream is behind our clock. A burst makes it negative, which covers a stall.
+        self._deficit_bytes = 0
         self._filled_bytes = 0  # since the last audio
         self._packet_bytes = FRAME_BYTES
 
     @property
     def is_starving(self) -> bool:
         """Whether silence is about to stand in for audio."""
-        return self._owed_bytes >= _PATIENCE_BYTES - FRAME_BYTES or self._waited_ticks > 0
+        return self._deficit_bytes >= _MAX_LATE_BYTES - FRAME_BYTES or self._waited_ticks > 0
 
     def add(self, ssrc: int, sequence: int, timestamp: int, audio: bytes) -> None:
         """A key or comfort noise comes with no audio, as it takes a sequence number too."""
         if sequence != self._sequence or ssrc != self.ssrc:
             ahead = (sequence - self._sequence + 0x8000) % 0x10000 - 0x8000
             if ssrc != self.ssrc or abs(ahead) > _MAX_JUMP:
-                self._give_up_waiting()
+                self._skip_all_gaps()
                 self.ssrc, self._sequence, self._timestamp = ssrc, sequence, timestamp
             elif ahead < 0 or sequence in self._held:
                 self._skip("out_of_order")
@@ -44,39 +48,39 @@ class Reorderer:
             else:
                 self._held[sequence] = (timestamp, audio)
                 return
-        self._pass_on(timestamp, audio)
+        self._deliver(timestamp, audio)
         if self._held:
             self._release()
 
     def tick(self) -> None:
-        self._owed_bytes = max(self._owed_bytes, -_MAX_CREDIT_BYTES) + FRAME_BYTES
+        self._deficit_bytes = max(self._deficit_bytes, -_MAX_CREDIT_BYTES) + FRAME_BYTES
         if self._held:
             self._waited_ticks += 1
             if self._waited_ticks >= _WAIT_TICKS:
                 self._skip_gap()
-        elif self._filled_bytes or self._owed_bytes > _PATIENCE_BYTES + self._packet_bytes:
-            self._fill(self._owed_bytes)
+        elif self._filled_bytes or self._deficit_bytes > _MAX_LATE_BYTES + self._packet_bytes:
+            self._fill(self._deficit_bytes)
 
-    def _pass_on(self, timestamp: int, audio: bytes) -> None:
+    def _deliver(self, timestamp: int, audio: bytes) -> None:
         self._sequence = (self._sequence + 1) & 0xFFFF
         if not audio:
             return
         size = self._packet_bytes = len(audio)
         if timestamp != self._timestamp:
-            # The timestamp says how much is missing, but is believed only as far as it is likely.
+            # The timestamp gives the gap. Cap it by our clock and the lost packets, as it may jump.
             gap = (timestamp - self._timestamp + (1 << 31)) % (1 << 32) - (1 << 31)
-            likely = max(self._owed_bytes, self._lost_packets * size - self._filled_bytes)
+            likely = max(self._deficit_bytes, self._lost_packets * size - self._filled_bytes)
             self._fill(min(gap - self._filled_bytes, likely))
         self._timestamp = (timestamp + size) & 0xFFFFFFFF
         self._filled_bytes = self._lost_packets = 0
-        self._owed_bytes -= size
-        if self._owed_bytes > 0:  # a late start or a slow clock must not add up to a gap
-            self._owed_bytes -= 1
-        self._hear(audio)
+        self._deficit_bytes -= size
+        if self._deficit_bytes > 0:  # a late start or a slow clock must not add up to a gap
+            self._deficit_bytes -= 1
+        self._on_audio(audio)
 
     def _release(self) -> None:
         while packet := self._held.pop(self._sequence, None):
-            self._pass_on(*packet)
+            self._deliver(*packet)
             self._waited_ticks = 0
 
     def _skip_gap(self) -> None:
@@ -85,13 +89,13 @@ class Reorderer:
             self._lost_packets += 1
         self._release()
 
-    def _give_up_waiting(self) -> None:
+    def _skip_all_gaps(self) -> None:
         while self._held:
             self._skip_gap()
 
     def _fill(self, byte_count: int) -> None:
         for at in range(0, byte_count, FRAME_BYTES):
             size = min(FRAME_BYTES, byte_count - at)
-            self._owed_bytes -= size
+            self._deficit_bytes -= size
             self._filled_bytes += size
-            self._hear(self._silence(size))
+            self._on_audio(self._silence(size))

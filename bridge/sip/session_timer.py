@@ -46,11 +46,16 @@ class SessionTimer:
 
     def in_answer_to(self, request: Message) -> Headers:
         granted = f"{self.interval_s};refresher={'uas' if self.we_refresh else 'uac'}"
-        return [("Session-Expires", granted), *[("Require", "timer")] * _has_timers(request)]
+        headers = [("Session-Expires", granted)]
+        if _has_timers(request):
+            headers.append(("Require", "timer"))
+        return headers
 
     def in_refresh(self) -> Headers:
-        minimum = [("Min-SE", str(self.interval_s))] * self.is_peers_minimum
-        return [("Session-Expires", f"{self.interval_s};refresher=uac"), *minimum]
+        headers = [("Session-Expires", f"{self.interval_s};refresher=uac")]
+        if self.is_peers_minimum:
+            headers.append(("Min-SE", str(self.interval_s)))
+        return headers
 
 
 def _session_expires(message: Message) -> tuple[int | None, str | None]:

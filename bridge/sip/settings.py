@@ -2,14 +2,22 @@
 
 import re
 from ipaddress import ip_address
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from bridge.carriers.carrier import Carrier, CarrierSettings, Network, PublicUrls, Surroundings
+from bridge.carriers.base.carrier import (
+    Carrier,
+    CarrierContext,
+    CarrierSettings,
+    IpNetwork,
+    PublicUrls,
+)
 from bridge.settings import Port, Seconds, Secret, Table, WrongKey
 
 SIP_PORT = 5060
+_ENDPOINT = "bridge.sip.endpoint:SipEndpoint"  # by name, as in `CARRIERS`: loaded only if used
 
 
 def bracketed(host: str) -> str:
@@ -69,17 +77,16 @@ class SipSettings(CarrierSettings):
 
     host: Address = "127.0.0.1"
     port: Port = SIP_PORT
-    allow: list[Network] = []
+    allow: list[IpNetwork] = []
     users: dict[Username, Secret] = {}
     public_address: Address | None = None
     media_ports: tuple[int, int] = (10_000, 19_999)
     media_timeout_s: Seconds = 30
     trunk: Trunk | None = None
 
-    def build(self, name: str, surroundings: Surroundings) -> Carrier[Any]:
-        from bridge.sip.endpoint import SipEndpoint
-
-        return SipEndpoint(name, self, surroundings)
+    def build(self, name: str, context: CarrierContext) -> Carrier[Any]:
+        endpoint: type[Carrier[SipSettings]] = resolve_name(_ENDPOINT)
+        return endpoint(name, self, context)
 
     def allows(self, host: str) -> bool:
         address = ip_address(host)

@@ -9,8 +9,7 @@ from collections.abc import Callable
 
 from aiosipua import SipRequest
 
-from bridge.sip import message as wire
-from bridge.sip.message import Headers, Message, Peer, Rejected
+from bridge.sip.message import Headers, Message, Peer, Rejected, build_request, build_response
 from bridge.sip.network import Network
 
 T1_S = 0.5  # the assumed round trip; every timer here is a multiple of it
@@ -54,7 +53,7 @@ class _Timers:
             self._expiry.cancel()
 
 
-class Incoming:
+class ServerTransaction:
     """A peer's request, and our answer to it."""
 
     def __init__(self, network: Network, request: Message, forget: Callable[[], None]) -> None:
@@ -72,7 +71,7 @@ class Incoming:
         """Only the first final answer counts."""
         if self.answered:
             return
-        self._answer = wire.response(self.request, status, self.tag, headers, sdp)
+        self._answer = build_response(self.request, status, self.tag, headers, sdp)
         self.status = status
         self.send()
         if self.answered:
@@ -100,7 +99,7 @@ class Incoming:
             self.on_unacknowledged()
 
 
-class Outgoing:
+class ClientTransaction:
     """A request of ours. `final` gets its final response, or None if none came in time."""
 
     def __init__(self, table: Transactions, request: SipRequest, peer: Peer) -> None:
@@ -135,7 +134,7 @@ class Outgoing:
                 self.timers.stop()
                 self.timers.expire(self._expire)
             if not response.accepted:
-                ack = self._sibling("ACK", response.header("to"))
+                ack = self._request_in_transaction("ACK", response.header("to"))
                 self._table.network.send(bytes(ack), self._peer)
             elif self.on_accepted:
                 self.on_accepted(response)
@@ -143,21 +142,21 @@ class Outgoing:
             self.early_sdp = response.sdp or self.early_sdp
             if not self.proceeding:
                 self.proceeding = True
-                self.timers.stop()  # it rings until its sender cancels it
+                self.timers.stop()  # ringing has no deadline here; the call cancels it
                 self._send_cancel()
 
     def _send_cancel(self) -> None:
         if self._cancelled and self.proceeding:
-            cancel = self._sibling("CANCEL", self._request.get_header("to") or "")
-            Outgoing(self._table, cancel, self._peer)
+            cancel = self._request_in_transaction("CANCEL", self._request.get_header("to") or "")
+            ClientTransaction(self._table, cancel, self._peer)
             self.timers.expire(self._expire)
 
-    def _sibling(self, method: str, to: str) -> SipRequest:
+    def _request_in_transaction(self, method: str, to: str) -> SipRequest:
         invite = self._request
         names = ("Via", "Route", "From", "Call-ID")
         copied = [(name, value) for name in names for value in invite.get_header_values(name)]
         cseq = (invite.get_header("cseq") or "").replace("INVITE", method)
-        return wire.request(method, invite.uri, [*copied, ("To", to), ("CSeq", cseq)])
+        return build_request(method, invite.uri, [*copied, ("To", to), ("CSeq", cseq)])
 
     def _expire(self, response: Message | None = None) -> None:
         self.timers.stop()
@@ -168,18 +167,20 @@ class Outgoing:
 
 
 class Transactions:
+    """The open transactions of both sides, by what identifies their messages."""
+
     def __init__(self, network: Network) -> None:
         self.network = network
-        self.incoming: dict[_RequestKey, Incoming] = {}
-        self.outgoing: dict[tuple[str | None, str], Outgoing] = {}
+        self.incoming: dict[_RequestKey, ServerTransaction] = {}
+        self.outgoing: dict[tuple[str | None, str], ClientTransaction] = {}
 
     def find(
         self, request: Message, method: str = "", to_tag: str | None = None
-    ) -> Incoming | None:
+    ) -> ServerTransaction | None:
         """The earlier request from the same host that this one repeats or refers to."""
         return self.incoming.get(_key(request, method, to_tag))
 
-    def open(self, request: Message) -> Incoming:
+    def open(self, request: Message) -> ServerTransaction:
         """Only for a peer that has been admitted, since this keeps state. Raises `Rejected`."""
         if len(self.incoming) >= MAX_OPEN_REQUESTS:
             raise Rejected(503, "too many requests")
@@ -190,7 +191,7 @@ class Transactions:
         def forget() -> None:
             del self.incoming[key]
 
-        self.incoming[key] = Incoming(self.network, request, forget)
+        self.incoming[key] = ServerTransaction(self.network, request, forget)
         return self.incoming[key]
 
     def on_response(self, response: Message) -> None:

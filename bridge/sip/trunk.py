@@ -6,7 +6,7 @@ import contextlib
 import structlog
 from aiosipua import SipDigestAuth
 
-from bridge.sip.dialog import Dialog, outcome_of
+from bridge.sip.dialog import Dialog, describe_response
 from bridge.sip.message import Message, Peer, host_of, number_in, split_address, uri_for
 from bridge.sip.settings import Trunk
 from bridge.sip.transactions import Transactions
@@ -21,6 +21,8 @@ log = structlog.get_logger()
 
 
 class TrunkClient:
+    """Finds the trunk, and keeps us registered from `start` to `stop`. `state` is for /health."""
+
     def __init__(self, settings: Trunk, transactions: Transactions) -> None:
         self.settings, self._transactions = settings, transactions
         self._network = transactions.network
@@ -69,14 +71,15 @@ class TrunkClient:
                 response, why = None, "sip.trunk.host cannot be resolved"
             else:
                 response = await self._register(dialog)
-                why = outcome_of(response)
+                why = describe_response(response)
             if response and response.accepted:
                 failures = 0
                 self._report("ok")
                 await self._keep_open(dialog.peer, self._granted_s(dialog, response) / 2)
                 continue
             refused = response is not None and response.status in (401, 403, 407)
-            self._report(f"not registered: {why}" + "; check username and password" * refused)
+            advice = "; check username and password" if refused else ""
+            self._report(f"not registered: {why}{advice}")
             wait_s = RETRY_S[min(failures, len(RETRY_S) - 1)]
             await asyncio.sleep(_REFUSED_RETRY_S if refused and failures > 1 else wait_s)
             failures += 1
@@ -126,4 +129,6 @@ class TrunkClient:
 
 
 async def _send_register(dialog: Dialog, expires_s: int) -> Message | None:
-    return await dialog.ask("REGISTER", [*dialog.introduction, ("Expires", str(expires_s))])
+    return await dialog.send_request(
+        "REGISTER", [*dialog.contact_headers, ("Expires", str(expires_s))]
+    )

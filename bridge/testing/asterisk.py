@@ -3,13 +3,15 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from bridge.testing.socket_link import SocketLink
+from bridge.testing.socket_link import BinaryLink
 
 
-class AsteriskLink(SocketLink):
+class AsteriskLink(BinaryLink):
     async def connect(self) -> None:
         query = urlencode({"from": self.target.from_number, "to": self.target.to_number})
-        await self.open(f"{self.target.public_url}/asterisk/stream?{query}", self.login())
+        await self.client.open(
+            f"{self.target.public_url}/asterisk/stream?{query}", self.client.login()
+        )
         await self._send("MEDIA_START", format="ulaw", optimal_frame_size=160, ptime=20)
 
     async def on_command(self, command: dict[str, Any]) -> None:
@@ -25,4 +27,4 @@ class AsteriskLink(SocketLink):
         await self._send("MEDIA_MARK_PROCESSED", correlation_id=name)
 
     async def _send(self, event: str, **fields: str | int) -> None:
-        await self.socket.send_json({"event": event, **fields})
+        await self.client.socket.send_json({"event": event, **fields})

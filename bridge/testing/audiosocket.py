@@ -6,7 +6,7 @@ import uuid
 from urllib.parse import urlsplit
 
 from bridge.audio.formats import PCM_8K
-from bridge.carriers.audiosocket_stream import AUDIO_8K, CALL_ID, DIGIT, HANG_UP, HEADER
+from bridge.carriers.asterisk.audiosocket.line import AUDIO_8K, CALL_ID, DIGIT, HANG_UP, HEADER
 from bridge.testing.link import Link
 
 

@@ -9,11 +9,11 @@ from typing import Any, Protocol
 import aiohttp
 
 from bridge.audio.formats import AudioFormat
-from bridge.carriers.codecs import format_asked_for
+from bridge.carriers.base.codecs import configured_format
 
 LINKS = {
-    "twilio": "bridge.testing.twilio:TwilioLink",
-    "signalwire": "bridge.testing.signalwire:SignalWireLink",
+    "twilio": "bridge.testing.twiml:TwilioLink",
+    "signalwire": "bridge.testing.twiml:SignalWireLink",
     "telnyx": "bridge.testing.telnyx:TelnyxLink",
     "plivo": "bridge.testing.plivo:PlivoLink",
     "vonage": "bridge.testing.vonage:VonageLink",
@@ -52,12 +52,14 @@ class Earpiece(Protocol):
 
 
 class Link(ABC):
+    """One call, from the carrier's side: `connect` once, then `listen` while the phone sends."""
+
     def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
         self.target, self.http, self.earpiece = target, http, earpiece
 
     @cached_property
     def format(self) -> AudioFormat:
-        return format_asked_for(self.target.settings)
+        return configured_format(self.target.settings)
 
     @abstractmethod
     async def connect(self) -> None:

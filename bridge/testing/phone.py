@@ -21,7 +21,7 @@ FRAME_S = 0.02
 MAX_CALL_S = 3600
 _AUDIBLE = 500  # peak of a frame, out of 32,767
 
-Happening = Literal[
+MomentKind = Literal[
     "dialled",
     "connected",
     "caller starts",
@@ -38,7 +38,7 @@ Happening = Literal[
 @dataclass(frozen=True)
 class Moment:
     at_s: float  # since dialling
-    what: Happening
+    what: MomentKind
 
 
 class Phone:
@@ -219,7 +219,7 @@ class Phone:
             self._caller_speaking = False
             self._note("caller stops", self._last_sound_at)
 
-    def _disconnect(self, what: Happening) -> None:
+    def _disconnect(self, what: MomentKind) -> None:
         if self.agent_speaking:
             self._note("agent stops", min(self._now(), self._plays_until))
         del self._heard[self._offset(self._now()) :]
@@ -234,7 +234,7 @@ class Phone:
             await asyncio.sleep(FRAME_S / 2)
         return True
 
-    def _note(self, what: Happening, at: float | None = None) -> None:
+    def _note(self, what: MomentKind, at: float | None = None) -> None:
         self.timeline.append(Moment((at or self._now()) - self._dialled_at, what))
         self.timeline.sort(key=lambda moment: moment.at_s)
 

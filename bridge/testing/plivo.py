@@ -4,17 +4,19 @@ import uuid
 from typing import Any
 from urllib.parse import urlencode
 
-from bridge.carriers import plivo_signature
+from bridge.carriers.plivo.signature import sign
 from bridge.testing.socket_link import FORM, JsonLink, stream_element
 
 
 class PlivoLink(JsonLink):
     async def connect(self) -> None:
-        url, target = self.voice_url("plivo"), self.target
+        url, target = self.client.voice_url("plivo"), self.target
         form = {"CallUUID": str(uuid.uuid4()), "From": target.from_number, "To": target.to_number}
-        xml = await self.post(url, urlencode(form).encode(), FORM | self._signature(url, form))
+        xml = await self.client.post(
+            url, urlencode(form).encode(), FORM | self._signature(url, form)
+        )
         stream = stream_element(xml)
-        await self.open(stream.text or "", self._signature(stream.text or "", {}))
+        await self.client.open(stream.text or "", self._signature(stream.text or "", {}))
         encoding = stream.attrib["contentType"].partition(";")[0]
         address = {"streamId": str(uuid.uuid4())}
         media_format = {"encoding": encoding, "sampleRate": self.format.rate_hz}
@@ -29,9 +31,9 @@ class PlivoLink(JsonLink):
             await super().on_command(command)
 
     async def send_mark(self, name: str) -> None:
-        await self.socket.send_json({"event": "playedStream", "name": name})
+        await self.client.socket.send_json({"event": "playedStream", "name": name})
 
     def _signature(self, url: str, form: dict[str, str]) -> dict[str, str]:
         token, nonce = self.target.settings.auth_token.get_secret_value(), uuid.uuid4().hex
-        signature = plivo_signature.sign(token, url, [], [*form.items()], nonce)
+        signature = sign(token, url, [], [*form.items()], nonce)
         return {"X-Plivo-Signature-V3": signature, "X-Plivo-Signature-V3-Nonce": nonce}

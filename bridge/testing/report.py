@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from bridge.testing.phone import Moment
 
-# What each happening is measured from.
+# What each kind of moment is measured from.
 _SINCE = {
     "agent starts": {"dialled": "dialling", "caller stops": "the caller stopped", "key": "the key"},
     "agent cut off": {"caller starts": "the caller started", "key": "the key"},

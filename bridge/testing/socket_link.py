@@ -3,21 +3,23 @@
 import base64
 import itertools
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 from xml.etree import ElementTree
 
 import aiohttp
 
-from bridge.testing.link import CallFailed, Link
+from bridge.testing.link import CallFailed, Earpiece, Link, Target
 
 TURNED_AWAY = "the bridge turned the call away; its log says why"
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 
 
-class SocketLink(Link):
-    @abstractmethod
-    async def on_command(self, command: dict[str, Any]) -> None: ...
+class CarrierClient:
+    """A carrier's webhook and WebSocket. It takes public URLs, and reaches the local address."""
+
+    def __init__(self, target: Target, http: aiohttp.ClientSession) -> None:
+        self.target, self.http = target, http
 
     def voice_url(self, carrier: str) -> str:
         return f"{self.target.public_url}/{carrier}/voice"
@@ -43,29 +45,59 @@ class SocketLink(Link):
         username, password = self.target.settings.username, self.target.settings.password
         return {"Authorization": aiohttp.encode_basic_auth(username, password.get_secret_value())}
 
-    async def listen(self) -> None:
+    async def listen(
+        self, earpiece: Earpiece, on_command: Callable[[dict[str, Any]], Awaitable[None]]
+    ) -> None:
         async for message in self.socket:
             if message.type is aiohttp.WSMsgType.BINARY:
-                self.earpiece.play(message.data)
+                earpiece.play(message.data)
             elif message.type is aiohttp.WSMsgType.TEXT:
-                await self.on_command(message.json())
+                await on_command(message.json())
+
+
+class BinaryLink(Link):
+    """Audio in binary messages, and the carrier's own JSON for the rest."""
+
+    def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
+        super().__init__(target, http, earpiece)
+        self.client = CarrierClient(target, http)
+
+    @abstractmethod
+    async def on_command(self, command: dict[str, Any]) -> None: ...
+
+    async def listen(self) -> None:
+        await self.client.listen(self.earpiece, self.on_command)
 
     async def send_audio(self, frame: bytes) -> None:
-        await self.socket.send_bytes(frame)
+        await self.client.socket.send_bytes(frame)
 
     async def hang_up(self) -> None:
-        await self.socket.close()
+        await self.client.socket.close()
 
 
-class JsonLink(SocketLink):
-    """Twilio's events, which others vary."""
+class JsonLink(Link):
+    """Twilio's events, which other carriers vary."""
+
+    sends_stop = False  # before it closes the socket
+
+    def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
+        super().__init__(target, http, earpiece)
+        self.client = CarrierClient(target, http)
+
+    async def listen(self) -> None:
+        await self.client.listen(self.earpiece, self.on_command)
+
+    async def hang_up(self) -> None:
+        if self.sends_stop:
+            await self.send("stop", {})
+        await self.client.socket.close()
 
     async def start(self, address: dict[str, str], start: dict[str, Any]) -> None:
         self._address, self._chunks = address, itertools.count(1)
         await self.send("start", start)
 
     async def send(self, event: str, body: dict[str, Any]) -> None:
-        await self.socket.send_json({"event": event, **self._address, event: body})
+        await self.client.socket.send_json({"event": event, **self._address, event: body})
 
     async def on_command(self, command: dict[str, Any]) -> None:
         match command:

@@ -6,25 +6,26 @@ import uuid
 from typing import Any
 from urllib.parse import urlencode
 
-from bridge.carriers import telnyx_signature
+from bridge.carriers.telnyx import signature
 from bridge.testing.link import CallFailed
-from bridge.testing.twilio import TwilioLink
+from bridge.testing.socket_link import JsonLink
+from bridge.testing.twiml import open_stream
 
 
-class TelnyxLink(TwilioLink):
-    carrier = "telnyx"
+class TelnyxLink(JsonLink):
+    sends_stop = True
 
-    def signature(self, url: str, form: dict[str, str]) -> dict[str, str]:
+    def _sign(self, url: str, form: dict[str, str]) -> dict[str, str]:
         if (secret := self.target.settings.test_call_secret) is None:
             raise CallFailed(
                 "only Telnyx can sign for its public key; set carriers.telnyx.test_call_secret "
                 "to 16 or more random characters, in the bridge's config too"
             )
-        key = telnyx_signature.test_call_key(secret)
-        return telnyx_signature.sign(key, urlencode(form).encode())
+        key = signature.test_call_key(secret)
+        return signature.sign(key, urlencode(form).encode())
 
     async def connect(self) -> None:
-        await self.open_stream(f"v3:{uuid.uuid4().hex}")
+        await open_stream(self.client, "telnyx", f"v3:{uuid.uuid4().hex}", self._sign)
         encoding = self.format.encoding.upper() if self.format.is_g711 else "L16"
         media_format = {"encoding": encoding, "sample_rate": self.format.rate_hz, "channels": 1}
         await self.start({"stream_id": str(uuid.uuid4())}, {"media_format": media_format})

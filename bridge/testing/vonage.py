@@ -4,22 +4,24 @@ import json
 import uuid
 from typing import Any
 
-from bridge.carriers import vonage_tokens
+from bridge.carriers.vonage import tokens
 from bridge.testing.link import CallFailed
-from bridge.testing.socket_link import TURNED_AWAY, SocketLink
+from bridge.testing.socket_link import TURNED_AWAY, BinaryLink
 
 
-class VonageLink(SocketLink):
+class VonageLink(BinaryLink):
     async def connect(self) -> None:
         target = self.target
         fields = {"uuid": uuid.uuid4().hex, "from": target.from_number, "to": target.to_number}
         body = json.dumps(fields).encode()
-        token = vonage_tokens.for_webhook(target.settings.signature_secret.get_secret_value(), body)
+        token = tokens.for_webhook(target.settings.signature_secret.get_secret_value(), body)
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-        match json.loads(await self.post(self.voice_url("vonage"), body, headers)):
+        match json.loads(await self.client.post(self.client.voice_url("vonage"), body, headers)):
             case [{"endpoint": [{"type": "websocket", "uri": uri, "content-type": kind}]}]:
-                await self.open(uri, headers)
-                await self.socket.send_json({"event": "websocket:connected", "content-type": kind})
+                await self.client.open(uri, headers)
+                await self.client.socket.send_json(
+                    {"event": "websocket:connected", "content-type": kind}
+                )
             case _:
                 raise CallFailed(TURNED_AWAY)
 
@@ -31,7 +33,9 @@ class VonageLink(SocketLink):
                 self.earpiece.flush()
 
     async def send_mark(self, name: str) -> None:
-        await self.socket.send_json({"event": "websocket:notify", "payload": {"name": name}})
+        await self.client.socket.send_json({"event": "websocket:notify", "payload": {"name": name}})
 
     async def send_key(self, key: str) -> None:
-        await self.socket.send_json({"event": "websocket:dtmf", "digit": key, "duration": 100})
+        await self.client.socket.send_json(
+            {"event": "websocket:dtmf", "digit": key, "duration": 100}
+        )

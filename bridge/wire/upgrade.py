@@ -22,7 +22,7 @@ def offered_subprotocols(request: web.BaseRequest) -> list[str]:
     return request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
 
 
-async def hand_over(
+async def pass_to_picows(
     request: web.BaseRequest, subprotocol: str, listener: picows.WSListener, **options: Any
 ) -> None:
     """Take the connection away from aiohttp, and have picows answer a copy of its request."""

@@ -1,4 +1,4 @@
-"""A WebSocket that hands over each message in a plain call, within bounds and deadlines."""
+"""A WebSocket that delivers each message in a plain call, within bounds and deadlines."""
 
 from __future__ import annotations
 
@@ -85,6 +85,12 @@ def _discard(message: bytes) -> None:
 
 
 class WebSocket(picows.WSListener):
+    """One connection, opened by `connect` or `accept`, that reports to its `Receiver`.
+
+    Sending never blocks or raises, and does nothing unless the socket is open. A peer that breaks
+    one of the `Limits` is closed. After `on_closed`, no reference to the receiver is left.
+    """
+
     __slots__ = (
         "_allowance", "_awaiting_pong", "_fragments", "_limits", "_loop", "_receiver",
         "_refilled_at", "_timer", "_traffic_at_ping", "_transport", "send_binary", "send_text",
@@ -141,7 +147,9 @@ class WebSocket(picows.WSListener):
         if request.transport is None or request.transport.is_closing():
             self._finish(Closure(Why.LOST))
             return
-        await upgrade.hand_over(request, subprotocol, self, logger=_PICOWS_LOG, **self._options)
+        await upgrade.pass_to_picows(
+            request, subprotocol, self, logger=_PICOWS_LOG, **self._options
+        )
         if self._transport is None:
             self._finish(Closure(Why.MALFORMED))
 

@@ -5,7 +5,10 @@ import pytest
 from bridge.call import call as call_module
 from bridge.call import closing
 from bridge.call.events import CallEnded, LineAttached, TransferFinished
-from bridge.carriers import handover, rest, vonage, webhook_carrier
+from bridge.carriers.base import rest
+from bridge.carriers.base import transfer as pending_transfer
+from bridge.carriers.vonage import dialect as vonage
+from bridge.carriers.webhook import flow
 from bridge.legs.facts import EndReason
 from tests.carriers.test_conformance import DESK, dialling, lines_with, ringing, transferring
 from tests.fakes.plivo import FakePlivo
@@ -81,7 +84,7 @@ async def test_a_transfer_that_took_the_caller_goes_on_though_its_request_failed
 
 
 async def stalled_transfer(harness, carrier, monkeypatch):
-    monkeypatch.setattr(webhook_carrier, "BEGIN_WITHIN_S", 0.1)
+    monkeypatch.setattr(flow, "BEGIN_WITHIN_S", 0.1)
     bridge, phone, model = await transferring(harness, carrier, stalls=True)
     await until(lambda: any("did not go through: failed" in text for _, text in model.texts))
     return bridge, phone, model
@@ -113,7 +116,7 @@ async def test_a_transfer_that_begins_late_goes_on(harness, carrier, monkeypatch
 
 
 async def test_a_late_transfer_may_stop_the_stream_before_it_calls_back(harness, monkeypatch):
-    monkeypatch.setattr(handover, "_CALLBACK_WAIT_S", 60)
+    monkeypatch.setattr(pending_transfer, "_CALLBACK_WAIT_S", 60)
     bridge, phone, _ = await stalled_transfer(harness, FakeSignalWire, monkeypatch)
     await phone.hang_up()
     await until(lambda: bridge.seen[0][0].line is None)
@@ -121,7 +124,7 @@ async def test_a_late_transfer_may_stop_the_stream_before_it_calls_back(harness,
 
 
 async def test_a_caller_may_hang_up_after_a_transfer_that_never_began(harness, monkeypatch):
-    monkeypatch.setattr(handover, "_CALLBACK_WAIT_S", 0.1)
+    monkeypatch.setattr(pending_transfer, "_CALLBACK_WAIT_S", 0.1)
     bridge, phone, _ = await stalled_transfer(harness, FakeTwilio, monkeypatch)
     await phone.hang_up()
     assert await bridge.ending() == "caller_hung_up"

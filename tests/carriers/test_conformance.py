@@ -7,7 +7,8 @@ import pytest
 from bridge import carriers
 from bridge.call import playhead
 from bridge.call.events import BargedIn, CallEnded, LineAttached, Paused
-from bridge.carriers import direct, handover, rest
+from bridge.carriers.base import direct, rest
+from bridge.carriers.base import transfer as pending_transfer
 from bridge.legs.facts import EndReason
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.support import bytes_per_ms, speech, tone, tone_ms, until
@@ -203,7 +204,7 @@ async def transferring(harness, carrier, rest_errors=(), summary="", stalls=Fals
 @every_line
 async def test_a_transfer_connects_and_is_left_alone(harness, carrier, monkeypatch):
     monkeypatch.setattr(direct, "RETURN_WITHIN_S", -24.8)  # the 25 s of ringing, shortened
-    monkeypatch.setattr(handover, "_SUMMARY_MARGIN_S", 0.5)
+    monkeypatch.setattr(pending_transfer, "_SUMMARY_MARGIN_S", 0.5)
     bridge, phone, _ = await transferring(harness, carrier, summary="A&B")
     assert await phone.transfer_target() == DESK
     assert tone_ms(phone.played, 500, phone.outbound) >= 50

@@ -7,7 +7,8 @@ import pytest
 from aiohttp import web
 
 from bridge.call.events import CallStarted, LineAttached
-from bridge.carriers import asterisk, direct
+from bridge.carriers.asterisk import chan_websocket
+from bridge.carriers.base import direct
 from tests.carriers.test_conformance import transferring
 from tests.fakes.asterisk import AudioSocketPhone, FakeAsterisk, FakeAudioSocket
 from tests.fakes.carrier import PCM_8K, PCM_16K
@@ -125,7 +126,7 @@ async def test_nothing_is_sent_or_lost_while_asterisks_queue_is_full(harness):
 
 
 async def test_a_queue_that_stays_full_ends_the_call(harness, monkeypatch):
-    monkeypatch.setattr(asterisk, "_MAX_HELD_S", 0.5)
+    monkeypatch.setattr(chan_websocket, "_MAX_HELD_S", 0.5)
     bridge = await harness.bridge(carrier=FakeAsterisk)
     await queue_full(bridge)
     assert await bridge.ending() == "line_stalled"

@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bridge.audio.formats import MULAW
-from bridge.carriers.asterisk import AsteriskLine
-from bridge.carriers.audiosocket_stream import Connection
+from bridge.carriers.asterisk.audiosocket.line import Connection
+from bridge.carriers.asterisk.chan_websocket import AsteriskLine
 from bridge.carriers.exotel import ExotelLine
-from bridge.carriers.plivo import PlivoLine
-from bridge.carriers.telnyx_stream import TelnyxLine
-from bridge.carriers.twiml import TwimlLine
-from bridge.carriers.vonage_stream import VonageLine
+from bridge.carriers.plivo.line import PlivoLine
+from bridge.carriers.telnyx.line import TelnyxLine
+from bridge.carriers.twiml.line import TwimlLine
+from bridge.carriers.vonage.line import VonageLine
 
 L16 = {"encoding": "audio/x-l16", "sampleRate": 16000}
 LINES = {

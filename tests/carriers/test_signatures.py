@@ -17,8 +17,11 @@ from signalwire.core.security import webhook_validator
 from telnyx.lib.webhook_verification import verify_webhook_signature
 from twilio.request_validator import RequestValidator
 
-from bridge.carriers import plivo_signature, signalwire, telnyx_signature, twilio, vonage_tokens
-from bridge.carriers.webhook import Webhook
+from bridge.carriers.plivo import signature as plivo_signature
+from bridge.carriers.telnyx import signature as telnyx_signature
+from bridge.carriers.twiml import signalwire, twilio
+from bridge.carriers.vonage import tokens as vonage_tokens
+from bridge.carriers.webhook.request import Webhook
 from tests.fakes import plivo, telnyx, vonage
 from tests.fakes.twilio import FakeTwilio, TwilioPhone
 

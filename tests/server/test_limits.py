@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from bridge.call.events import CallEnded, ModelFailed
-from bridge.carriers import socket_line
+from bridge.carriers.base import socket_line
 from bridge.models.base.session import SocketSession
 from bridge.server import connections
 from tests.fakes.twilio import TwilioPhone

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from bridge.call.events import CallStarted
-from bridge.sip import gate, network, session_timer
+from bridge.sip import auth, network, session_timer
 from tests.sip.peer import CALLER, DIALLED, Sip, auth_params, digest
 from tests.support import ALAW, MULAW, http_server, tone, tone_ms, until
 
@@ -154,7 +154,7 @@ async def test_wrong_passwords_shut_an_address_out(rig):
     await rig.start(USERS)
     phone = rig.peer()
     challenge = await phone.invite()
-    for password in ["wrong"] * gate.MAX_WRONG_PASSWORDS + ["made-up-password"]:
+    for password in ["wrong"] * auth.MAX_WRONG_PASSWORDS + ["made-up-password"]:
         assert (await phone.invite(headers=login(challenge, password))).kind == 403
 
 
@@ -216,7 +216,7 @@ async def test_tcp_answers_on_its_connection_and_reconnects_for_the_bye(rig):
 
 
 async def test_idle_connections_make_way_for_new_ones(rig, monkeypatch):
-    monkeypatch.setattr(network, "MAX_STRANGERS", 2)
+    monkeypatch.setattr(network, "MAX_UNAUTHENTICATED", 2)
     await rig.start()
     for _ in range(5):
         rig.stack.enter_context(socket.create_connection(rig.address))

@@ -13,7 +13,15 @@ from hypothesis import strategies as st
 
 from bridge.audio.formats import MULAW
 from bridge.config import ConfigError, parse_config
-from bridge.sip.message import Malformed, Peer, Rejected, parse, response, split_address, user_of
+from bridge.sip.message import (
+    Malformed,
+    Peer,
+    Rejected,
+    build_response,
+    parse,
+    split_address,
+    user_of,
+)
 from bridge.sip.network import take_message
 from bridge.sip.reorder import Reorderer
 from bridge.sip.sdp import Negotiation
@@ -53,7 +61,7 @@ def test_any_message_is_malformed_or_can_be_answered(data):
         message = parse(data, PEER)
     except Malformed:
         return
-    answer = parse(response(message, 488, "tag"), PEER) if len(data) < 8000 else None
+    answer = parse(build_response(message, 488, "tag"), PEER) if len(data) < 8000 else None
     assert not answer or (answer.call_id, answer.cseq) == (message.call_id, message.cseq)
 
 

@@ -1,0 +1,1 @@
+"""Asterisk, through chan_websocket or AudioSocket."""

@@ -1,0 +1,41 @@
+"""What Asterisk's two kinds of stream share: the route through which a dialplan transfers."""
+
+import uuid
+from typing import Any
+
+from aiohttp import web
+
+from bridge.carriers.base.direct import DirectCarrier
+from bridge.legs.facts import CallFacts
+from bridge.legs.line import TransferOutcome
+
+CANNOT_DIAL = "have Asterisk place the call"
+
+_DIAL_STATUSES = {
+    "ANSWER": TransferOutcome.CONNECTED,
+    "BUSY": TransferOutcome.BUSY,
+    "NOANSWER": TransferOutcome.NO_ANSWER,
+}
+
+
+def call_facts(
+    carrier: str, peer_id: str, caller: str, dialled: str, params: dict[str, Any]
+) -> CallFacts:
+    # A dialplan may reuse an id, and that must not look like a replay.
+    own_id = f"{peer_id}/{uuid.uuid4().hex[:8]}".removeprefix("/")
+    return CallFacts(carrier, own_id, caller, dialled, params=params)
+
+
+def transfer_route(carrier: DirectCarrier[Any]) -> web.RouteDef:
+    """Answers with a transfer's destination, or nothing. With `status`, it takes the outcome."""
+
+    async def on_request(request: web.Request) -> web.Response:
+        carrier.check_login(request)
+        peer_id = request.match_info["id"]
+        if (status := request.query.get("status")) is not None:
+            carrier.report_outcome(peer_id, _DIAL_STATUSES.get(status, TransferOutcome.FAILED))
+            return web.Response(text="")
+        destination = carrier.destination(peer_id)
+        return web.Response(text=f"{destination[0]}|{destination[1]}" if destination else "")
+
+    return web.get(f"/{carrier.name}/transfer/{{id}}", on_request)

@@ -1,0 +1,119 @@
+"""Carriers that open a stream unannounced, from a dialplan or call flow of the user's.
+
+They have no call control. A transfer closes the stream; the dialplan then asks where the caller
+is to go, rings it, and on failure opens a new stream under the same id.
+"""
+
+import hmac
+import weakref
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import structlog
+from aiohttp import encode_basic_auth, web
+from pydantic import Field, SecretStr
+
+from bridge.audio.formats import AudioFormat
+from bridge.carriers.base.carrier import Carrier, CarrierContext, SettingsT
+from bridge.carriers.base.transfer import PendingTransfer
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import CallFacts
+from bridge.legs.line import Transfer, TransferOutcome
+from bridge.wire.upgrade import is_upgrade
+
+ASK_WITHIN_S = 5  # if the dialplan has not asked for the destination by then, it has the caller
+RETURN_WITHIN_S = 10  # after the ringing
+_REMEMBERED_TRANSFERS = 1000
+
+Username = Annotated[str, Field(pattern=r"^[!-9;-~]+$")]  # Basic authentication allows no colon
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _DialplanTransfer:
+    to: str
+    ring_s: float
+    call: weakref.ref[Call]
+    returning: bool  # the next stream with this id is the same caller
+
+
+class DirectCarrier(Carrier[SettingsT]):
+    """Matches each stream to a new or a transferred call, by the id that the peer gives it."""
+
+    # If the peer may reuse an id, a stream counts as a return only after a reported failure.
+    ids_are_unique: ClassVar[bool] = False
+
+    def __init__(self, name: str, settings: SettingsT, context: CarrierContext) -> None:
+        super().__init__(name, settings, context)
+        self._pending: weakref.WeakKeyDictionary[Call, PendingTransfer] = (
+            weakref.WeakKeyDictionary()
+        )
+        self._peer_ids: weakref.WeakKeyDictionary[Call, str] = weakref.WeakKeyDictionary()
+        self._by_peer_id: dict[str, _DialplanTransfer] = {}
+
+    @property
+    @abstractmethod
+    def login(self) -> tuple[str, SecretStr | None]:
+        """The username and password that the peer must give."""
+
+    async def call_for(self, peer_id: str, facts: CallFacts, expected: AudioFormat) -> Call:
+        """The call that a stream returns to or begins. Raises `Refused`."""
+        entry = self._by_peer_id.pop(peer_id, None)
+        if entry and entry.returning and (call := entry.call()):
+            self._pending[call].settle(TransferOutcome.NO_ANSWER)
+            if call.awaits_line:
+                return call
+        call = await self.admission.admit(facts, self, expected)
+        if not call.awaits_line:
+            raise Refused("duplicate")
+        self._peer_ids[call] = peer_id
+        return call
+
+    async def hang_up(self, call: Call) -> None:
+        """Closing the stream is all that can be done."""
+
+    async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
+        pending = self._pending[call] = PendingTransfer(call, transfer)
+        if peer_id := self._peer_ids[call]:
+            entry = _DialplanTransfer(
+                transfer.to, transfer.ring_s, weakref.ref(call), self.ids_are_unique
+            )
+            self._by_peer_id[peer_id] = entry
+            if len(self._by_peer_id) > _REMEMBERED_TRANSFERS:
+                del self._by_peer_id[next(iter(self._by_peer_id))]
+        call.drop_line()
+        pending.presume_connected(ASK_WITHIN_S if peer_id else 0)
+        return await pending.outcome
+
+    def destination(self, peer_id: str) -> tuple[str, int] | None:
+        """Whom the dialplan is to ring, and for how many seconds."""
+        if (entry := self._by_peer_id.get(peer_id)) is None:
+            return None
+        if call := entry.call():
+            self._pending[call].presume_connected(entry.ring_s + RETURN_WITHIN_S)
+        return entry.to, round(entry.ring_s)
+
+    def report_outcome(self, peer_id: str, outcome: TransferOutcome) -> None:
+        if (entry := self._by_peer_id.get(peer_id)) and (call := entry.call()):
+            entry.returning = outcome is not TransferOutcome.CONNECTED
+            self._pending[call].settle(outcome)
+
+    def check_login(self, request: web.Request) -> None:
+        """404 if no password is set. Errors have no body, because a dialplan would dial it."""
+        username, password = self.login
+        if password is None:
+            raise web.HTTPNotFound(text="")
+        expected = encode_basic_auth(username, password.get_secret_value()).partition(" ")[2]
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        matches = hmac.compare_digest(expected.encode(), given.encode(errors="replace"))
+        if not matches or scheme.lower() != "basic":
+            log.warning("login refused", carrier=self.name, hint="check username and password")
+            challenge = {"WWW-Authenticate": 'Basic realm="callbridge"'}
+            raise web.HTTPUnauthorized(headers=challenge, text="")
+
+    def check_upgrade(self, request: web.Request) -> None:
+        self.check_login(request)
+        if not is_upgrade(request):
+            raise web.HTTPBadRequest(text="This address takes a WebSocket.")

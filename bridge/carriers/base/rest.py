@@ -1,0 +1,115 @@
+"""Requests to a carrier's REST API."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+
+from bridge.carriers.base.socket_line import decode_object
+from bridge.legs.call import Call
+from bridge.legs.line import ControlError
+from bridge.wire.messages import BAD_JSON
+from bridge.wire.webhooks import WebhookError, read_bounded
+
+_TRY_TIMEOUT_S = 5
+_RETRY_WAITS_S = (0.5, 1.5)
+_MAX_RETRY_AFTER_S = 3
+
+
+@dataclass(frozen=True)
+class RestAnswer:
+    status: int
+    json: dict[str, Any]
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def code(self) -> str:
+        """The carrier's own name for the error."""
+        match self.json:
+            case {"code": code} | {"errors": [{"code": code}, *_]} if code:
+                return str(code)[:20]
+        return ""
+
+    def error(self) -> ControlError:
+        """Carriers' messages quote phone numbers, so only the codes are passed on."""
+        detail = f", code {self.code}" if self.code else ""
+        return ControlError(f"the carrier answered HTTP {self.status}{detail}")
+
+
+@dataclass(frozen=True)
+class RestApi:
+    """One account's API. Each request has a deadline and retries, and raises `ControlError`."""
+
+    http: aiohttp.ClientSession
+    base_url: str
+    authorization: str = field(repr=False)
+    gone_codes: tuple[str, ...] = ()  # error codes that, like a 404, mean that the call is over
+
+    async def create(self, path: Sequence[str], **body: Any) -> dict[str, Any]:
+        answer = await self._request("POST", path, repeatable=False, **body)
+        if not answer.ok:
+            raise answer.error()
+        return answer.json
+
+    async def change(
+        self, method: str, path: Sequence[str], *, repeatable: bool, **body: Any
+    ) -> bool:
+        """Act on a call. Returns whether it was still there."""
+        answer = await self._request(method, path, repeatable=repeatable, **body)
+        if not answer.ok and answer.status != 404 and answer.code not in self.gone_codes:
+            raise answer.error()
+        return answer.ok
+
+    def send_digits(self, call: Call, method: str, path: Sequence[str], digits: str) -> None:
+        """Send keys in the background, for a stream that cannot. The call learns of a failure."""
+
+        async def send() -> None:
+            try:
+                await self.change(method, path, repeatable=False, json={"digits": digits})
+            except ControlError as error:
+                call.on_digits_failed(str(error))
+
+        call.schedule.spawn(send())
+
+    async def _request(self, method: str, path: Sequence[str], **options: Any) -> RestAnswer:
+        url = "/".join([self.base_url, *(quote(part, safe=":") for part in path)])
+        headers = {"Authorization": self.authorization}
+        return await _with_retries(self.http, method, url, headers=headers, **options)
+
+
+async def _with_retries(
+    http: aiohttp.ClientSession, method: str, url: str, *, repeatable: bool, **options: Any
+) -> RestAnswer:
+    """Tries again after a 429, and after any other failure only if doing it twice is harmless."""
+    for wait_s in (*_RETRY_WAITS_S, None):
+        retry_after = ""
+        try:
+            async with (
+                asyncio.timeout(_TRY_TIMEOUT_S),
+                http.request(method, url, allow_redirects=False, **options) as response,
+            ):
+                answer = RestAnswer(response.status, as_object(await read_bounded(response)))
+                retry_after = response.headers.get("Retry-After", "")
+            if wait_s is None or not (
+                answer.status == 429 or (repeatable and answer.status >= 500)
+            ):
+                return answer
+        except (aiohttp.ClientError, TimeoutError, WebhookError) as error:
+            if wait_s is None or not repeatable:
+                raise ControlError(f"no answer from the carrier ({type(error).__name__})") from None
+        asked_s = min(int(retry_after), _MAX_RETRY_AFTER_S) if retry_after.isdecimal() else 0
+        await asyncio.sleep(max(wait_s, asked_s))
+    raise AssertionError("the last try returns or raises")
+
+
+def as_object(body: bytes) -> dict[str, Any]:
+    try:
+        return decode_object(body)
+    except BAD_JSON:
+        return {}

@@ -1,0 +1,1 @@
+"""Plivo: its XML, Audio Streams and REST API."""

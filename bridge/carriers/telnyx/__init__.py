@@ -1,0 +1,1 @@
+"""Telnyx: TeXML applications. Call Control applications are not supported."""

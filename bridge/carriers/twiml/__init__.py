@@ -1,0 +1,1 @@
+"""Twilio and SignalWire, and the markup that Telnyx shares with them."""

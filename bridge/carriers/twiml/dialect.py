@@ -1,0 +1,113 @@
+"""Twilio's markup and callbacks, which SignalWire and Telnyx share."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from aiohttp import web
+
+from bridge.carriers.base.carrier import SettingsT
+from bridge.carriers.base.transfer import PendingTransfer
+from bridge.carriers.webhook import markup
+from bridge.carriers.webhook.callbacks import ENDINGS, CallbackReport, dial_outcome
+from bridge.carriers.webhook.dialect import Dialect
+from bridge.carriers.webhook.markup import party, verb
+from bridge.carriers.webhook.request import Webhook
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import AnsweredBy, CallFacts
+from bridge.legs.line import Transfer
+
+_ANSWERED_BY: dict[str, AnsweredBy] = {
+    "human": "human",
+    "machine": "machine",
+    "fax": "fax",
+    "screener": "screener",
+}
+
+
+class TwimlDialect(Dialect[SettingsT]):
+    """A vendor adds its signature, its line and its REST API."""
+
+    @abstractmethod
+    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
+        """Change a call through the REST API. Returns whether it was still there."""
+
+    def stream_attributes(self) -> dict[str, str]:
+        return {}
+
+    def after_stream(self, call: Call) -> Element:
+        """The verb after the stream. It calls back, since a transfer may be why that ended."""
+        return verb("Redirect", self.urls.event(call, "forward"), method="POST")
+
+    def ended_in_summary(self, fields: Mapping[str, str], pending: PendingTransfer | None) -> bool:
+        """Whether a Dial that is now over ended before the caller was put through."""
+        return pending is not None and pending.in_summary
+
+    def facts(self, webhook: Webhook) -> CallFacts:
+        sid, caller, dialled = (webhook.fields.get(name, "") for name in ("CallSid", "From", "To"))
+        return CallFacts(self.name, sid, caller, dialled, params=webhook.params())
+
+    def read_callback(
+        self, call: Call, kind: str, fields: Mapping[str, str], pending: PendingTransfer | None
+    ) -> CallbackReport:
+        if kind == "summary":  # asked for by the leg that has picked up a transfer
+            return CallbackReport(picked_up=True)
+        if kind == "progress":  # its status is that of the transfer's leg
+            return CallbackReport()
+        report = CallbackReport(ending=ENDINGS.get(fields.get("CallStatus", "")))
+        if kind == "transfer":
+            status = fields.get("DialCallStatus", "")
+            report.transfer = dial_outcome(status, self.ended_in_summary(fields, pending))
+        elif kind in ("answer", "status"):
+            report.call_id = fields.get("CallSid", "")
+            if answered_by := fields.get("AnsweredBy"):
+                report.answered_by = _ANSWERED_BY.get(answered_by.split("_")[0], "unknown")
+        elif fields.get("StreamEvent") in ("stream-error", "stream-failed"):
+            text = fields.get("StreamError", "")  # prose may quote the stream's URL
+            report.stream_error = fields.get("StreamErrorCode", text if text.isidentifier() else "")
+        return report
+
+    def connect(self, call: Call) -> web.Response:
+        urls = {"url": self.stream_url(call), "statusCallback": self.urls.event(call, "stream")}
+        stream = verb("Stream", **urls, **self.stream_attributes())
+        return markup.answer(verb("Connect", stream), self.after_stream(call))
+
+    def refuse(self, facts: CallFacts, refusal: Refused) -> web.Response:
+        if refusal.overflow_to:
+            return markup.answer(verb("Dial", party(refusal.overflow_to)))
+        return markup.answer(verb("Reject", reason="busy"))
+
+    def forward(self, call: Call, transfer: Transfer) -> web.Response:
+        return markup.answer(self.dial_verb(call, transfer))
+
+    def say(self, text: str) -> web.Response:
+        return markup.answer(verb("Say", text)) if text else markup.answer()
+
+    def finish(self) -> web.Response:
+        return markup.answer(verb("Hangup"))
+
+    async def end_leg(self, call: Call) -> None:
+        await self.update(call, {"Status": "completed"}, repeatable=True)
+
+    def dial_verb(self, call: Call, transfer: Transfer) -> Element:
+        callee = party(
+            transfer.to,
+            url=self.urls.event(call, "summary"),
+            statusCallback=self.urls.event(call, "progress"),
+            statusCallbackEvent="initiated",
+        )
+        outcome_url = self.urls.event(call, "transfer")
+        return verb("Dial", callee, action=outcome_url, timeout=str(round(transfer.ring_s)))
+
+    def order(self, call: Call, ring_s: float, detect_machine: bool) -> dict[str, Any]:
+        """The request that places a call."""
+        order = {
+            "To": call.facts.to_number,
+            "From": call.facts.from_number,
+            "Url": self.urls.event(call, "answer"),
+            "StatusCallback": self.urls.event(call, "status"),
+            "Timeout": round(ring_s),
+        }
+        # With this, the carrier asks for `Url` only once it has decided.
+        return order | ({"MachineDetection": "Enable"} if detect_machine else {})

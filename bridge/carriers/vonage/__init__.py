@@ -1,0 +1,1 @@
+"""Vonage: the Voice API."""

@@ -1,0 +1,1 @@
+"""Carriers that announce a call with a webhook and then open a stream."""

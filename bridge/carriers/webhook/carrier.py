@@ -1,0 +1,113 @@
+"""The addresses of a carrier that posts a webhook and then opens a stream, and who may use them."""
+
+from collections.abc import Sequence
+
+import structlog
+from aiohttp import web
+
+from bridge.carriers.base.carrier import Carrier, CarrierContext, SettingsT
+from bridge.carriers.webhook.dialect import Dialect
+from bridge.carriers.webhook.flow import CallFlow
+from bridge.carriers.webhook.request import Webhook
+from bridge.legs.call import Call, Refused
+from bridge.legs.line import Transfer, TransferOutcome
+from bridge.wire.upgrade import is_upgrade
+
+log = structlog.get_logger()
+
+
+class WebhookCarrier(Carrier[SettingsT]):
+    """Authenticates each request and finds its call, then passes both to the `CallFlow`.
+
+    Every such carrier is this class with its vendor's `Dialect`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: SettingsT,
+        context: CarrierContext,
+        dialect: type[Dialect[SettingsT]],
+    ) -> None:
+        super().__init__(name, settings, context)
+        self._dialect = dialect(self)
+        self._flow = CallFlow(self._dialect)
+
+    def routes(self) -> Sequence[web.RouteDef]:
+        webhooks = {"voice": self._voice, "event/{node}/{token}/{kind}": self._event}
+        routes = [
+            web.get(f"/{self.name}/stream/{{node}}/{{token}}", self._stream, allow_head=False),
+            *(
+                web.route(method, f"/{self.name}/{path}", handler)
+                for path, handler in webhooks.items()
+                for method in ("GET", "POST")
+            ),
+        ]
+        if self._dialect.needs_event_url:
+            routes.append(web.route("*", f"/{self.name}/event", self._application_event))
+        return routes
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        await self._flow.dial(call, ring_s, detect_machine)
+
+    async def hang_up(self, call: Call) -> None:
+        await self._flow.hang_up(call)
+
+    async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
+        return await self._flow.transfer(call, transfer)
+
+    async def _verified(self, request: web.Request, base: str = "") -> Webhook:
+        base = base or self.urls.base
+        body = await request.read()
+        webhook = Webhook(request.method, base + request.raw_path, request.headers, body)
+        if not self._dialect.is_authentic(webhook):
+            hint = self._dialect.signature_hint
+            token = request.match_info.get("token")
+            path = request.rel_url.raw_path
+            shown = base + (path.replace(token, "TOKEN") if token else path)
+            log.warning(
+                "signature refused",
+                carrier=self.name,
+                checked_url=shown + ("?..." if request.query_string else ""),  # it holds numbers
+                hint=hint,
+            )
+            raise web.HTTPForbidden(text=f"The signature does not match; {hint}.")
+        return webhook
+
+    async def _voice(self, request: web.Request) -> web.Response:
+        webhook = await self._verified(request)
+        facts = self._dialect.facts(webhook)
+        if not facts.carrier_call_id:
+            raise web.HTTPBadRequest(text="The webhook names no call.")
+        if webhook.method == "POST" and webhook.query and not facts.params:
+            why = "this carrier does not sign the URL's query; use a call-start hook"
+            log.warning("parameters ignored", carrier=self.name, why=why)
+        try:
+            call = await self.admission.admit(facts, self, self._dialect.expected_format)
+        except Refused as refusal:
+            if refusal.why == "draining" and "Callbridge-Retries" in request.headers:
+                raise web.HTTPServiceUnavailable from None  # the balancer will try another node
+            return self._dialect.refuse(facts, refusal)
+        return self._flow.on_call(call)
+
+    async def _event(self, request: web.Request) -> web.Response:
+        webhook, kind = await self._verified(request), request.match_info["kind"]
+        if call := self.admission.find(self.name, request.match_info["token"]):
+            return self._flow.on_callback(call, kind, webhook.fields)
+        return self._flow.on_late_callback(kind)
+
+    async def _application_event(self, request: web.Request) -> web.Response:
+        """There is nothing to read here: each call reports to a URL of its own."""
+        await self._verified(request)
+        return self._dialect.acknowledge()
+
+    async def _stream(self, request: web.Request) -> web.Response:
+        if not is_upgrade(request):
+            raise web.HTTPBadRequest(text="This address takes a WebSocket.")
+        if self._dialect.signs_streams:
+            await self._verified(request, self.urls.socket(""))
+        call = self.admission.redeem(self.name, request.match_info["token"])
+        if call is None:
+            log.warning("stream refused", carrier=self.name, why="unknown, used or expired token")
+            raise web.HTTPForbidden(text="The token is unknown, used or expired.")
+        return await self._flow.on_stream(call).accept(request)

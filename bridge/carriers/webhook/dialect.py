@@ -1,0 +1,126 @@
+"""What differs between the carriers that post a webhook and then open a stream."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, Generic
+
+from aiohttp import web
+
+from bridge.audio.formats import AudioFormat
+from bridge.carriers.base.carrier import Carrier, SettingsT
+from bridge.carriers.base.codecs import configured_format
+from bridge.carriers.base.socket_line import SocketLine
+from bridge.carriers.base.transfer import PendingTransfer
+from bridge.carriers.webhook.callbacks import INSTRUCTION_KINDS, CallbackReport
+from bridge.carriers.webhook.request import Webhook
+from bridge.legs.call import Call, Refused
+from bridge.legs.facts import CallFacts
+from bridge.legs.line import ControlError, Transfer
+
+DETECTION_S = 4  # how long the greeting waits for a machine verdict that comes as its own callback
+
+
+class Dialect(ABC, Generic[SettingsT]):
+    """One vendor's signature, fields, markup and REST requests.
+
+    It translates and keeps nothing about a call: `CallFlow` decides what happens when.
+    """
+
+    signature_hint: ClassVar[str] = "server.public_url must be the address that the carrier calls"
+    acknowledge_status: ClassVar[int] = 204
+    instruction_kinds: ClassVar[tuple[str, ...]] = INSTRUCTION_KINDS  # these ask what to do
+    needs_event_url: ClassVar[bool] = False  # one for the application, besides each call's own
+
+    def __init__(self, carrier: Carrier[SettingsT]) -> None:
+        self._carrier = carrier
+        self.name, self.urls, self.http = carrier.name, carrier.urls, carrier.http
+
+    @property
+    def settings(self) -> SettingsT:
+        return self._carrier.settings
+
+    @property
+    def expected_format(self) -> AudioFormat:
+        """What we ask for. The model is opened before the stream says what it really is."""
+        return configured_format(self.settings)
+
+    @property
+    def signs_streams(self) -> bool:
+        """Whether a stream needs a signature besides its single-use token."""
+        return getattr(self.settings, "signed_streams", False)
+
+    def stream_url(self, call: Call) -> str:
+        return self.urls.stream(self.name, self._carrier.admission.stream_token(call))
+
+    def require(self, action: str) -> None:
+        if reason := self.settings.cannot(action):
+            raise ControlError(f"carriers.{self.name} cannot {action}: {reason}")
+
+    # Reading its requests.
+
+    @abstractmethod
+    def is_authentic(self, webhook: Webhook) -> bool: ...
+
+    @abstractmethod
+    def facts(self, webhook: Webhook) -> CallFacts:
+        """The facts of a new call, taken only from what the signature covers."""
+
+    @abstractmethod
+    def read_callback(
+        self, call: Call, kind: str, fields: Mapping[str, str], pending: PendingTransfer | None
+    ) -> CallbackReport:
+        """`pending` is the call's transfer, if one is in progress."""
+
+    @abstractmethod
+    def new_line(self, call: Call) -> SocketLine: ...
+
+    # Answering them.
+
+    @abstractmethod
+    def connect(self, call: Call) -> web.Response:
+        """The answer that opens a stream to `stream_url(call)`."""
+
+    @abstractmethod
+    def refuse(self, facts: CallFacts, refusal: Refused) -> web.Response:
+        """The answer that gives a busy signal, or forwards to the overflow number."""
+
+    @abstractmethod
+    def forward(self, call: Call, transfer: Transfer) -> web.Response:
+        """The answer that rings a transfer's destination."""
+
+    @abstractmethod
+    def say(self, text: str) -> web.Response:
+        """The answer that speaks, if there is any text, and then lets the leg go on."""
+
+    @abstractmethod
+    def finish(self) -> web.Response:
+        """The answer that hangs up."""
+
+    def wait_for_verdict(self, call: Call) -> web.Response | None:
+        """The answer that waits `DETECTION_S` and then calls back "decided", if it has one."""
+        return None
+
+    def acknowledge(self) -> web.Response:
+        return web.Response(status=self.acknowledge_status)
+
+    def answer_duplicate(self) -> web.Response:
+        """The answer to a repeated callback, which must not end what the first answer began."""
+        return stream_conflict()
+
+    # Its REST API.
+
+    @abstractmethod
+    async def redirect(self, call: Call, transfer: Transfer) -> bool:
+        """Have the carrier begin a transfer. Returns whether the call was still there."""
+
+    @abstractmethod
+    async def end_leg(self, call: Call) -> None:
+        """Hang up."""
+
+    @abstractmethod
+    async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
+        """Have the carrier ring a number. Returns what its answer gives as the call's id."""
+
+
+def stream_conflict() -> web.Response:
+    return web.Response(status=409, text="This call has its stream already.")

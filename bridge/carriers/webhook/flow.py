@@ -1,0 +1,147 @@
+"""The course of a call with any carrier that posts a webhook and then opens a stream."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+from aiohttp import web
+
+from bridge.carriers.base.socket_line import SocketLine
+from bridge.carriers.base.transfer import BEGIN_WITHIN_S, PendingTransfer
+from bridge.carriers.webhook.callbacks import ANSWER_KINDS, TRANSFER_KINDS, CallbackReport
+from bridge.carriers.webhook.dialect import Dialect, stream_conflict
+from bridge.legs.call import Call
+from bridge.legs.facts import EndReason
+from bridge.legs.line import ControlError, Transfer, TransferOutcome
+
+_ENDS_A_TRANSFER_TOO = (EndReason.OPERATOR_HUNG_UP, EndReason.TIME_LIMIT)
+
+
+class CallFlow:
+    """Decides what each authenticated request does to its call, and which answer it gets.
+
+    Any request may come twice, late or never. None of that may open a second stream, or end a leg
+    that has been transferred. The dialect puts each decision in the vendor's words.
+    """
+
+    def __init__(self, dialect: Dialect[Any]) -> None:
+        self._dialect = dialect
+        self._streamed: WeakSet[Call] = WeakSet()  # have had a stream on this node
+        # Each call's latest transfer, kept until a new stream brings the caller back.
+        self._transfers: WeakKeyDictionary[Call, PendingTransfer] = WeakKeyDictionary()
+
+    # Call control.
+
+    async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        call_id = await self._dialect.place(call, ring_s, detect_machine)
+        if isinstance(call_id, str):  # else its first callback will name it
+            call.facts.carrier_call_id = call.facts.carrier_call_id or call_id
+
+    async def hang_up(self, call: Call) -> None:
+        """End the leg through the API, but only if it is ours.
+
+        A leg that is not on our stream may be talking to another node, or to a person. If it is
+        doing neither, the answer to its next callback ends it.
+        """
+        if (pending := self._transfers.get(call)) and not pending.abandoned:
+            is_ours = call.end_reason in _ENDS_A_TRANSFER_TOO
+        else:
+            is_ours = call.facts.outbound or call in self._streamed
+        if is_ours and call.facts.carrier_call_id and not self._dialect.settings.cannot("hang up"):
+            await self._dialect.end_leg(call)
+
+    async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
+        pending = self._transfers[call] = PendingTransfer(call, transfer)
+        line, failure = call.line, ""
+        try:
+            if not await self._dialect.redirect(call, transfer):
+                call.end(EndReason.CALLER_HUNG_UP)
+            await asyncio.wait([pending.outcome], timeout=BEGIN_WITHIN_S)
+        except ControlError as error:
+            failure = str(error)
+        if call.line is line and not pending.begun:
+            pending.abandoned = True
+            raise ControlError(failure or "the carrier accepted the transfer but did not begin it")
+        if failure:  # the request failed, but the carrier began the transfer anyway
+            call.notice("transfer_error", failure)
+        return await pending.outcome
+
+    # The carrier's requests.
+
+    def on_call(self, call: Call) -> web.Response:
+        """A replay must not win a second stream, nor end the first."""
+        return self._dialect.connect(call) if self._wants_stream(call) else stream_conflict()
+
+    def on_stream(self, call: Call) -> SocketLine:
+        self._streamed.add(call)
+        if not self._transfer_in_progress(call):
+            self._transfers.pop(call, None)
+        line = self._dialect.new_line(call)
+        line.on_stopped = self._on_stream_stopped
+        return line
+
+    def on_callback(self, call: Call, kind: str, fields: Mapping[str, str]) -> web.Response:
+        if kind in TRANSFER_KINDS and (pending := self._transfers.get(call)):
+            pending.on_begun()
+        report = self._dialect.read_callback(call, kind, fields, self._transfer_in_progress(call))
+        self._apply_report(call, report)
+        return self._answer(call, report.answer_as or kind, report)
+
+    def on_late_callback(self, kind: str) -> web.Response:
+        """The call is over for us. Its leg may live on in a transfer, so hang up only if asked."""
+        dialect = self._dialect
+        if kind == "summary":
+            return dialect.say("")
+        return dialect.finish() if kind in dialect.instruction_kinds else dialect.acknowledge()
+
+    def _transfer_in_progress(self, call: Call) -> PendingTransfer | None:
+        pending = self._transfers.get(call)
+        return pending if pending and pending.in_progress else None
+
+    def _wants_stream(self, call: Call) -> bool:
+        return call.awaits_line and not self._transfer_in_progress(call)
+
+    def _on_stream_stopped(self, call: Call) -> None:
+        if pending := self._transfers.get(call):
+            pending.on_stream_stopped()
+
+    def _apply_report(self, call: Call, report: CallbackReport) -> None:
+        pending = self._transfer_in_progress(call)
+        if call.facts.outbound and report.call_id:
+            call.facts.carrier_call_id = report.call_id
+        if report.answered_by and not call.facts.answered_by:
+            call.facts.answered_by = report.answered_by
+            call.hang_up_on_machine()
+        if report.ending:
+            connected = report.transfer is TransferOutcome.CONNECTED
+            call.end(EndReason.TRANSFERRED if connected else report.ending)
+        elif pending and report.transfer:
+            pending.settle(report.transfer)
+        elif pending and report.picked_up:
+            pending.on_picked_up()
+        elif report.stream_error is not None:
+            call.notice("stream_error", report.stream_error[:40])
+            if call.awaits_line and call not in self._streamed:  # else it may be an old stream's
+                call.end(EndReason.NO_STREAM, "the carrier could not open the stream")
+
+    def _answer(self, call: Call, kind: str, report: CallbackReport) -> web.Response:
+        dialect, pending = self._dialect, self._transfer_in_progress(call)
+        if kind == "summary":
+            return dialect.say(pending.transfer.summary if pending else "")
+        if kind == "back" and self._wants_stream(call):
+            return dialect.connect(call)
+        if kind not in dialect.instruction_kinds:
+            return dialect.acknowledge()
+        if kind == "forward":
+            return dialect.forward(call, pending.transfer) if pending else dialect.finish()
+        undecided = kind == "detect" and not call.facts.answered_by
+        if undecided and (wait := dialect.wait_for_verdict(call)) is not None:
+            return wait
+        if kind == "decided":
+            call.facts.answered_by = call.facts.answered_by or "unknown"
+        if kind in ANSWER_KINDS:
+            call.answered()
+        if call.ended or report.transfer is TransferOutcome.CONNECTED:
+            return dialect.finish()
+        return dialect.connect(call) if self._wants_stream(call) else dialect.answer_duplicate()
