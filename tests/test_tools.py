@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+import threading
 
 import pytest
 from aiohttp import web
@@ -13,10 +14,11 @@ from bridge.legs.tools import ToolError, ToolRequest
 from bridge.tools.settings import ToolSettings
 from bridge.tools.toolbox import DeclaredTools
 from bridge.wire.webhooks import new_http_client
-from tests.support import http_server
+from tests.support import http_server, until
 
 SECRET = "whsec_bWFkZS11cC1zaWduaW5nLWtleS0wMDAx"
 FACTS = CallFacts("twilio", "CA1", "+12025550101", "+12025550102", agent="clinic")
+DAY = {"day": "2027-01-04"}
 SCHEMA = {
     "properties": {"day": {"type": "string", "format": "date"}, "guests": {"type": "integer"}},
     "required": ["day"],
@@ -49,7 +51,16 @@ def returns(day, guests=1):
     return [[Booking(day=day)], {"ref": pathlib.Path("a")}, circle, "é" * 70_000][guests]
 
 def exits(day, guests=1):
-    raise SystemExit("password=hunter2")
+    raise [SystemExit, KeyboardInterrupt, GeneratorExit, StopIteration][guests]("password=hunter2")
+
+async def interrupts(day, guests=1):
+    raise KeyboardInterrupt
+
+gate, entered = threading.Event(), []
+
+def waits(day, guests=1):
+    entered.append(day)
+    gate.wait()
 """
 
 
@@ -68,7 +79,8 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "my_tools.py").write_text(FUNCTIONS)
     monkeypatch.setattr(sys, "path", [*sys.path])
     yield tmp_path
-    sys.modules.pop("my_tools", None)
+    if module := sys.modules.pop("my_tools", None):
+        module.gate.set()
 
 
 async def test_a_request_is_signed_as_the_standard_webhooks_library_expects():
@@ -175,9 +187,10 @@ async def test_an_async_function(folder):
 async def test_only_a_tool_error_is_passed_to_the_model(folder, logs):
     with pytest.raises(ToolError, match="That day is full"):
         await run({"function": "my_tools:refuses"}, folder)
-    with pytest.raises(ToolError, match=r"^The tool failed\.$"):
-        await run({"function": "my_tools:exits"}, folder)
-    assert logs.pop()["event"] == "tool crashed"
+    for name, guests in [("interrupts", 0), *(("exits", number) for number in range(4))]:
+        with pytest.raises(ToolError, match=r"^The tool failed\.$"):
+            await run({"function": f"my_tools:{name}"}, folder, {**DAY, "guests": guests})
+        assert logs.pop()["event"] == "tool crashed"
 
 
 async def test_a_function_whose_own_task_is_cancelled_has_failed(folder, logs):
@@ -197,9 +210,114 @@ def test_a_schema_by_which_an_argument_could_never_arrive_is_refused(schema):
 
 def test_a_tool_is_ready_before_a_call_uses_it():
     """Importing the schema library at the first use would stall every live call."""
-    assert "validator" in vars(ToolSettings(name="book", url="http://127.0.0.1:9"))
+    assert "argument_schema" in vars(ToolSettings(name="book", url="http://127.0.0.1:9"))
 
 
 async def test_a_request_that_cannot_be_made_fails_the_tool_and_not_the_call():
     with pytest.raises(ToolError, match="could not be reached"):
         await run({"url": "http://me%3Ayou:pw@127.0.0.1:9"})
+
+
+async def test_a_tool_that_hangs_suffers_alone_and_health_names_it(harness, folder):
+    tools = [
+        {"name": name, "function": f"my_tools:{name}", "parameters": SCHEMA, "timeout_s": 0.05}
+        for name in ("waits", "plain")
+    ]
+    bridge = await harness.bridge(agent={"tools": tools})
+    module = sys.modules["my_tools"]
+
+    def call(name):
+        toolbox = DeclaredTools(bridge.config().agents["default"].tools, bridge.http)  # reloaded
+        return asyncio.create_task(toolbox.run(ToolRequest(name, DAY, "key-1", FACTS)))
+
+    async def health():
+        async with bridge.request("GET", "/health") as response:
+            report = await response.json()
+        return report["status"], report.get("tools")
+
+    hanging = [call("waits") for _ in range(64)]
+    await until(lambda: len(module.entered) == 64)
+    for task in hanging:
+        task.cancel()
+    await asyncio.sleep(0.06)
+    assert (await asyncio.wait_for(call("plain"), 5))["on"] == "2027-01-04"
+    assert await health() == ("degraded", "hung past timeout_s: waits (64 of 64 threads)")
+    with pytest.raises(ToolError, match="not run"):
+        await call("waits")
+
+    threads = [thread for thread in threading.enumerate() if thread.name == "tool waits"]
+    module.gate.set()
+    await until(lambda: not any(thread.is_alive() for thread in threads))
+    assert await call("waits") == "Done." and await health() == ("ok", "ok")
+
+
+async def test_calls_of_a_busy_tool_wait_their_turn_unless_given_up_on(folder):
+    table = {"name": "book", "function": "my_tools:waits", "parameters": SCHEMA}
+    toolbox = DeclaredTools([ToolSettings.model_validate(table, context={"folder": folder})], None)
+    requests = [ToolRequest("book", {"day": number}, "key-1", FACTS) for number in range(70)]
+    *tasks, withdrawn = [asyncio.create_task(toolbox.run(request)) for request in requests]
+    module = sys.modules["my_tools"]
+    await until(lambda: len(module.entered) == 64)
+    withdrawn.cancel()
+    await asyncio.wait([withdrawn])
+    module.gate.set()
+    assert await asyncio.gather(*tasks) == ["Done."] * 69
+    assert sorted(module.entered) == [*range(69)]
+
+
+def check(schema, value):
+    tool = ToolSettings(
+        name="a", url="http://127.0.0.1:9", parameters={"properties": {"x": schema}}
+    )
+    DeclaredTools([tool], None).check("a", {"x": value})
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("date-time", "2027-01-04T15:00:00+01:00", ["2027-02-30T15:00:00Z", "2027-01-04T15:00"]),
+        ("date", "2027-01-04", ["04/01/2027"]),
+        ("time", "15:00:00Z", ["25:00:00Z", "3pm"]),
+        ("duration", "PT30M", ["30", "P", "PT1e9999999999S"]),
+        ("uri", "https://a.example/b?c", ["a.example", "https://a b"]),
+        ("hostname", "a.example", ["", "a..example"]),
+        ("email", "ann@a.example", ["ann at a.example"]),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000", ["123"]),
+    ],
+)
+def test_formats_are_checked_and_the_model_is_shown_an_example(name, good, bad):
+    check({"format": name}, good)
+    for value in ["next tuesday at 3", *bad]:
+        with pytest.raises(ToolError, match=f"is not a '{name}', such as ") as error:
+            check({"format": name}, value)
+    check({"format": name}, str(error.value).partition(", such as ")[2])
+
+
+@pytest.mark.parametrize(
+    ("schema", "message"),
+    [
+        ({"maxlength": 5}, 'keyword "maxlength" at properties.x; did you mean "maxLength"'),
+        ({"format": "datetime"}, 'format "datetime" at properties.x; did you mean "date-time"'),
+        ({"items": {"anyOf": [{"tpye": "string"}]}}, 'items.anyOf.0; did you mean "type"'),
+        ({"$defs": {"a": {"format": "phone"}}}, 'format "phone" .*there are: date'),
+        ({"type": "object", "city": {"type": "string"}}, 'keyword "city"'),
+        ({"dependencies": {"a": ["b"]}}, 'keyword "dependencies"'),
+        ({"format": []}, "not a valid JSON Schema"),
+        ({"pattern": "("}, "not a valid JSON Schema at properties.x.pattern"),
+    ],
+)
+def test_a_schema_that_would_not_check_what_it_seems_to_is_refused(schema, message):
+    with pytest.raises(ValueError, match=message):
+        check(schema, "")
+
+
+def test_names_values_and_notes_in_a_schema_are_not_taken_for_keywords():
+    schema = {
+        "title": "A",
+        "x-order": 1,
+        "nullable": False,
+        "default": {"anything": {"format": "mine"}},
+        "properties": {"format": {"enum": [{"a": 1}]}, "n": {"type": "integer", "format": "int32"}},
+    }
+    with pytest.raises(ToolError, match="'two' is not of type 'integer'"):
+        check(schema, {"format": {"a": 1}, "n": "two"})

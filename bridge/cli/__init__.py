@@ -50,18 +50,16 @@ def _run(options: Namespace) -> None:
 
 
 async def _with_exit_deadline(command: Awaitable[None]) -> None:
-    """Python waits for every thread before it exits, and a tool's may never end."""
+    """Python waits for every thread before it exits, and one that a tool started may never end."""
     try:
         await command
         sys.stdout.flush()  # a slow reader, such as a pager, has no deadline
     finally:
-        deadline = threading.Timer(_EXIT_WAIT_S, _abandon_threads)
-        deadline.daemon = True
-        deadline.start()
-
-
-def _abandon_threads() -> None:
-    try:
-        print(f"A tool is still running after {_EXIT_WAIT_S} s; exiting now.", file=sys.stderr)
-    finally:
-        os._exit(1)
+        notice = f"A tool's thread is still running after {_EXIT_WAIT_S} s; exiting now.\n"
+        # Two timers, because the write blocks if nobody reads standard error.
+        for timer in (
+            threading.Timer(_EXIT_WAIT_S, os.write, [2, notice.encode()]),
+            threading.Timer(_EXIT_WAIT_S + 0.5, os._exit, [1]),
+        ):
+            timer.daemon = True
+            timer.start()

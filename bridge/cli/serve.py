@@ -5,8 +5,9 @@ from argparse import Namespace
 from bridge import logs
 from bridge.cli import CommandError
 from bridge.cli.arguments import DEFAULT_CONFIG
-from bridge.cli.common import config_or_builtin, has_config
+from bridge.cli.common import config_or_builtin, config_path, has_config
 from bridge.config import Config
+from bridge.config.loading import reload_config
 from bridge.server import Service, StartError, process
 
 # How long a thread, such as the records' writer, may keep the audio loop from the interpreter.
@@ -16,8 +17,8 @@ _THREAD_TURN_S = 0.0005
 async def run(options: Namespace) -> None:
     made_up_token = None if has_config(options) else secrets.token_urlsafe(24)
 
-    def read_config() -> Config:
-        return config_or_builtin(options, admin_token=made_up_token)
+    def reread() -> Config:
+        return reload_config(config_path(options))
 
     def print_link(service: Service) -> None:
         """Not to the log, and in the fragment, which a browser sends to nobody."""
@@ -26,11 +27,11 @@ async def run(options: Namespace) -> None:
             notice = f"There is no {DEFAULT_CONFIG} here, so this is the echo agent."
             print(f"{notice}\nTalk to it: {link}", flush=True)
 
-    config = read_config()
+    config = config_or_builtin(options, admin_token=made_up_token)
     logs.configure(config.server.log_level, config.server.log_style)
     sys.setswitchinterval(_THREAD_TURN_S)
     try:
-        await process.run(config, read_config, print_link)
+        await process.run(config, reread, print_link)
     except StartError as error:
         hint = " in a config, which `callbridge init` writes" if made_up_token else ""
         raise CommandError(f"{error}{hint}") from None

@@ -2,8 +2,10 @@
 
 import os
 import re
+import threading
 import tomllib
 from collections.abc import Mapping
+from concurrent.futures import Future, wait
 from io import StringIO
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +18,7 @@ from bridge.config.tables import Config
 from bridge.settings import Table, read_text, suggestion
 from bridge.tools.settings import ToolSettings
 
+RELOAD_DEADLINE_S = 30
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{|^\$[A-Z][A-Z0-9_]+$")
 TableT = TypeVar("TableT", bound=Table)
 
@@ -30,6 +33,28 @@ class _ToolsOnly(Table):
 
 def load_config(path: Path) -> Config:
     return parse_config(_read_tables(path), path, read_variables(path))
+
+
+def reload_config(path: Path) -> Config:
+    """For a process with live calls: it raises nothing but `ConfigError`, and has a deadline."""
+    outcome: Future[Config] = Future()
+
+    def read() -> None:
+        try:
+            tables, variables = _read_tables(path), read_variables(path)
+            outcome.set_result(_checked(Config, tables, path, variables, is_reload=True))
+        except ConfigError as error:
+            outcome.set_exception(error)
+        except BaseException as error:  # its text could quote a secret
+            outcome.set_exception(ConfigError(f"{path}: reading it raised {type(error).__name__}"))
+
+    try:
+        threading.Thread(target=read, name="reload", daemon=True).start()
+    except RuntimeError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    if not wait([outcome], RELOAD_DEADLINE_S).done:
+        raise ConfigError(f"{path}: it and its files were not read within {RELOAD_DEADLINE_S} s")
+    return outcome.result()
 
 
 def read_variables(config_path: Path) -> dict[str, str]:
@@ -77,12 +102,22 @@ def builtin_config(*, keeps_records: bool = False, **server: Any) -> Config:
 
 
 def _checked(
-    kind: type[TableT], tables: Mapping[str, Any], path: Path, environment: Mapping[str, str]
+    kind: type[TableT],
+    tables: Mapping[str, Any],
+    path: Path,
+    environment: Mapping[str, str],
+    *,
+    is_reload: bool = False,
 ) -> TableT:
     problems: list[str] = []
     expanded = _expand(tables, (), environment, problems)
     if not problems:
-        context = {"folder": path.parent, "environment": environment, "clips": {}}
+        context = {
+            "folder": path.parent,
+            "environment": environment,
+            "clips": {},
+            "is_reload": is_reload,
+        }
         try:
             return kind.model_validate(expanded, context=context)
         except ValidationError as error:

@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from bridge.server.auth import require_bearer
 from bridge.server.metrics import Metrics
 from bridge.switchboard import Switchboard
+from bridge.tools import threads
 
 
 class StatusRoutes:
@@ -27,6 +28,8 @@ class StatusRoutes:
         board, server = self._switchboard, self._switchboard.config.server
         models = board.models.summary()
         checks = {name: check() for name, check in self.checks.items()}
+        agents = board.config.agents.values()
+        checks["tools"] = threads.health(tool for agent in agents for tool in agent.tools)
         well = {*models.values(), *checks.values()} <= {"up", "ok"}
         report = {
             "status": "draining" if board.draining else "ok" if well else "degraded",

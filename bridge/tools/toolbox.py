@@ -2,9 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -13,19 +12,14 @@ import structlog
 from pydantic_core import to_jsonable_python
 
 from bridge.legs.tools import ToolError, ToolRequest
-from bridge.tools.settings import ToolSettings, undeclared
+from bridge.tools.importing import Function
+from bridge.tools.settings import ToolSettings
+from bridge.tools.threads import threads_of
 from bridge.wire.webhooks import MAX_ANSWER_BYTES, WebhookError
 
-MAX_THREADS = 64
 _MAX_ERROR_CHARS = 500
 _TOO_LONG = f"Done. Its result is over {MAX_ANSWER_BYTES // 1024} KiB, so this is only the start."
 _UNREADABLE = "Done, but its result could not be read."
-
-
-@cache
-def _threads() -> ThreadPoolExecutor:
-    """Our own, so that tools which hang cannot hold up the loop's name look-ups."""
-    return ThreadPoolExecutor(MAX_THREADS, "tool")
 
 
 class DeclaredTools:
@@ -34,29 +28,18 @@ class DeclaredTools:
         self.specs = [tool.spec for tool in tools]
 
     def check(self, name: str, arguments: Mapping[str, Any]) -> None:
-        from jsonschema.exceptions import best_match
-        from referencing.exceptions import Unresolvable
-
-        tool = self._tools[name]
-        try:
-            error = best_match(tool.validator.iter_errors(arguments))
-        except Unresolvable:
-            raise ToolError("The tool's schema has a $ref that leads nowhere.") from None
-        if error:
-            raise ToolError(f"{error.json_path}: {error.message}"[:_MAX_ERROR_CHARS])
-        # JSON Schema lets undeclared names through, and they could reach a function's defaults.
-        if extra := undeclared(tool.parameters, arguments):
-            raise ToolError(f"Unknown arguments: {', '.join(extra)}"[:_MAX_ERROR_CHARS])
+        if mistake := self._tools[name].argument_schema.mistake_in(arguments):
+            raise ToolError(mistake[:_MAX_ERROR_CHARS])
 
     async def run(self, request: ToolRequest) -> Any:
         tool = self._tools[request.name]
         try:
             if tool.function:
-                return await _call_function(tool.function, request)
+                return await _call_function(tool.function, request, tool.timeout_s)
             return await self._post(tool, request)
         except ToolError:
             raise
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
+        except BaseException as error:  # not even sys.exit in a tool may end the process
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise  # the deadline or the end of the call, not something that the tool awaited
@@ -105,15 +88,15 @@ def _result_of(body: bytes) -> Any:
         return text or "Done."
 
 
-async def _call_function(function: Callable[..., Any], request: ToolRequest) -> Any:
+async def _call_function(function: Function, request: ToolRequest, timeout_s: float) -> Any:
     arguments = dict(request.arguments)
-    if "call" in inspect.signature(function).parameters:
+    if "call" in function.signature.parameters:
         arguments["call"] = request.facts.as_json() | {"idempotency_key": request.idempotency_key}
-    work = partial(function, **arguments)
-    if inspect.iscoroutinefunction(function):
+    work = partial(function.call, **arguments)
+    if inspect.iscoroutinefunction(function.call):
         output = work()
     else:
-        output = await asyncio.get_running_loop().run_in_executor(_threads(), work)
+        output = await threads_of(request.name, function).run(work, timeout_s)
     output = await output if inspect.isawaitable(output) else output
     try:
         encoded = msgspec.json.encode(output, enc_hook=partial(to_jsonable_python, fallback=str))

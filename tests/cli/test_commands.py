@@ -115,7 +115,7 @@ async def test_a_tool_that_hangs_does_not_keep_the_process_alive(tmp_path):
     agent = {"model": {"provider": "echo"}, "tools": [tool]}
     write_config(tmp_path / "callbridge.toml", {"agents": {"default": agent}})
     code, output = await run(tmp_path, "tool", "price")
-    assert code == 1 and "No answer within" in output and "still running after 10 s" in output
+    assert (code, output) == (1, "No answer within its timeout_s of 0.1.\n")
 
 
 @pytest.mark.parametrize(
@@ -207,3 +207,12 @@ async def test_a_command_does_not_import_what_it_has_no_use_for(
     code, output = await run(tmp_path, *arguments.split())
     imported = set(re.findall(r"\| +(\w+)$", output, re.MULTILINE))
     assert code == 0 and "argparse" in imported and not unused & imported
+
+
+async def test_a_thread_that_a_tool_started_does_not_keep_the_process_alive(tmp_path):
+    code = "import asyncio, time\nasync def price():\n    await asyncio.to_thread(time.sleep, 3600)"
+    (tmp_path / "shop.py").write_text(code)
+    tool = {"name": "price", "function": "shop:price", "timeout_s": 0.1}
+    write_config(tmp_path / "callbridge.toml", {"agents": {"default": {"tools": [tool]}}})
+    code, output = await run(tmp_path, "tool", "price")
+    assert code == 1 and "still running after 10 s" in output
