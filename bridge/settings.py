@@ -1,15 +1,19 @@
 """The pieces from which each part declares its settings."""
 
+import contextlib
 import difflib
+import io
 import ipaddress
 import os
 import re
 import shlex
 import sys
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     AfterValidator,
@@ -17,10 +21,32 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainValidator,
     SecretStr,
     ValidationInfo,
     model_validator,
 )
+
+# Between double quotes, TOML reads the \n of "sounds\notice.wav" as a line break.
+_SLASHES = str.maketrans({"\\": "/", "\b": "/b", "\f": "/f", "\n": "/n", "\r": "/r", "\t": "/t"})
+_NOT_TEXT = {  # by how such a file starts
+    b"{\\rtf": "Rich Text (RTF)",
+    b"%PDF-": "a PDF",
+    b"PK\x03\x04": "a Word or other office document",
+    b"\xd0\xcf\x11\xe0": "a Word or other office document",
+}
+_FIXED_OFFSET = r"(?i)(Etc/)?([EMH]ST|Greenwich|GMT.*|UTC[-+].*)"
+_PLACES = {  # by a pattern for the abbreviations that people type for them
+    "E[SD]?T": '"America/New_York"',
+    "C[SD]?T": '"America/Chicago" or "Asia/Shanghai"',
+    "M[SD]?T": '"America/Denver" or "America/Phoenix"',
+    "P[SD]?T": '"America/Los_Angeles"',
+    "HST": '"Pacific/Honolulu"',
+    "BST|(Etc/)?(GMT[-+]?0?|Greenwich)": '"Europe/London", or "UTC" for no summer time',
+    "CEST": '"Europe/Paris"',
+    "IST": '"Asia/Kolkata", "Europe/Dublin" or "Asia/Jerusalem"',
+    "AE[SD]T": '"Australia/Sydney" or "Australia/Brisbane"',
+}
 
 
 class Table(BaseModel):
@@ -107,19 +133,58 @@ def _likely_meant(word: str, choices: list[str]) -> str | None:
 
 
 def beside_config(name: str | Path, info: ValidationInfo) -> Path:
-    """A path as the config file that is being read means it."""
+    """A file that should exist, as the config that is being read means its name."""
+    path = _config_path(name, info)
+    refuse_misnamed(path)
+    return path
+
+
+def _config_path(name: str | Path, info: ValidationInfo) -> Path:
     folder = Path((info.context or {}).get("folder", "."))
-    return folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises on an unknown user)
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises on an unknown user)
+    typed = str(name).strip()
+    with_slashes = typed.translate(_SLASHES)
+    if with_slashes != typed and not os.access(path, os.F_OK):
+        raise ValueError(f'has a backslash, which separates no folders; write "{with_slashes}"')
+    return path
+
+
+def refuse_misnamed(path: Path) -> None:
+    if found := lookalike(path):
+        raise ValueError(f"cannot find {path}, but there is {found}; make the names the same")
+
+
+def lookalike(path: Path) -> Path | None:
+    """If the file is missing, the one that Windows or macOS would show or open under its name."""
+    if os.access(path, os.F_OK) or path == path.parent:
+        return None
+    name, folder = _folded(path.name), lookalike(path.parent) or path.parent
+    names = {name + hidden for hidden in ("", ".txt", ".rtf", ".wav", _folded(path.suffix))}
+    try:
+        found = (each for each in sorted(folder.iterdir()) if _folded(each.name) in names)
+        return next((each for each in found if each != path), None)
+    except OSError:
+        return None
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold().strip()
 
 
 def read_text(path: Path) -> str:
     """Raises a `ValueError` that names the file."""
+    refuse_misnamed(path)
     try:
-        return path.read_text("utf-8-sig")
+        content = path.read_bytes()
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it again as UTF-8") from None
+    for start, kind in _NOT_TEXT.items():
+        if content.startswith(start):
+            raise ValueError(f"{path} is {kind}; save it again as plain text, in UTF-8")
+    with contextlib.suppress(UnicodeDecodeError):
+        if b"\0" not in content:  # UTF-16 can pass for UTF-8
+            return io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
+    raise ValueError(f"{path} is not UTF-8 text; save it again as UTF-8")
 
 
 def needs_extra(extra: str) -> str:
@@ -196,6 +261,30 @@ def _number(value: object) -> object:
     return plain_number(value) if isinstance(value, str) else value
 
 
+def _time_zone(name: object) -> ZoneInfo:
+    if isinstance(name, ZoneInfo):
+        return name
+    if not isinstance(name, str):
+        raise ValueError('must be a name in quotes, such as "Europe/London"')
+    if re.fullmatch(_FIXED_OFFSET, name):
+        raise ValueError(f"is a fixed offset, which has no summer time; use {_zone_meant(name)}")
+    if name != "localtime":  # whatever the machine is set to
+        with contextlib.suppress(KeyError, ValueError, OSError):
+            return ZoneInfo(name)
+    raise ValueError(f"is not a time zone; use {_zone_meant(name)}")
+
+
+def _zone_meant(name: str) -> str:
+    for abbreviations, places in _PLACES.items():
+        if re.fullmatch(abbreviations, name, re.IGNORECASE):
+            return places
+    zones = sorted(zone for zone in available_timezones() if not re.match(_FIXED_OFFSET, zone))
+    by_city = {zone.rpartition("/")[2].lower(): zone for zone in zones if zone != "localtime"}
+    city = name.rpartition("/")[2].lower().replace(" ", "_")
+    close = difflib.get_close_matches(city, by_city, 1, cutoff=0.8)
+    return f'"{by_city[close[0]]}"' if close else 'a place, such as "Europe/London"'
+
+
 Secret = Annotated[SecretStr, AfterValidator(_secret)]
 HttpUrl = Annotated[str, _url("https", "http")]
 BaseUrl = Annotated[HttpUrl, AfterValidator(_base_url)]
@@ -204,7 +293,8 @@ PhoneNumber = Annotated[str, Field(min_length=1), BeforeValidator(_number)]  # o
 Dialable = Annotated[
     PhoneNumber, shaped(r"\+?[0-9*#]+|sips?:\S+", "must be a phone number or a sip: address")
 ]
-ConfigPath = Annotated[Path, AfterValidator(beside_config)]
+ConfigPath = Annotated[Path, AfterValidator(_config_path)]  # may be yet to be made
+TimeZone = Annotated[ZoneInfo, PlainValidator(_time_zone)]
 Seconds = Annotated[float, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, shaped(r"[A-Za-z0-9_-]{1,64}", "must be 1 to 64 letters, digits, _ or -")]

@@ -1,11 +1,12 @@
 """A mistake in the config names the file, the key and the fix."""
 
 import re
+from datetime import datetime, timedelta
 
 import pytest
 
 from bridge.config import ConfigError, load_config
-from tests.support import ROOT, write_wav
+from tests.support import ROOT, tone, write_wav
 
 GOOD = """\
 [server]
@@ -21,6 +22,7 @@ instructions = "Héllo. It costs $5, or $${PRICE}."
 provider = "openai"
 """
 ENV = "MADE_UP_TOKEN=abc\nOPENAI_API_KEY=sk-made-up\n"
+SOUND = tone(500, 100, ("pcm", 8000))
 TOOL = '[[agents.default.tools]]\nname = "find"\n'
 
 
@@ -97,10 +99,24 @@ def test_instructions_come_from_a_file_as_it_is_written(load, tmp_path):
     text, file = with_instructions('instructions_file = "a.md"'), tmp_path / "a.md"
     file.write_bytes('\ufeffSay "héllo"\r\nto {{caller}} for ${5}.'.encode())
     assert load(text).agents["default"].instructions == 'Say "héllo"\nto {{caller}} for ${5}.'
-    for content in (b"", rb"{\rtf1 Hi}", "é".encode("cp1252"), "Hi".encode("utf-16-le")):
-        file.write_bytes(content)
-        with pytest.raises(ConfigError, match=r"instructions_file: .*a\.md .*UTF-8 text"):
-            load(text)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "is empty"),
+        (b"\xef\xbb\xbf \r\n", "is empty"),
+        (rb"{\rtf1 Hi}", "is Rich Text .*plain text"),
+        (b"PK\x03\x04\x14\0\xe9", "is a Word or other office document.*plain text"),
+        (b"%PDF-1.4\nHi", "is a PDF.*plain text"),
+        ("é".encode("cp1252"), "is not UTF-8"),
+        ("Hi".encode("utf-16-le"), "is not UTF-8"),
+    ],
+)
+def test_a_prompt_that_is_not_text_is_refused_as_what_it_is(load, tmp_path, content, cause):
+    (tmp_path / "a.md").write_bytes(content)
+    with pytest.raises(ConfigError, match=rf"instructions_file: .*a\.md {cause}"):
+        load(with_instructions('instructions_file = "a.md"'))
 
 
 @pytest.mark.parametrize(
@@ -121,7 +137,7 @@ def test_a_number_finds_its_agent_however_it_is_written(load):
 
 
 def test_agents_share_the_sound_of_one_file(load, tmp_path):
-    write_wav(tmp_path / "a.wav", bytes(160))
+    write_wav(tmp_path / "a.wav", SOUND)
     agent = 'greeting.file = "a.wav"\nmodel.provider = "echo"\n'
     agents = load(f"{GOOD}[agents.a]\n{agent}[agents.b]\n{agent}").agents
     assert agents["a"].greeting.file is agents["b"].greeting.file
@@ -212,7 +228,20 @@ MODEL = "agents.default.model"
             under("agents.default", 'greeting.file = "no.wav"'),
             "greeting.file: cannot read .*no.wav",
         ),
-        (under("agents.default", 'time_zone = "PST"'), "time_zone: .*Europe/London"),
+        (under("agents.default", 'time_zone = "PST"'), "time_zone: .*America/Los_Angeles"),
+        (under("agents.default", "max_call_s = 1,5"), "line 8.*1.5.*no comma"),
+        (under("agents.default", "max_call_s = 3,600  # an hour"), "line 8.*no comma"),
+        (under("agents.default", "keypad = { gather_s = 1,5 }"), "line 8.*no comma"),
+        (under("agents.default", 'max_call_s = "1,5"'), "max_call_s: .*no comma"),
+        (under("server", 'port = "${NO_PORT:-8,080}"'), "port: .*no comma"),
+        (under("agents.default", "max_call_s = 10 min"), "line 8.*no unit"),
+        (under("agents.default", "hold_after_s = .5"), "line 8.*such as 0.5"),
+        (GOOD.replace("$5", "${5}"), r"instructions: \$\{5\} is no variable.*write \$\$\{5\}"),
+        (GOOD.replace("$5", "${5.50}"), r"instructions: \$\{5.50\} is no variable"),
+        (GOOD.replace("$5", "${{params.price}}"), r"instructions: .*write \$\$\{\{"),
+        (GOOD.replace("$5", "${price}"), r"instructions: price is not set.*\$\$\{price\}"),
+        ("a = " + "[" * 2000, "nested too deeply"),
+        ("a = " + "9" * 5000, "digits"),
         (under("agents.default", 'opening_hours.mon = "9-5"'), "opening_hours: .*09:00-17:30"),
         (under("agents.default", 'opening_hours.mon = "9:00-5:00"'), "opening_hours: .*ambiguous"),
         (under("agents.default", 'opening_hours.mon = "09:00-17:00"'), "time_zone: is needed"),
@@ -270,3 +299,89 @@ def test_private_digits_never_go_unencrypted(load):
     tool = 'url = "http://a.example"\nallow_plaintext = true\nprivate_entry.argument = "pin"'
     with pytest.raises(ConfigError, match="url: would carry private digits"):
         load(GOOD + TOOL + tool)
+
+
+@pytest.mark.parametrize("key", ["greeting.file", "recovery.apology"])
+@pytest.mark.parametrize(
+    "pcm", [bytes(1600), b"\x08\0\xf8\xff" * 400, b"\0\x10" * 800], ids=["zeros", "hiss", "offset"]
+)
+def test_a_silent_recording_is_refused(load, tmp_path, key, pcm):
+    write_wav(tmp_path / "a.wav", pcm)
+    with pytest.raises(ConfigError, match=f"default.{key}: .*only silence"):
+        load(under("agents.default", f'{key} = "a.wav"'))
+    assert load(under("agents.default", 'hold_sound = "a.wav"'))  # how to have none
+
+
+@pytest.mark.parametrize(
+    ("saved", "typed", "message"),
+    [
+        ("sounds/notice.wav", r'"sounds\notice.wav"', r'backslash.*write "sounds/notice.wav"'),
+        ("sounds/tone.wav", r'"sounds\tone.wav"', r'backslash.*write "sounds/tone.wav"'),
+        ("sounds/notice.wav", r"'sounds\notice.wav'", r'backslash.*write "sounds/notice.wav"'),
+        ("sounds/hello.wav", r'"sounds\hello.wav"', r"forward slashes"),
+        ("Notice.WAV", '"notice.wav"', r"there is .*/Notice\.WAV"),
+        ("notice.wav", '"Notice.WAV"', r"there is .*/notice\.wav"),
+        ("Sounds/Notice.wav", '"sounds/notice.wav"', r"there is .*/Sounds/Notice\.wav"),
+        ("notice.wav.wav", '"notice.wav"', r"there is .*/notice\.wav\.wav"),
+        ("notice.wav", '"notice"', r"there is .*/notice\.wav"),
+        ("notice.wav", '"notice.wav "', r"there is .*/notice\.wav"),
+        ("e\u0301.wav", '"\u00e9.wav"', "there is .*/e\u0301\\.wav"),
+    ],
+)
+def test_a_file_under_nearly_that_name_is_pointed_out(load, tmp_path, saved, typed, message):
+    (tmp_path / saved).parent.mkdir(exist_ok=True)
+    write_wav(tmp_path / saved, SOUND)
+    with pytest.raises(ConfigError, match=message) as error:
+        load(under("agents.default", f"greeting.file = {typed}"))
+    assert str(error.value).isprintable()
+
+
+def test_a_folder_that_is_yet_to_be_made_may_resemble_a_file(load, tmp_path):
+    (tmp_path / "Data.txt").touch()
+    assert load(under("server", 'data_dir = "data"')).server.data_dir == tmp_path / "data"
+    with pytest.raises(ConfigError, match=r'data_dir: .*write "my/records"'):
+        load(under("server", r'data_dir = "my\records"'))
+
+
+@pytest.mark.parametrize("name", [".env.txt", "env", "env.txt", ".ENV", ".env.rtf"])
+@pytest.mark.parametrize("text", [GOOD, GOOD.replace("${MADE_UP_TOKEN}", "t")], ids=["ours", "key"])
+def test_an_env_file_under_another_name_is_pointed_out(load, tmp_path, name, text):
+    load(text)
+    (tmp_path / ".env").rename(tmp_path / name)
+    with pytest.raises(ConfigError, match=rf"{name} is not read; rename it to \.env$"):
+        load_config(tmp_path / "my.toml")
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("EST", "America/New_York"),
+        ("est", "America/New_York"),
+        ("MST", "America/Denver"),
+        ("HST", "Pacific/Honolulu"),
+        ("GMT", "Europe/London"),
+        ("GMT+0", "Europe/London"),
+        ("Greenwich", "Europe/London"),
+        ("Etc/GMT+5", "such as"),
+        ("UTC-5", "such as"),
+        ("IST", "Asia/Kolkata"),
+        ("europe/paris", "Europe/Paris"),
+        ("America/New York", "America/New_York"),
+        ("Berlin", "Europe/Berlin"),
+        ("Europe", "such as"),
+        ("localtime", "such as"),
+        ("", "such as"),
+    ],
+)
+def test_a_time_zone_that_is_no_place_is_refused_with_one_that_is(load, typed, meant):
+    with pytest.raises(ConfigError, match=f"time_zone: .*{meant}"):
+        load(under("agents.default", f'time_zone = "{typed}"'))
+
+
+@pytest.mark.parametrize(
+    ("name", "july_hours"),
+    [("America/New_York", -4), ("US/Eastern", -4), ("CET", 2), ("Japan", 9), ("UTC", 0)],
+)
+def test_a_time_zone_that_follows_its_clocks_is_kept(load, name, july_hours):
+    zone = load(under("agents.default", f'time_zone = "{name}"')).agents["default"].time_zone
+    assert zone.utcoffset(datetime(2027, 7, 1)) == timedelta(hours=july_hours)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import audioop
 import os
+import re
 import wave
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,13 @@ from bridge.audio.resample import resample_clip
 MAX_CLIP_S = 600
 _G711_FILES = {"ULAW": MULAW, "ALAW": ALAW}
 _MAX_TAG_BYTES = 2048
+_SILENT_SWING = 64  # from peak to peak, out of 65,536: -60 dBFS
+# How libsndfile's log shows a chunk that is longer than the file. It reads the rest unasked.
+_SHORT_CHUNK = re.compile(
+    r"(?im)^ *(?:data|SSND|data size|riff|riff size) *: (\d+) \(should be (\d+)"
+)
+_UNKNOWN_LENGTH = 0x7F00_0000  # a program that writes to a pipe states this many bytes or more
+_MAX_HEADER_BYTES = 64  # some programs count the header as sound
 _CONVERT = "save it again as WAV, as `ffmpeg -i FILE new.wav` does"
 
 
@@ -34,6 +41,11 @@ class Clip:
     @property
     def duration_ms(self) -> float:
         return self.format.duration_ms(len(self.audio))
+
+    @property
+    def is_silent(self) -> bool:
+        lowest, highest = audioop.minmax(self.format.decode(self.audio), 2)
+        return bool(highest - lowest < _SILENT_SWING)
 
     def in_format(self, target: AudioFormat) -> bytes:
         if target == self.format:
@@ -53,6 +65,10 @@ def read_clip(path: Path) -> Clip:
             # Written to a pipe, a file cannot say how long it is, and libsndfile stops too soon.
             if unread_bytes > _MAX_TAG_BYTES and (file.format == "MP3" or not pcm):
                 raise ClipError(f"{path} does not give its true length; {_CONVERT}")
+            if raw.seekable() and _is_cut_short(file, len(pcm) // 2, path):
+                raise ClipError(
+                    f"{path} is cut short; copy it again, or if it is whole, {_CONVERT}"
+                )
     except OSError as error:
         raise ClipError(f"cannot read {path}: {error.strerror}") from None
     except soundfile.LibsndfileError:
@@ -75,10 +91,25 @@ def _mono_pcm(file: soundfile.SoundFile, path: Path) -> bytes:
     return pcm
 
 
-@cache
+def _is_cut_short(file: soundfile.SoundFile, frames_read: int, path: Path) -> bool:
+    if file.format == "OGG":
+        return "end-of-stream" in file.extra_info.lower()
+    if file.format == "MP3":  # without one of these tags, its length is a guess
+        is_short = frames_read < file.frames - file.samplerate // 10
+        return is_short and re.search(rb"\0{9}(Xing|Info)", path.read_bytes()) is not None
+    return any(
+        int(present) + _MAX_HEADER_BYTES < int(stated) < _UNKNOWN_LENGTH
+        for stated, present in _SHORT_CHUNK.findall(file.extra_info)
+    )
+
+
+# Read on import: when a call needs the apology, there may be no file descriptor to spare.
+_SHIPPED = {path.stem: read_clip(path) for path in Path(__file__).with_name("sounds").glob("*.wav")}
+
+
 def shipped_clip(name: str) -> Clip:
     """One of the recordings in `sounds/`."""
-    return read_clip(Path(__file__).with_name("sounds") / f"{name}.wav")
+    return _SHIPPED[name]
 
 
 def interleave(left_pcm: bytes, right_pcm: bytes) -> bytes:

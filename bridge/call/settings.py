@@ -11,7 +11,16 @@ from bridge.audio.formats import MULAW
 from bridge.call.hours import Hours, week_spans
 from bridge.call.instructions import placeholders
 from bridge.legs.words import ENGLISH_BACKCHANNELS, words_of
-from bridge.settings import Dialable, Name, Seconds, Table, WrongKey, beside_config, shaped
+from bridge.settings import (
+    Dialable,
+    Name,
+    Seconds,
+    Table,
+    TimeZone,
+    WrongKey,
+    beside_config,
+    shaped,
+)
 
 
 def _clip(path: object, info: ValidationInfo) -> Clip:
@@ -96,7 +105,7 @@ class Conversation(Table):
     instructions: str = ""
     speak_first: bool = True
     greeting: Greeting = Greeting()
-    time_zone: ZoneInfo = ZoneInfo("UTC")
+    time_zone: TimeZone = ZoneInfo("UTC")
     opening_hours: dict[str, str | list[str]] = {}
     closed_on: list[date] = []
     barge_in: BargeIn = BargeIn()

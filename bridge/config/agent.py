@@ -7,10 +7,19 @@ from typing import Annotated, Any, Self
 from pydantic import PlainValidator, ValidationInfo, model_validator
 
 from bridge import models
+from bridge.audio.clips import Clip
 from bridge.call.settings import Conversation
 from bridge.legs.model import ModelTraits
 from bridge.models.base.settings import ModelSettings
-from bridge.settings import PhoneNumber, WrongKey, beside_config, read_text, shaped, suggestion
+from bridge.settings import (
+    PhoneNumber,
+    Table,
+    WrongKey,
+    beside_config,
+    read_text,
+    shaped,
+    suggestion,
+)
 from bridge.tools.settings import ToolSettings
 
 
@@ -22,6 +31,14 @@ def _model(table: Any, info: ValidationInfo) -> ModelSettings:
         problem = f'"{provider}" is unknown' if provider else "is missing"
         raise WrongKey("provider", f"{problem}; {suggestion(provider, models.PROVIDERS)}")
     return models.settings_class(provider).model_validate(table, context=info.context)
+
+
+def _clips_in(table: Table) -> Iterator[tuple[str, Clip]]:
+    for key, value in table:
+        if isinstance(value, Clip):
+            yield key, value
+        elif isinstance(value, Table):
+            yield from ((f"{key}.{below}", clip) for below, clip in _clips_in(value))
 
 
 ModelTable = Annotated[ModelSettings, PlainValidator(_model)]
@@ -55,10 +72,17 @@ class Agent(Conversation):
                     text = read_text(beside_config(name, info))
                 except ValueError as error:
                     raise WrongKey("instructions_file", str(error)) from None
-                if not text.strip() or text.startswith("{\\rtf") or "\0" in text:
-                    raise WrongKey("instructions_file", f"{name} must hold plain UTF-8 text")
+                if not text.strip():
+                    raise WrongKey("instructions_file", f"{name} is empty; was it saved?")
                 return table | {"instructions": text}
         return table
+
+    @model_validator(mode="after")
+    def _recordings_can_be_heard(self) -> Self:
+        for key, clip in _clips_in(self):
+            if key != "hold_sound" and clip.is_silent:  # a silent one is how to have none
+                raise WrongKey(key, "names a file that holds only silence; record it again")
+        return self
 
     @model_validator(mode="after")
     def _models_can_honour_it(self) -> Self:

@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from bridge.config.mistakes import Where, dotted, explain, explain_toml
 from bridge.config.tables import Config
-from bridge.settings import Table, read_text, suggestion
+from bridge.settings import Table, lookalike, read_text, suggestion
 from bridge.tools.settings import ToolSettings
 
 RELOAD_DEADLINE_S = 30
@@ -122,15 +122,29 @@ def _checked(
             return kind.model_validate(expanded, context=context)
         except ValidationError as error:
             problems = explain(error)
-    raise ConfigError("\n".join(f"{path}: {problem}" for problem in problems))
+    lines = [f"{path}: {problem}" for problem in problems]
+    if any(".env" in problem for problem in problems) and (found := misnamed_env_file(path)):
+        lines.append(f"{found} is not read; rename it to .env")
+    raise ConfigError("\n".join(lines))
+
+
+def misnamed_env_file(config_path: Path) -> Path | None:
+    """Editors add .txt to its name, or drop the dot."""
+    path, undotted = config_path.parent / ".env", config_path.parent / "env"
+    if path.exists():
+        return None
+    candidates = (lookalike(path), undotted, lookalike(undotted))
+    return next((each for each in candidates if each and each.is_file()), None)
 
 
 def _read_tables(path: Path) -> dict[str, Any]:
     text = _read(path)
     try:
         return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise ConfigError(f"{path}: {explain_toml(text, str(error))}") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: its lists or tables are nested too deeply") from None
 
 
 def _read(path: Path) -> str:
@@ -149,16 +163,25 @@ def _expand(value: Any, where: Where, environment: Mapping[str, str], problems: 
         return [_expand(each, (*where, at), environment, problems) for at, each in enumerate(value)]
 
     def fill(found: re.Match[str]) -> str:
-        key = dotted(where)
         name, default = found.groups()
-        if name is None:
-            if found[0] != "$${":  # as plain text it could become a secret that anyone can guess
-                problems.append(f"{key}: write a variable as ${{NAME}}, or ${{ as $${{")
+        if found[0] == "$${":
             return "${"
         text = environment.get(name) or default
-        if text is None:
-            state = "empty" if name in environment else "not set"
-            problems.append(f"{key}: {name} is {state}; set it in .env or the environment")
+        if text is None:  # as plain text it could become a secret that anyone can guess
+            problems.append(f"{dotted(where)}: {_why_unfilled(found, environment)}")
         return text or ""
 
     return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
+
+
+def _why_unfilled(found: re.Match[str], environment: Mapping[str, str]) -> str:
+    name, text = found[1], found.string[found.start() :]
+    if amount := re.match(r"\$\{[\d.,]+\}", text):
+        return f"{amount[0]} is no variable; for those very characters, write ${amount[0]}"
+    if text.startswith("${{"):
+        return "${ begins a variable; for a dollar sign and then a placeholder, write $${{"
+    if name is None:
+        return "write a variable as ${NAME}, or ${ as $${"
+    state = "empty" if name in environment else "not set"
+    as_text = "" if name.isupper() else f", or for those very characters, write ${found[0]}"
+    return f"{name} is {state}; set it in .env or the environment{as_text}"

@@ -19,15 +19,14 @@ _FIXES = {  # by the start of pydantic's name for the error
     "string_type": "must be text, in quotes",
     "path_type": "must be a path, in quotes",
     "bool_": "must be true or false",
-    "int_": "must be a whole number, with no unit",
-    "float_": "must be a number, with no unit",
+    "int_": "must be a whole number, such as 1500, with no comma and no unit",
+    "float_": "must be a number, such as 1.5, with no comma and no unit",
     "date_": "must be a date, such as 2027-12-25",
     "list_type": 'must be a list, such as ["a", "b"], or [[double brackets]] for tables',
     "tuple_type": 'must be a list, such as ["a", "b"]',
     "dict_type": "must be a table",
     "too_short": "is empty; add an entry",
     "string_too_short": "is empty; give it a value",
-    "zoneinfo_": 'is not a time zone; use a name such as "Europe/London"',
 }
 _TOML_FIXES = {  # by a pattern for the parser's message followed by the line
     "[\u201c\u201d\u2018\u2019]": 'Use straight quotes ("), not curly ones.',
@@ -35,7 +34,10 @@ _TOML_FIXES = {  # by a pattern for the parser's message followed by the line
     "\n```": "Remove the ``` lines, which came with the pasted text.",
     "^Cannot ": "That is in the file already; keep only one.",
     r"^Illegal character '\\n'": 'Close the quotes; text of several lines goes in """three""".',
-    r"\n.*\\": "Put text with backslashes in 'single quotes'.",
+    r"\n.*\\": "Use forward slashes in a path, and 'single quotes' for other backslashes.",
+    r"\n[^\"'\[]*= *-?\d+,\d": "Write a number as 1.5 or 1500, with no comma.",
+    r"\n[^\"'\[]*= *-?\.\d": "A number begins with a digit, such as 0.5.",
+    r"\n[^\"'\[]*_(s|ms|days|usd) *= *(\$|[\d.]+ *[^\W\d])": "Write the number with no unit.",
     '^Expected newline.*\n.*".*".*"': 'Text with quotes inside it goes in """three""".',
     r"\n\s*(\{|[\w\"-]+:)": 'This is TOML, not YAML or JSON: write key = "value".',
     "^.*value": 'Text goes in "quotes"; true and false are in lower case.',
@@ -43,8 +45,6 @@ _TOML_FIXES = {  # by a pattern for the parser's message followed by the line
 
 
 def explain_toml(text: str, error: str) -> str:
-    if "\0" in text:
-        return "it is not UTF-8 text; save it again as UTF-8"
     found = re.search(r"line (\d+)", error)
     line = text.split("\n")[int(found[1]) - 1] if found else ""
     fixes = (fix for sign, fix in _TOML_FIXES.items() if re.search(sign, f"{error}\n{line}"))

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ import soundfile
 from bridge.audio.clips import ClipError, read_clip
 from bridge.audio.formats import MULAW
 from bridge.audio.tones import KEYS, has_keypad_tone, keypad_tone
-from tests.support import decode, speech, tone, tone_ms, write_wav
+from tests.support import ROOT, decode, speech, tone, tone_ms, write_wav
 
 
 @pytest.mark.parametrize("rate_hz", [8000, 11025, 44100, 96000])
@@ -94,3 +96,53 @@ def test_keypad_tones_are_told_from_speech():
     voice = speech(("pcm", 8000))
     frames = [voice[at : at + 320] for at in range(0, len(voice), 320)]
     assert not any(has_keypad_tone(frame, 8000) for frame in frames)
+
+
+@pytest.mark.parametrize(
+    ("container", "subtype"),
+    [
+        *(("WAV", subtype) for subtype in ("PCM_16", "ULAW", "GSM610")),
+        *((container, None) for container in ("WAVEX", "RF64", "W64", "AIFF", "AU", "OGG", "MP3")),
+    ],
+)
+def test_a_file_that_was_cut_short_is_refused(tmp_path, container, subtype):
+    path, pcm = tmp_path / "a.wav", np.frombuffer(speech(("pcm", 16000)) * 3, "<i2")
+    soundfile.write(path, pcm, 16000, subtype, format=container)
+    assert read_clip(path).duration_ms == pytest.approx(len(pcm) / 16, abs=50)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    with pytest.raises(ClipError, match=r"a\.wav is cut short"):
+        read_clip(path)
+
+
+def test_many_tags_do_not_hide_that_a_wav_was_cut_short(tmp_path):
+    whole = write_wav(tmp_path / "a.wav", tone(500, 1000, ("pcm", 8000))).read_bytes()
+    tags = b"ICMT\xf0\0\0\0" + b"a" * 240
+    content = whole[8:36] + b"LIST" + (4 + 99 * len(tags)).to_bytes(4, "little")
+    content += b"INFO" + 99 * tags + whole[36:]
+    content = b"RIFF" + len(content).to_bytes(4, "little") + content
+    (tmp_path / "a.wav").write_bytes(content)
+    assert read_clip(tmp_path / "a.wav").duration_ms == 1000
+    (tmp_path / "a.wav").write_bytes(content[:-4000])
+    with pytest.raises(ClipError, match="cut short"):
+        read_clip(tmp_path / "a.wav")
+
+
+@pytest.mark.parametrize("stated_bytes", [1600 + 44, 0x7FFFF000, 0xFFFFFFFF])
+def test_a_length_that_a_writer_only_guessed_is_no_cut(tmp_path, stated_bytes):
+    content = bytearray(write_wav(tmp_path / "a.wav", tone(500, 100, ("pcm", 8000))).read_bytes())
+    content[4:8] = content[40:44] = stated_bytes.to_bytes(4, "little")
+    (tmp_path / "a.wav").write_bytes(content)
+    assert read_clip(tmp_path / "a.wav").duration_ms == 100
+
+
+def test_a_shipped_clip_needs_no_file_descriptor():
+    names = [path.stem for path in ROOT.glob("bridge/audio/sounds/*.wav")]
+    code = f"""
+import resource
+from bridge.audio.clips import shipped_clip
+from bridge.audio.formats import pcm16
+resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+print(sum(bool(shipped_clip(name).in_format(pcm16(24000))) for name in {names}))
+"""
+    output = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert (output.stdout, output.stderr) == (f"{len(names)}\n", "")
