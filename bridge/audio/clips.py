@@ -11,13 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from numpy.typing import NDArray
 
-from bridge.audio.formats import ALAW, MULAW, AudioFormat, pcm16
+from bridge.audio.formats import ALAW, MULAW, PCM_8K, AudioFormat, pcm16
 from bridge.audio.resample import resample_clip
 
 MAX_CLIP_S = 600
 _G711_FILES = {"ULAW": MULAW, "ALAW": ALAW}
 _MAX_TAG_BYTES = 2048
+_SAME_SOUND = 0.7  # a correlation
 _SILENT_SWING = 64  # from peak to peak, out of 65,536: -60 dBFS
 # How libsndfile's log shows a chunk that is longer than the file. It reads the rest unasked.
 _SHORT_CHUNK = re.compile(
@@ -54,6 +56,25 @@ class Clip:
             pcm = resample_clip(self.format.decode(self.audio), self.format.rate_hz, target.rate_hz)
             self._converted[target] = target.encode(pcm)
         return self._converted[target]
+
+    def contains(self, other: Clip) -> bool:
+        """Whether the other's loudest second is in this one, through whatever codec."""
+        whole, part = (np.frombuffer(c.in_format(PCM_8K), "<i2") * 1.0 for c in (self, other))
+        size = min(len(part), PCM_8K.rate_hz)
+        if len(whole) < size:
+            return False
+        start = int(_energies(part, size).argmax())
+        part = part[start : start + size]
+        spectrum = np.fft.rfft(whole) * np.fft.rfft(part, len(whole)).conj()
+        products = np.fft.irfft(spectrum, len(whole))[: len(whole) - size + 1]
+        norms = np.sqrt((_energies(whole, size) + size) * (part @ part + size))
+        return bool((products / norms).max() > _SAME_SOUND)
+
+
+def _energies(samples: NDArray[np.float64], size: int) -> NDArray[np.float64]:
+    """Of each run of that many samples."""
+    sums = np.concatenate(([0.0], np.cumsum(np.square(samples))))
+    return sums[size:] - sums[:-size]
 
 
 def read_clip(path: Path) -> Clip:

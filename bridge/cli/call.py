@@ -1,10 +1,14 @@
 import asyncio
 from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
 
-from bridge.audio.clips import read_clip
+from bridge.audio.clips import Clip, read_clip, shipped_clip
 from bridge.audio.tones import KEYS
 from bridge.cli import CommandError
 from bridge.cli.common import check_writable, config_or_builtin
+from bridge.config import Config
+from bridge.settings import refuse_misnamed
 from bridge.testing import CallFailed, Phone
 from bridge.testing.report import timeline_text
 
@@ -13,7 +17,7 @@ _INTERRUPT_AFTER_S = 1
 
 
 async def run(options: Namespace) -> None:
-    config, clips = config_or_builtin(options), [read_clip(path) for path in options.speech]
+    config, clips = config_or_builtin(options), [_read_speech(path) for path in options.speech]
     if not set(options.keys) <= set(KEYS):
         raise CommandError("--keys takes 0-9, *, # and A-D")
     if options.out:
@@ -44,3 +48,24 @@ async def run(options: Namespace) -> None:
         print(f"Wrote {options.out}: the caller on the left, the agent on the right.")
     if not phone.heard.audio:
         raise CommandError("The agent never spoke; the bridge's log says why.")
+    if any(map(phone.heard.contains, _last_resorts(config))):
+        raise CommandError("The model failed, and a recording said so; run `callbridge check`.")
+
+
+def _read_speech(path: Path) -> Clip:
+    try:
+        refuse_misnamed(path)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+    clip = read_clip(path)
+    if clip.is_silent:  # not refused, as that is how to try a caller who says nothing
+        print(f"{path} holds only silence.")
+    return clip
+
+
+def _last_resorts(config: Config) -> Iterator[Clip]:
+    """What a caller hears when no model is left. A line carries no other sign of that."""
+    for agent in config.agents.values():
+        yield agent.recovery.apology or shipped_clip("apology")
+        if agent.recovery.transfer_to:
+            yield shipped_clip("transferring")

@@ -7,6 +7,7 @@ from typing import Any
 from bridge.cli import CommandError
 from bridge.cli.arguments import DEFAULT_CONFIG
 from bridge.config import Config, builtin_config, load_config
+from bridge.settings import lookalike
 
 
 def config_path(options: Namespace) -> Path:
@@ -15,7 +16,8 @@ def config_path(options: Namespace) -> Path:
 
 
 def has_config(options: Namespace) -> bool:
-    return options.config is not None or DEFAULT_CONFIG.exists()
+    """A misnamed one counts, so that it is reported and the echo agent does not take its calls."""
+    return bool(options.config or DEFAULT_CONFIG.exists() or lookalike(DEFAULT_CONFIG))
 
 
 def config_or_builtin(options: Namespace, **server: Any) -> Config:

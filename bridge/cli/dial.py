@@ -6,6 +6,10 @@ import aiohttp
 from bridge.cli import CommandError
 from bridge.cli.common import config_path
 from bridge.config import load_config
+from bridge.settings import plain_number
+
+_COUNTRY_AND_AREA = r"\+[0-9]{1,6}"
+_WHOLE_NUMBER = r"\+(1[0-9]{10}|[2-9][0-9]{6,14})"  # E.164; North America has one length
 
 
 async def run(options: Namespace) -> None:
@@ -14,7 +18,7 @@ async def run(options: Namespace) -> None:
         raise CommandError("Calling out goes through the API: set server.admin_token.")
     if not all(re.match("[^=]+=", pair) for pair in options.param):
         raise CommandError("--param takes NAME=VALUE")
-    to = " ".join(options.to)  # the shell splits a number that is typed with spaces
+    to = _one_number(options.to)
     body = {"to": to, "from": options.caller, "agent": options.agent, "carrier": options.carrier}
     body["params"] = dict(pair.split("=", 1) for pair in options.param)
     headers = {"Authorization": f"Bearer {server.admin_token.get_secret_value()}"}
@@ -48,3 +52,14 @@ async def run(options: Namespace) -> None:
         hint = "; begin the number with + and its country code" if lacks_plus else ""
         raise CommandError(f"Not dialled. {answer.get('error')}{hint}")
     print(answer["id"] if response.status == 201 else f"{answer['id']} (dialled before)")
+
+
+def _one_number(words: list[str]) -> str:
+    """The shell splits a number that is typed with spaces, which is not the same as two numbers."""
+    typed = " ".join(words)
+    begins_one = re.fullmatch(_COUNTRY_AND_AREA, plain_number(words[0]))
+    if len(words) > 1 and not (begins_one and re.fullmatch(_WHOLE_NUMBER, plain_number(typed))):
+        raise CommandError(
+            f'dial takes one number at a time; if "{typed}" is one, put it in quotes'
+        )
+    return typed

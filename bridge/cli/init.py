@@ -1,6 +1,8 @@
 import json
-import os
 import secrets
+import shutil
+import stat
+import subprocess
 from argparse import Namespace
 from pathlib import Path
 
@@ -9,17 +11,23 @@ from pydantic import ValidationError
 from bridge import models
 from bridge.cli import CommandError
 from bridge.cli.common import config_path
-from bridge.config.loading import read_variables
+from bridge.config.loading import misnamed_env_file, read_variables
 from bridge.config.mistakes import explain
 from bridge.config.tables import Server
 from bridge.settings import suggestion
 
 _CONFIG = """\
 [server]
-host = "127.0.0.1"
-port = 8080
+# The systemd unit and the container set these variables. After :- comes the default.
+host = "${{CALLBRIDGE_HOST:-127.0.0.1}}"
+port = "${{CALLBRIDGE_PORT:-8080}}"
+node = "${{CALLBRIDGE_NODE:-a}}"
+data_dir = "${{CALLBRIDGE_DATA_DIR:-data}}"
 {public_url}
 admin_token = "${{CALLBRIDGE_ADMIN_TOKEN}}"
+
+[records]
+keep_days = 30  # older calls are deleted, with their transcripts and recordings
 
 [carriers.twilio]
 auth_token = "${{TWILIO_AUTH_TOKEN}}"
@@ -33,6 +41,7 @@ auth_token = "${{TWILIO_AUTH_TOKEN}}"
 """
 _INSTRUCTIONS = 'instructions = "You answer the phone. Be brief and friendly."'
 _MADE_UP = ("CALLBRIDGE_ADMIN_TOKEN", "TWILIO_AUTH_TOKEN")
+_NOT_FOR_GIT = (".env", "/data/")
 
 
 async def run(options: Namespace) -> None:
@@ -57,13 +66,21 @@ async def run(options: Namespace) -> None:
     wanted = {name: secrets.token_hex(16) for name in _MADE_UP}
     wanted |= dict.fromkeys(filter(None, [*to_fill.values(), settings.key_variable]), "")
     known, env_path = read_variables(path), path.with_name(".env")
+    if misnamed := misnamed_env_file(path):
+        raise CommandError(f"{misnamed} is not read; rename it to .env")
+    if _is_tracked_by_git(env_path):
+        raise CommandError(
+            f"{env_path} is for secrets, but in git; run: git rm --cached {env_path}"
+        )
     try:
-        _append(env_path, {name: value for name, value in wanted.items() if name not in known})
+        _keep_from_git(path.with_name(".gitignore"))
+        _make_private(env_path)
+        _append(env_path, [f"{name}={text}" for name, text in wanted.items() if name not in known])
         path.write_text(text, encoding="utf-8")  # last, so that a failed run can be repeated
     except OSError as error:
         raise CommandError(f"cannot write {error.filename or path}: {error.strerror}") from None
 
-    print(f"Wrote {path}, and its secrets to {env_path}.")
+    print(f"Wrote {path}, and its secrets to {env_path}, which .gitignore keeps out of git.")
     if blanks := [name for name, value in wanted.items() if not known.get(name, value)]:
         print(f"Fill in {' and '.join(blanks)} there.")
     if "TWILIO_AUTH_TOKEN" not in known:
@@ -82,6 +99,26 @@ def _public_url_line(url: str | None) -> str:
         raise CommandError(explain(error)[0].replace("public_url:", "--public-url")) from None
 
 
-def _append(path: Path, variables: dict[str, str]) -> None:
-    with open(path, "a", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write("\n" * bool(file.tell()) + "".join(f"{k}={v}\n" for k, v in variables.items()))
+def _is_tracked_by_git(path: Path) -> bool:
+    command = ["git", "-C", str(path.parent), "ls-files", path.name]
+    return bool(shutil.which("git") and subprocess.run(command, capture_output=True).stdout)
+
+
+def _keep_from_git(gitignore: Path) -> None:
+    """Even outside a repository, since `git init` may come later."""
+    listed = gitignore.read_text("utf-8-sig", "replace").splitlines() if gitignore.exists() else []
+    _append(gitignore, [pattern for pattern in _NOT_FOR_GIT if pattern not in listed])
+
+
+def _make_private(path: Path) -> None:
+    """A file that only a group can read is left so: the systemd unit needs that."""
+    if not path.exists():
+        path.touch(0o600)
+    elif path.stat().st_mode & stat.S_IRWXO:
+        path.chmod(0o600)
+
+
+def _append(path: Path, lines: list[str]) -> None:
+    if lines:
+        with path.open("a", encoding="utf-8") as file:
+            file.write("\n" * bool(file.tell()) + "".join(f"{line}\n" for line in lines))

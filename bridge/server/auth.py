@@ -4,6 +4,7 @@ import hmac
 import time
 from urllib.parse import urlsplit
 
+import structlog
 from aiohttp import web
 from pydantic import SecretStr
 
@@ -11,6 +12,34 @@ from bridge.config.tables import Server
 
 COOKIE = "callbridge_session"
 SESSION_S = 12 * 3600
+COUNT_FOR_S = 600
+
+log = structlog.get_logger()
+
+
+class WrongTokenLog:
+    """Logs the 1st, 10th, 100th… wrong token of every ten minutes, so that a flood shows its size.
+
+    Peers are counted together: behind a proxy they are all one, and a flood may have many.
+    """
+
+    def __init__(self) -> None:
+        self._count, self._next_logged = 0, 1
+        self._counting_since = time.monotonic()
+
+    def add(self, request: web.Request) -> None:
+        if time.monotonic() - self._counting_since >= COUNT_FOR_S:
+            self._count, self._next_logged = 0, 1
+            self._counting_since = time.monotonic()
+        self._count += 1
+        if self._count == self._next_logged:
+            self._next_logged *= 10
+            resource = request.match_info.route.resource  # the path itself may hold anything
+            route = resource.canonical if resource else None
+            log.warning("wrong token", count=self._count, route=route, peer=request.remote)
+
+
+_wrong_tokens = WrongTokenLog()
 
 
 def matches(given: str, *tokens: SecretStr | None) -> bool:
@@ -24,6 +53,8 @@ def require_bearer(request: web.Request, *tokens: SecretStr | None) -> None:
         raise web.HTTPNotFound
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not matches(given.strip(), *tokens):
+        if scheme:
+            _wrong_tokens.add(request)
         raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
 
 

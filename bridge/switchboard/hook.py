@@ -1,6 +1,7 @@
 """The user's say at the start of a call."""
 
 import asyncio
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -11,7 +12,10 @@ import structlog
 from bridge.config.tables import CallStartHook
 from bridge.legs.call import Refused
 from bridge.legs.facts import CallFacts
+from bridge.settings import suggestion
 from bridge.wire.webhooks import WebhookError
+
+_MAX_LOGGED_KEYS = 10
 
 log = structlog.get_logger()
 
@@ -31,10 +35,12 @@ async def consult(
     try:
         async with asyncio.timeout(hook.timeout_s):
             body = await hook.post(http, hook.url, f"start-{facts.id}", payload)
-        decision = msgspec.json.decode(body.strip() or b"{}", type=_Decision)
+        answer = msgspec.json.decode(body.strip() or b"{}", type=dict[str, Any])
+        _warn_of_unknown_keys(answer, facts.id)
+        decision = msgspec.convert(answer, _Decision)
         if not decision.reject and decision.agent and decision.agent not in agents:
             raise WebhookError("it chose an agent that does not exist")
-    except (WebhookError, TimeoutError, msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (WebhookError, TimeoutError, msgspec.DecodeError, ValueError, RecursionError) as error:
         detail = str(error) or f"no answer within {hook.timeout_s:g} s"
         log.warning("start hook failed", call=facts.id, detail=detail, then=hook.on_failure)
         if hook.on_failure == "reject":
@@ -45,3 +51,13 @@ async def consult(
     facts.agent = decision.agent or facts.agent
     facts.params |= decision.params or {}
     facts.thread_id = decision.thread_id
+
+
+def _warn_of_unknown_keys(keys: Collection[str], call_id: str) -> None:
+    """They do not fail the hook, or a spare key would undo a rejection that came with it."""
+    known = _Decision.__struct_fields__
+    if unknown := [key for key in keys if key not in known][:_MAX_LOGGED_KEYS]:
+        # A key that is not a plain name may be the caller's data.
+        shown = [key if re.fullmatch(r"[A-Za-z_-]{1,40}[0-9]?", key) else "…" for key in unknown]
+        hint = suggestion(shown[0], known)
+        log.warning("start hook keys ignored", call=call_id, keys=shown, hint=hint)

@@ -2,7 +2,7 @@
 #   docker build -f configs/deploy/Dockerfile -t callbridge .
 #   docker run -p 8080:8080 --env-file .env --stop-timeout 330 \
 #       -v "$PWD/callbridge.toml:/etc/callbridge/callbridge.toml:ro" -v calls:/var/lib/callbridge callbridge
-# The config must take its host and data_dir from the variables below, as call-centre.toml does.
+# The config must take its host and data_dir from the variables below, as one from `init` does.
 
 FROM python:3.13-slim
 ARG EXTRAS=postgres

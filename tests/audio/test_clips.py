@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import soundfile
 
-from bridge.audio.clips import ClipError, read_clip
-from bridge.audio.formats import MULAW
+from bridge.audio.clips import Clip, ClipError, read_clip, shipped_clip
+from bridge.audio.formats import ALAW, MULAW, pcm16
 from bridge.audio.tones import KEYS, has_keypad_tone, keypad_tone
 from tests.support import ROOT, decode, speech, tone, tone_ms, write_wav
 
@@ -146,3 +146,14 @@ print(sum(bool(shipped_clip(name).in_format(pcm16(24000))) for name in {names}))
 """
     output = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert (output.stdout, output.stderr) == (f"{len(names)}\n", "")
+
+
+@pytest.mark.parametrize("line_format", [MULAW, ALAW, pcm16(16000), pcm16(24000)])
+def test_a_recording_is_recognised_in_a_call_and_the_same_voice_is_not(line_format):
+    names = ["echo-greeting", "goodbye", "still-there", "transferring"]
+    before = b"".join(shipped_clip(name).in_format(line_format) for name in names)
+    before += line_format.silence(line_format.sample_bytes * 801)
+    apology = shipped_clip("apology")
+    assert Clip(before + apology.in_format(line_format), line_format).contains(apology)
+    assert not Clip(before, line_format).contains(apology)
+    assert not Clip(before[:2000], line_format).contains(apology)

@@ -1,5 +1,6 @@
 """The commands, run as a user runs them."""
 
+import asyncio
 import os
 import re
 import socket
@@ -12,14 +13,15 @@ import soundfile
 from aiohttp.test_utils import unused_port
 
 from bridge import models
-from bridge.cli import init
+from bridge.cli import CommandError, dial, init
+from bridge.cli.arguments import parse
 from bridge.config import load_config
 from bridge.testing import Phone
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.provider import KEY
 from tests.harness import PUBLIC_URL
 from tests.processes import Node, callbridge, run, write_config
-from tests.support import speech, until
+from tests.support import speech, tone, until, write_wav
 
 
 async def test_the_demo_runs_a_call_with_a_barge_in(tmp_path):
@@ -84,12 +86,20 @@ async def test_dial_goes_through_the_running_bridge(harness, tmp_path):
     outbound = {"allow": ["+1 202"], "from": "+12025550102"}
     bridge = await harness.bridge(outbound=outbound)
     write_config(tmp_path / "callbridge.toml", bridge.tables)
-    dial = ("dial", "--url", bridge.service.local_url, "--idempotency-key", "k", "--param", "a=b=c")
-    code, output = await run(tmp_path, *dial, "+1 900 555 0100")
+    command = (
+        "dial",
+        "--url",
+        bridge.service.local_url,
+        "--idempotency-key",
+        "k",
+        "--param",
+        "a=b=c",
+    )
+    code, output = await run(tmp_path, *command, "+1 900 555 0100")
     assert code == 1 and "outbound.allow" in output
-    assert "country code" in (await run(tmp_path, *dial, "202 555 0123"))[1]
-    _, call_id = await run(tmp_path, *dial, "+1", "(202)", "555-0123")
-    assert (await run(tmp_path, *dial, "+12025550123"))[
+    assert "country code" in (await run(tmp_path, *command, "202 555 0123"))[1]
+    _, call_id = await run(tmp_path, *command, "+1", "(202)", "555-0123")
+    assert (await run(tmp_path, *command, "+12025550123"))[
         1
     ] == f"{call_id.strip()} (dialled before)\n"
     (phone,) = await until(lambda: bridge.carrier.phones)
@@ -216,3 +226,52 @@ async def test_a_thread_that_a_tool_started_does_not_keep_the_process_alive(tmp_
     write_config(tmp_path / "callbridge.toml", {"agents": {"default": {"tools": [tool]}}})
     code, output = await run(tmp_path, "tool", "price")
     assert code == 1 and "still running after 10 s" in output
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "+12025550123 +12025550124",
+        "+12025550123 2025550124",
+        "+12025550123 100",
+        "+1 202 555 0123 +1 202 555 0124",
+        "+1 202 555 0123 100",
+        "+44 20 7946 0000 020 7946 0001",
+        "100 200",
+        "+12025550123 sales",
+        "sip:a@a.example sip:b@a.example",
+    ],
+)
+async def test_dial_does_not_join_two_numbers(harness, tmp_path, words):
+    bridge = await harness.bridge(outbound={"allow": ["+1", "+44", "1"], "from": "+12025550102"})
+    path = write_config(tmp_path / "callbridge.toml", bridge.tables)
+    options = parse(["dial", "-c", str(path), "--url", bridge.service.local_url, *words.split()])
+    with pytest.raises(CommandError, match="takes one number"):
+        await dial.run(options)
+    assert not bridge.seen
+
+
+@pytest.mark.parametrize(
+    "agent", [{}, {"recovery": {"apology": "own.wav"}, "greeting": {"file": "hello.wav"}}]
+)
+async def test_call_fails_when_it_hears_the_apology(harness, tmp_path, agent):
+    write_wav(tmp_path / "own.wav", speech(("pcm", 44100))[:66_000], 44100)
+    write_wav(tmp_path / "hello.wav", tone(500, 300, ("pcm", 8000)))
+    bridge = await harness.bridge(agent=agent)
+    bridge.provider.refusal = 401
+    write_config(tmp_path / "callbridge.toml", bridge.tables)
+    code, output = await run(tmp_path, "call", "--url", bridge.service.local_url)
+    assert code == 1 and "The model failed" in output and "callbridge check" in output
+
+
+@pytest.mark.parametrize(
+    ("saved", "arguments"),
+    [
+        ("callbridge.toml.txt", ["serve"]),
+        ("Me.WAV", ["call", "me.wav", "--url", "http://127.0.0.1:9"]),
+    ],
+)
+async def test_a_file_under_nearly_that_name_is_pointed_out(tmp_path, saved, arguments):
+    (tmp_path / saved).touch()
+    code, output = await asyncio.wait_for(run(tmp_path, *arguments), 20)
+    assert code == 1 and f"but there is {saved}" in output

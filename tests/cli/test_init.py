@@ -1,0 +1,79 @@
+"""What `callbridge init` leaves behind is private, and fits the shipped deployments."""
+
+import re
+import subprocess
+from argparse import Namespace
+from pathlib import Path
+
+import pytest
+
+from bridge.cli import CommandError, init
+from bridge.config import load_config
+from tests.support import ROOT, program
+
+
+async def run_init(folder, name="callbridge.toml"):
+    await init.run(Namespace(config=folder / name, provider="echo", public_url="https://a.example"))
+    return folder / name
+
+
+def git(folder, *arguments):
+    command = [program("git"), "-c", "core.excludesFile=", "-C", folder, *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.split()
+
+
+@pytest.mark.parametrize("before", [None, "*.log", "\ufeff.env\r\n", "# caf\udce9\n"])
+async def test_git_would_add_no_secret_and_no_record(tmp_path, before):
+    ignore, kept = tmp_path / ".gitignore", (before or "").encode(errors="surrogateescape")
+    if before:
+        ignore.write_bytes(kept)
+    await run_init(tmp_path)
+    once = ignore.read_bytes()
+    await run_init(tmp_path, "other.toml")
+    assert once.startswith(kept) and ignore.read_bytes() == once
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/calls.db").touch()
+    git(tmp_path, "init")
+    added = git(tmp_path, "ls-files", "--others", "--exclude-standard")
+    assert added == [".gitignore", "callbridge.toml", "other.toml"]
+
+
+async def test_no_secret_goes_into_an_env_file_that_git_tracks(tmp_path):
+    (tmp_path / ".env").write_text("A=1\n")
+    git(tmp_path, "init")
+    git(tmp_path, "add", ".env")
+    with pytest.raises(CommandError, match="git rm --cached"):
+        await run_init(tmp_path)
+    assert (tmp_path / ".env").read_text() == "A=1\n"
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o644, 0o600), (0o666, 0o600), (0o640, 0o640)])
+async def test_an_env_file_that_anyone_can_read_is_made_private(tmp_path, before, after):
+    env = tmp_path / ".env"
+    env.write_text("A=1\n")
+    env.chmod(before)
+    await run_init(tmp_path)
+    assert env.stat().st_mode & 0o777 == after and "CALLBRIDGE_ADMIN_TOKEN=" in env.read_text()
+
+
+async def test_a_misnamed_env_file_is_not_hidden_by_a_new_one(tmp_path):
+    (tmp_path / ".env.txt").write_text("TWILIO_AUTH_TOKEN=mine\n")
+    with pytest.raises(CommandError, match=r"\.env\.txt is not read; rename it to \.env"):
+        await run_init(tmp_path)
+
+
+async def test_the_config_follows_the_deployment_files_and_limits_what_is_kept(
+    tmp_path, monkeypatch
+):
+    path = await run_init(tmp_path)
+    config = load_config(path)
+    assert config.records.keep_days == 30
+    assert config.server.local_url() == "http://127.0.0.1:8080"
+    assert config.server.data_dir == tmp_path / "data"
+
+    values = {"host": "0.0.0.0", "port": 8081, "node": "b", "data_dir": Path("/var/lib/calls")}
+    shipped = "".join(file.read_text() for file in ROOT.glob("configs/deploy/*"))
+    assert {*re.findall(r"CALLBRIDGE_(\w+)", shipped)} == {*map(str.upper, values)}
+    for key, value in values.items():
+        monkeypatch.setenv(f"CALLBRIDGE_{key.upper()}", str(value))
+    assert load_config(path).server.model_dump(include=set(values)) == values
