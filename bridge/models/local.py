@@ -9,18 +9,24 @@ from pydantic import Field, ValidationInfo, model_validator
 
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.local.options import Models, install_hint
-from bridge.models.base.settings import Finding
+from bridge.models.base.settings import Finding, ModelSettings
 from bridge.models.base.trial import try_question
-from bridge.models.echo import TURN_KEYS, EmbeddedSettings
-from bridge.settings import BaseUrl, Secret, WrongKey, beside_config
+from bridge.models.echo import EMBEDDED_URL, TURN_KEYS
+from bridge.models.openai.dialect import Dialect, TurnDetection
+from bridge.models.openai.session import OpenAISession
+from bridge.settings import BaseUrl, Secret, SocketUrl, WrongKey, beside_config
 
-_OF_THE_PROCESS = [*(field.name for field in fields(Models)), "chat_key"]
+_PROCESS_KEYS = [*(field.name for field in fields(Models)), "chat_key"]
 
 
-class LocalSettings(EmbeddedSettings):
+class LocalSettings(ModelSettings):
+    """The server starts the model as a child process, unless `url` names one that is running."""
+
+    url: SocketUrl = EMBEDDED_URL
     name: str = Field(Models.name, min_length=1)
     transcriber: str = Field(Models.transcriber, min_length=1)
     voice: str = Field(Models.voice, min_length=1)
+    turn_detection: TurnDetection = TurnDetection()
     chat_url: BaseUrl | None = None
     chat_key: Secret | None = None
     threads: int = Field(Models.threads, ge=1, le=64)
@@ -28,7 +34,7 @@ class LocalSettings(EmbeddedSettings):
 
     @property
     def traits(self) -> ModelTraits:
-        return replace(super().traits, takes_tools=False)
+        return replace(self._dialect.traits, takes_tools=False)
 
     @property
     def label(self) -> str:
@@ -49,7 +55,11 @@ class LocalSettings(EmbeddedSettings):
         return Finding("It answered a question.")
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
-        return super().open(replace(spec, tools=()), listener)
+        return OpenAISession(self, self._dialect, replace(spec, tools=()), listener)
+
+    @property
+    def _dialect(self) -> Dialect:
+        return Dialect(self.turn_detection, self.transcriber, self.voice)
 
     @model_validator(mode="before")
     @classmethod
@@ -70,11 +80,14 @@ class LocalSettings(EmbeddedSettings):
     def _can_be_honoured(self) -> Self:
         turns = self.turn_detection
         unread = [f"turn_detection.{key}" for key in turns.model_fields_set - TURN_KEYS - {"type"}]
-        unread += ["turn_detection.type"] * (turns.type != "server_vad")
-        for key in sorted([*unread, *filter(self.is_set, ("options", "hosted_tools"))]):
-            raise WrongKey(key, "means nothing to the local model; remove it")
+        if turns.type != "server_vad":
+            unread.append("turn_detection.type")
+        if self.is_set("options"):
+            unread.append("options")
+        if unread:
+            raise WrongKey(min(unread), "means nothing to the local model; remove it")
         if self.is_set("url"):
-            for key in filter(self.is_set, _OF_THE_PROCESS):
+            for key in filter(self.is_set, _PROCESS_KEYS):
                 raise WrongKey(key, "is chosen where the model at url is started; remove it")
             return self
         if self.api_key:

@@ -18,7 +18,7 @@ _SETUP_KEYS |= {
     for medium in ("image", "video")
     for key in ("generation", "model_provider", "model_name", "config")
 }
-_NOT_IN_THE_SDK = {"provider", "model", "encoding", "sample_rate", "channels", "code"}
+_NOT_IN_THE_SDK = {"provider", "model", "encoding", "sample_rate", "channels", "code", "status"}
 
 
 def stated(audio_format):
@@ -36,6 +36,8 @@ class BackboardSession(FakeSession):
         self.received = []  # every message but the setup and audio
         self.open_calls = {}
         self.busy = self.stopped = False
+        self.tool_choice = "auto"
+        self.tool_choices = []  # in force for each response that the bridge has caused
         self.last_words = []  # the events that follow `stop`
         self._numbers = itertools.count(1)
         self._uncommitted_ms = 0
@@ -95,6 +97,7 @@ class BackboardSession(FakeSession):
         assert not self.busy, "a request while a response is running or due"
         self.busy = True
         self.responses_due += 1
+        self.tool_choices.append(self.tool_choice)
 
     async def on_text(self, text):
         self.texts.append(("user", text))
@@ -119,6 +122,7 @@ class BackboardSession(FakeSession):
             self.tool_results.append((each["tool_call_id"], each["output"]))
         if not self.open_calls:
             self.responses_due += 1
+            self.tool_choices.append(self.tool_choice)
 
     async def on_provider_event(self, event):
         validate(RealtimeClientEvent, event)
@@ -126,6 +130,8 @@ class BackboardSession(FakeSession):
             self.texts.append((event["item"]["role"], event["item"]["content"][0]["text"]))
         elif event["type"] == "conversation.item.truncate":
             self.truncations.append((event["item_id"], event["audio_end_ms"]))
+        elif event["type"] == "session.update":
+            self.tool_choice = event["session"]["tool_choice"]
         else:
             assert event["type"] == "input_audio_buffer.clear"
             self._uncommitted_ms = 0
@@ -152,9 +158,9 @@ class BackboardSession(FakeSession):
         await self.emit("transcript.final", role=role, item_id=item_id, text=text)
         self.thread.append((role, text))
 
-    async def end_response(self):
+    async def end_response(self, **fields):
         self.busy = False
-        await self.emit("response.done", usage=self.usage)
+        await self.emit("response.done", usage=self.usage, **fields)
 
     async def end_reply(self, text, cancelled=False):
         await self.transcribe("assistant", self.item_id, text)

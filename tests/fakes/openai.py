@@ -48,6 +48,7 @@ class RealtimeSession(FakeSession):
         self._numbers = itertools.count(1)
         self._uncommitted_ms = 0
         self._requested = False
+        self.tool_choices = []  # of each request for a response
 
     def count(self, kind):
         return sum(event["type"] == kind for event in self.received)
@@ -103,6 +104,7 @@ class RealtimeSession(FakeSession):
 
     async def on_response_create(self, event):
         assert not self._requested, "a second response.create"
+        self.tool_choices.append(event.get("response", {}).get("tool_choice", "auto"))
         if self.response_id:  # the bridge cannot always know of the server's own response yet
             await self.error(
                 "conversation_already_has_active_response", "It already has an active response."
@@ -128,6 +130,11 @@ class RealtimeSession(FakeSession):
 
     async def on_input_audio_buffer_clear(self, event):
         self._uncommitted_ms = 0
+
+    async def refuse_request(self, *error):
+        """An error comes in place of the response."""
+        self._requested = False
+        await self.error(*error)
 
     async def begin_response(self):
         self._requested, self.response_id = False, f"resp_{next(self._numbers)}"

@@ -27,6 +27,8 @@ class LiveSession(FakeSession):
         self.received = []  # every event but audio
         self.open_calls = set()
         self.billed_s = 0
+        self.tool_choice = "auto"
+        self.tool_choices = []  # in force at each continuation of the backend
         self._backend_running = False
         self._timeline_ms = 0
         self._numbers = itertools.count(1)
@@ -76,6 +78,10 @@ class LiveSession(FakeSession):
         self.ready = True
         await self.emit("session.started", session=self.snapshot())
 
+    async def on_session_update(self, event):
+        self.tool_choice = event["session"]["delegation"]["responses"]["tool_choice"]
+        await self.emit("session.updated", session=self.snapshot())
+
     def snapshot(self):
         expires_at = int(time.time() + self.provider.lasts_s)
         known = {"id": "live_1", "status": "active", "expires_at": expires_at}
@@ -105,6 +111,7 @@ class LiveSession(FakeSession):
     async def on_response_create(self, event):
         assert not self.open_calls, "function_call_outputs_required"
         assert not self._backend_running, "a response is running"
+        self.tool_choices.append(self.tool_choice)
         self.responses_due += 1
 
     async def on_session_close(self, event):
@@ -158,11 +165,11 @@ class LiveSession(FakeSession):
         self._backend_running = True
         await self._backend_response("created")
 
-    async def end_backend(self, kind="completed"):
+    async def end_backend(self, kind="completed", **fields):
         self._backend_running = False
         if kind == "failed":
             self.open_calls.clear()
-        await self._backend_response(kind, usage=_BACKEND_USAGE)
+        await self._backend_response(kind, usage=_BACKEND_USAGE, **fields)
 
     async def call_tools(self, *calls, ends=True):
         delegation = {"id": "delegation_1", "type": "delegation", "target": "responses"}

@@ -22,6 +22,7 @@ class FakeProvider:
     def __init__(self):
         self.sessions, self.complaints = [], []
         self.refusal = None  # an HTTP status for every handshake
+        self.refusal_headers = {}
         self.may_get_ready = asyncio.Event()  # clear it to make sessions slow to open
         self.may_get_ready.set()
 
@@ -44,7 +45,7 @@ class FakeProvider:
 
     async def handle(self, request):
         if self.refusal:
-            return web.Response(status=self.refusal)
+            return web.Response(status=self.refusal, headers=self.refusal_headers)
         socket = web.WebSocketResponse(max_msg_size=16 << 20)
         await socket.prepare(request)
         session = self.session_class(self, socket, request)

@@ -170,6 +170,7 @@ class XaiSession(RealtimeSession):
 
     async def on_response_create(self, event):
         assert not (self._requested or self._reply_due), "a second response"
+        assert event.get("response", {}).keys() <= {"instructions", "metadata", "modalities"}
         if self.response_id:
             await self.error("invalid_request_error", "It Already has an active response.")
         elif not self._drops_requests:

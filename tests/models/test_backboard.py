@@ -175,7 +175,7 @@ async def test_what_follows_the_stop_still_reaches_the_observers(harness):
 
 
 async def test_the_wait_for_its_last_event_is_bounded(harness, monkeypatch, logs):
-    monkeypatch.setattr(backboard_session.BackboardSession, "goodbye_wait_s", 0.1)
+    monkeypatch.setattr(backboard_session.BackboardSession, "close_wait_s", 0.1)
     bridge = await harness.bridge(backboard(answers_stop=False))
     phone, model = await bridge.call()
     await phone.hang_up()

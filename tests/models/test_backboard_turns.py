@@ -139,7 +139,7 @@ async def test_an_empty_response_is_asked_for_again(harness, monkeypatch):
 
 
 async def test_a_request_that_is_refused_is_made_again(harness, monkeypatch):
-    monkeypatch.setattr(backboard_responses, "_AFTER_ERROR_S", 0.05)
+    monkeypatch.setattr("bridge.models.base.error_watch.STALL_S", 0.05)
     bridge = await harness.bridge(FakeBackboard, agent={"speak_first": True})
     _, model = await bridge.call()
     await until(lambda: model.responses_due)

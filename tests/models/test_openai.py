@@ -445,7 +445,7 @@ async def test_any_event_is_used_or_skipped(harness):
     await bridge.call()
     (call,) = bridge.service.switchboard.calls.values()
     session = call.model
-    session.fail = lambda fault, detail: None  # so that one session lasts for all the examples
+    session.fail = lambda *_: None  # so that one session lasts for all the examples
     call.link.fail = lambda failure: None
 
     @settings(max_examples=600, suppress_health_check=list(HealthCheck))

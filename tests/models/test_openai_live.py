@@ -252,7 +252,7 @@ def live(monkeypatch):
         model = (
             settings.open(spec, listener) if running else story.loop.run_until_complete(opened())
         )
-        model.goodbye_wait_s = 0
+        model.close_wait_s = 0
         story.models.append(model.socket)
         return model
 

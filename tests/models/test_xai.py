@@ -12,12 +12,12 @@ from bridge.call.events import BargedIn, ModelFailed, ModelReady
 from bridge.config import ConfigError, parse_config
 from bridge.legs import model as said
 from bridge.legs import prompts
-from bridge.legs.model import Fault, SessionSpec
+from bridge.legs.model import Fault
 from bridge.legs.tools import ToolSpec
 from bridge.models.xai import manual_turns as xai_turns
-from bridge.models.xai.settings import XaiSettings
 from tests.fakes.xai import FakeXai, Libopus, XaiSession
 from tests.harness import merged
+from tests.models.probe import Probe
 from tests.support import ALAW, MULAW, ROOT, speech, tone, tone_ms, until
 
 FIND = ToolSpec("find", "Find a table.", {"type": "object"})
@@ -26,27 +26,11 @@ CREATE, CANCEL = "response.create", "response.cancel"
 ITEM, DELETE = "conversation.item.create", "conversation.item.delete"
 
 
-class Probe:
-    """Stands in for the call: `model` is the adapter, and `server` the fake's end of it."""
-
+class XaiProbe(Probe):
     def __init__(self, settings, spec):
-        self.events, self.audio = [], {}
+        super().__init__(settings, spec)
         self._deleted = asyncio.Event()
-        self.model = settings.open(spec, self)
         self.model.handlers["conversation.item.deleted"] = lambda _: self._deleted.set()
-
-    def on_reply_audio(self, reply_id, audio):
-        self.audio[reply_id] = self.audio.get(reply_id, b"") + audio
-
-    def on_model_event(self, event):
-        self.events.append(event)
-
-    def of(self, *kinds):
-        return [event for event in self.events if isinstance(event, kinds)]
-
-    def responses(self):
-        events = self.of(said.ResponseStarted, said.ResponseEnded)
-        return [getattr(event, "outcome", "started") for event in events]
 
     async def sent(self):
         """What the adapter has sent since the last look, once all in flight has arrived."""
@@ -65,13 +49,7 @@ class Probe:
 @pytest.fixture
 def probe(harness):
     async def start(provider=FakeXai, spec=(), **table):
-        fake = await harness.fake(provider)
-        probe = Probe(XaiSettings.model_validate(fake.table() | table), SessionSpec(**dict(spec)))
-        harness.stack.push_async_callback(probe.model.wait_closed)
-        harness.stack.callback(probe.model.close)
-        await until(lambda: probe.of(said.Ready, said.Failed))
-        probe.server = fake.sessions[0]
-        return probe
+        return await XaiProbe.open(harness, await harness.fake(provider), dict(spec), **table)
 
     return start
 

@@ -4,18 +4,22 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bridge.models.base.session import MAX_HELD_PROMPTS, MAX_OPEN_CALLS
+from bridge.models.base.session import MAX_HELD_PROMPTS
+from bridge.models.base.tool_rounds import ToolRounds
 
 
 class Requests:
-    """Tool outputs, a commit and text each start a response, so they wait for their turn."""
+    """Holds tool outputs, a commit and text, each of which starts a response.
 
-    def __init__(self, send: Callable[[dict[str, Any]], None], busy: Callable[[], bool]) -> None:
-        self._send, self._busy = send, busy
+    They go in that order, each when no response is running or due.
+    """
+
+    def __init__(
+        self, send: Callable[[dict[str, Any]], None], busy: Callable[[], bool], rounds: ToolRounds
+    ) -> None:
+        self._send, self._busy, self._rounds = send, busy, rounds
         self._prompts: deque[str] = deque(maxlen=MAX_HELD_PROMPTS)
         self._outputs: dict[str, dict[str, Any]] = {}
-        self._open_calls: deque[str] = deque(maxlen=MAX_OPEN_CALLS)
-        self._outputs_want_reply = False
         self.holds_commit = False
         self.due = False  # a response must come, and has not begun
 
@@ -27,22 +31,21 @@ class Requests:
         self.holds_commit = True
         self.send_if_free()
 
-    def on_tool_called(self, call_id: str) -> None:
-        if call_id not in self._open_calls:
-            self._open_calls.append(call_id)
+    def on_tool_called(self, call_id: str) -> bool:
+        """Returns whether it is a new call that there is room for."""
+        return self._rounds.add(call_id)
 
     def on_tools_cancelled(self, call_ids: Sequence[str]) -> None:
-        """One cancelled id would have a whole message of outputs refused."""
+        """Their held outputs go too: one cancelled id would have the whole message refused."""
+        self._rounds.cancel(call_ids)
         for call_id in call_ids:
             self._outputs.pop(call_id, None)
-            if call_id in self._open_calls:
-                self._open_calls.remove(call_id)
+        if not self._outputs:  # nothing is left to send that would bring the round's reply
+            self._rounds.close_answered()
 
     def answer(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
-        if call_id in self._open_calls:
-            self._open_calls.remove(call_id)
+        if self._rounds.answer(call_id, reply=reply):
             self._outputs[call_id] = {"tool_call_id": call_id, "name": name, "output": output}
-            self._outputs_want_reply |= reply
             self.send_if_free()
 
     def send_if_free(self) -> None:
@@ -51,12 +54,12 @@ class Requests:
         if self._outputs:
             self._send({"type": "tool.outputs", "outputs": list(self._outputs.values())})
             self._outputs.clear()
-            if not self._open_calls:
-                self.due, self._outputs_want_reply = self._outputs_want_reply, False
+            self.due = self._rounds.close_answered()
         if self.due:
             return
         if self.holds_commit:
-            self.holds_commit, self.due = False, True
+            self.holds_commit = False
+            self.due = True
             self._send({"type": "commit"})
         elif self._prompts:
             self.due = True

@@ -1,23 +1,32 @@
 """One Backboard session: its wire messages to and from the call's events."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 from bridge.audio.formats import PCM_24K, RATES_HZ, AudioFormat, pcm16
-from bridge.legs import model as call
-from bridge.legs.model import Fault, ModelListener, Notice, SessionSpec, Skipped, Usage
+from bridge.legs import model
+from bridge.legs.model import (
+    Fault,
+    ModelEvent,
+    ModelListener,
+    Notice,
+    ResponseEnded,
+    SessionSpec,
+    Skipped,
+    Usage,
+)
+from bridge.models.backboard import wire
 from bridge.models.backboard.responses import Responses
-from bridge.models.backboard.wire import OPENAI, Event, Format, Meter, decode_event, history_events
+from bridge.models.backboard.wire import OPENAI, Event, Format, UsageMeter, decode_event
+from bridge.models.base.error_watch import ErrorWatch
 from bridge.models.base.hosted import HostedCalls
-from bridge.models.base.session import EventSession
+from bridge.models.base.session import SocketSession
+from bridge.models.base.settings import ModelSettings
+from bridge.models.base.tool_ban import ToolBan
+from bridge.models.base.tool_rounds import ToolRounds
 from bridge.models.realtime import wire as realtime_wire
 from bridge.models.realtime.replies import Replies
 from bridge.wire.messages import BAD_JSON, decode_audio
-
-if TYPE_CHECKING:
-    from bridge.models.backboard.settings import BackboardSettings
 
 SESSION_LIMIT_S = 1800
 _CANCEL_ERROR_S = 2.0
@@ -28,23 +37,47 @@ _FATAL_ERRORS = realtime_wire.FATAL_ERRORS | {  # it may pass on its provider's 
 _SHUTDOWN_ERRORS = ("history_incomplete", "billing_pending")
 
 
-class BackboardSession(EventSession):
-    goodbye_wait_s: ClassVar[float] = 3
+class BackboardSession(SocketSession):
+    """A session with the relay. What Backboard has no message for goes to its provider directly.
+
+    It is ready at `session.begin`, whose formats it obeys. Its resume handle is the thread's id.
+    After `close` it reads on for a few seconds, for late transcripts and usage.
+    """
+
+    close_wait_s = 3
 
     def __init__(
-        self, settings: BackboardSettings, spec: SessionSpec, listener: ModelListener
+        self,
+        settings: ModelSettings,
+        spec: SessionSpec,
+        listener: ModelListener,
+        setup: Mapping[str, Any],
+        upstream: str,
+        *,
+        can_resume: bool,
     ) -> None:
         super().__init__(settings, listener, settings.url, {"X-API-Key": settings.key})
-        self._settings, self._spec = settings, spec
+        self._spec, self._setup = spec, setup
+        self._upstream, self._can_resume = upstream, can_resume
         self._input = self._output = PCM_24K
         self._replies = Replies(self._send_native)
         self._responses = Responses(
-            self.schedule, self.emit, listener.on_reply_audio, self._request, self._replies
+            self.schedule,
+            self._on_response_event,
+            listener.on_reply_audio,
+            self._request,
+            self._replies,
+            ToolRounds(self.on_too_many_tool_calls),
         )
         self._requests, self._transcripts = self._responses.requests, self._responses.transcripts
-        self._meter = Meter()
+        self._error_watch = ErrorWatch(
+            self.schedule, self._responses.progress, self._responses.give_up
+        )
+        configured = realtime_wire.field_at(setup, "provider_options", "tool_choice")
+        self._tool_ban = ToolBan(self._set_tool_choice, configured)
+        self._meter = UsageMeter()
         self._hosted = HostedCalls(self.schedule, self.emit)
-        self._cancel_excuses_until = 0.0
+        self._expects_cancel_error_until = 0.0
         self.handlers = {
             "audio.delta": self._on_audio,
             "session.begin": self._on_begin,
@@ -52,7 +85,7 @@ class BackboardSession(EventSession):
             "error": self._on_error,
             "interrupted": self._on_interrupted,
             "provider.event": self._on_native_event,
-            "response.done": lambda event: self._responses.on_done(event.status),
+            "response.done": self._on_done,
             "transcript.delta": self._on_transcript,
             "transcript.final": self._on_transcript,
             "transcript.failed": lambda _: self.emit(Notice("transcript_failed")),
@@ -72,25 +105,34 @@ class BackboardSession(EventSession):
         self._requests.prompt(text)
 
     def commit_turn(self) -> None:
+        self._tool_ban.lift()
         self._requests.commit()
 
     def clear_turn(self) -> None:
-        if not self._requests.holds_commit:  # or the turn before this one would go too
+        if not self._requests.holds_commit:  # a clear would also discard the turn that is held
             self._send_native({"type": "input_audio_buffer.clear"})
+
+    def demand_speech(self) -> None:
+        if self._upstream == OPENAI:
+            self._tool_ban.impose()
+
+    def _set_tool_choice(self, choice: Any) -> None:
+        session = {"type": "realtime", "tool_choice": choice}
+        self._send_native({"type": "session.update", "session": session})
 
     def stop_response(self) -> None:
         if self._responses.cut():
-            self._cancel_excuses_until = self._loop.time() + _CANCEL_ERROR_S
+            self._expects_cancel_error_until = self._loop.time() + _CANCEL_ERROR_S
             self._request({"type": "cancel"})
 
     def truncate(self, reply_id: str, heard_ms: int) -> None:
-        if self._settings.upstream == OPENAI:
+        if self._upstream == OPENAI:
             self._replies.truncate(reply_id, heard_ms)
 
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
         self._responses.answer(call_id, name, output, reply=reply)
 
-    def say_goodbye(self) -> None:
+    def send_close_request(self) -> None:
         self.send({"type": "stop"})
 
     def before_end(self) -> None:
@@ -109,7 +151,7 @@ class BackboardSession(EventSession):
     # From the server.
 
     def on_open(self) -> None:
-        self.send(self._settings.setup(self._spec))
+        self.send(self._setup)
 
     def on_text(self, message: bytes) -> None:
         """Any event may carry usage, and some still count after `stop`."""
@@ -137,18 +179,19 @@ class BackboardSession(EventSession):
             return
         self._input, self._output = heard, spoken
         if self.is_ready:
-            self.emit(call.FormatsChanged(heard, spoken))
+            self.emit(model.FormatsChanged(heard, spoken))
             return
-        if self._spec.history and not self._spec.resume_handle:
-            for past in history_events(self._settings.upstream, self._spec.history):
+        if turns := wire.turns_to_load(self._spec):
+            for past in wire.history_events(self._upstream, turns):
                 self._send_native(past)
         self.ready(heard, spoken)
-        self.emit(call.Expiring(SESSION_LIMIT_S))
+        self.emit(model.Expiring(SESSION_LIMIT_S))
         if event.thread_id:
             ids = {"thread_id": event.thread_id, "assistant_id": event.assistant_id}
             self.emit(Notice("thread", data=ids, routine=True))
-            if self._settings.transcriber != "":  # or it lacks the caller's turns
-                self.emit(call.Resumable(event.thread_id))
+            # Only once: as a new handle, it would claim to hold the notes that were just loaded.
+            if self._can_resume and event.thread_id != self._spec.resume_handle:
+                self.emit(model.Resumable(event.thread_id))
 
     def _playable(self, stated: Format | None) -> AudioFormat | None:
         match stated:
@@ -163,18 +206,36 @@ class BackboardSession(EventSession):
 
     def _on_error(self, event: Event) -> None:
         code, spec = str(event.code or ""), self._spec
+        error = realtime_wire.Error(code=code, message=str(event.message or ""))
         if (fault := _FATAL_ERRORS.get(code)) and not self.is_over:
             self.fail(fault, code)
         elif not self.is_ready:
             # A thread takes one session at a time, and the one that we lost may still hold it.
             rejoining = spec.resume_handle or (spec.thread_id and spec.history)
             detail = f"{code}: {event.message}".removeprefix(": ")
-            self.fail(Fault.UNREACHABLE if rejoining else Fault.REJECTED, detail)
-        elif code not in _SHUTDOWN_ERRORS and self._loop.time() < self._cancel_excuses_until:
-            self._cancel_excuses_until = 0  # the response ended while our cancel was on its way
+            fault = error.setup_fault
+            if rejoining and fault is Fault.REJECTED:
+                fault = Fault.UNREACHABLE
+            self.fail(fault, detail, error.retry_after_s)
+        elif code not in _SHUTDOWN_ERRORS and self._loop.time() < self._expects_cancel_error_until:
+            self._expects_cancel_error_until = (
+                0  # the response ended while our cancel was on its way
+            )
         else:  # its message may quote what was said, so it is not for the log
-            self._responses.on_error()
+            if self._responses.is_running_or_due:
+                self._error_watch.start(error.as_ending())
             self.emit(Notice("model_error", self.loggable(code), event.message))
+
+    def _on_done(self, event: Event) -> None:
+        stated = wire.ending_of({"status": event.status})
+        self._responses.on_done(stated or self._error_watch.failure or ResponseEnded("completed"))
+
+    def _on_response_event(self, event: ModelEvent) -> None:
+        if isinstance(event, model.ResponseStarted):
+            self._tool_ban.lift()
+        if isinstance(event, model.ResponseStarted | ResponseEnded):
+            self._error_watch.stop()
+        self.emit(event)
 
     def _on_audio(self, event: Event) -> None:
         if not event.data:
@@ -185,7 +246,7 @@ class BackboardSession(EventSession):
             if not (spoken := self._playable(Format(*stated))):
                 return
             self._output = spoken
-            self.emit(call.FormatsChanged(self._input, spoken))
+            self.emit(model.FormatsChanged(self._input, spoken))
         try:
             audio = decode_audio(event.data)
         except BAD_JSON:
@@ -201,6 +262,8 @@ class BackboardSession(EventSession):
         )
 
     def _on_native_event(self, event: Event) -> None:
+        if failure := wire.provider_failure(event.event):
+            self._responses.on_provider_broke_off(failure)
         match event.event:
             case {"type": "input_audio_buffer.speech_started"}:
                 self._on_interrupted(event)
@@ -208,13 +271,15 @@ class BackboardSession(EventSession):
                 self._on_interrupted(event)
         match event.event:
             case {"type": "input_audio_buffer.speech_stopped" | "response.created"}:
-                self._responses.on_moved_on()
+                self._responses.on_caller_turn_ended()
             case {"serverContent": {"turnComplete": True}}:
-                self._responses.on_moved_on()
+                self._responses.on_caller_turn_ended()
 
     def _on_interrupted(self, event: Event) -> None:
+        self._tool_ban.lift()
+        self._error_watch.stop()
         self._responses.on_interrupted()
-        self.emit(call.SpeechStarted())
+        self.emit(model.SpeechStarted())
 
     def _on_tool_call(self, event: Event) -> None:
         if not (event.tool_call_id and event.name):
@@ -223,7 +288,7 @@ class BackboardSession(EventSession):
             self._responses.on_hosted_call()
             self._hosted.begin(event.tool_call_id)
         else:
-            called = call.ToolCalled(event.tool_call_id, event.name, event.arguments or {})
+            called = model.ToolCalled(event.tool_call_id, event.name, event.arguments or {})
             self._responses.on_tool_called(called)
 
     def _on_tool_completed(self, event: Event) -> None:
@@ -235,7 +300,7 @@ class BackboardSession(EventSession):
             if self._hosted.end(call_id):
                 self._requests.due = False
         self._requests.on_tools_cancelled(call_ids)
-        self.emit(call.ToolsCancelled(call_ids))
+        self.emit(model.ToolsCancelled(call_ids))
 
     def _on_media(self, event: Event) -> None:
         data = {"tool_call_id": event.tool_call_id, "generated_media": event.generated_media}

@@ -1,4 +1,4 @@
-"""Backboard Realtime, a relay in front of other providers' models that stores conversations."""
+"""Backboard's settings, the setup message that they become, and its catalogue of models."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
@@ -13,7 +13,7 @@ from bridge.models.backboard.session import BackboardSession
 from bridge.models.backboard.wire import GOOGLE, OPENAI, XAI
 from bridge.models.base.settings import Finding, ModelSettings, Transcriber, merged
 from bridge.models.gemini.wire import speech_config
-from bridge.models.openai.settings import TurnDetection
+from bridge.models.openai.dialect import TurnDetection
 from bridge.models.realtime.wire import function_object
 from bridge.settings import SocketUrl, WrongKey, suggestion
 from bridge.wire.messages import BAD_JSON
@@ -73,6 +73,7 @@ class BackboardSettings(ModelSettings):
 
     @property
     def upstream(self) -> str:
+        """The provider behind the relay."""
         provider = self.name.partition("/")[0].lower()
         return {"x-ai": XAI, "gemini": GOOGLE}.get(provider, provider)
 
@@ -86,9 +87,12 @@ class BackboardSettings(ModelSettings):
         )
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
-        return BackboardSession(self, spec, listener)
+        can_resume = self.transcriber != ""  # without one, the thread lacks the caller's turns
+        return BackboardSession(
+            self, spec, listener, self._setup(spec), self.upstream, can_resume=can_resume
+        )
 
-    def setup(self, spec: SessionSpec) -> dict[str, Any]:
+    def _setup(self, spec: SessionSpec) -> dict[str, Any]:
         """Memory and tools are always stated, or else the assistant's saved ones would apply."""
         provider, _, model = self.name.partition("/")
         setup: dict[str, Any] = {
@@ -140,7 +144,8 @@ class BackboardSettings(ModelSettings):
         names = sorted(f"{model.provider}/{model.name}" for model in catalogue.models)
         if self.name.lower() in map(str.lower, names):
             return Finding(f"Backboard's catalogue has it, among {', '.join(names)}.")
-        part = f" (the first {len(names)} of {catalogue.total})" * (catalogue.total > len(names))
+        is_partial = catalogue.total > len(names)
+        part = f" (the first {len(names)} of {catalogue.total})" if is_partial else ""
         advice = suggestion(self.name, names) if names else "it lists no realtime models"
         return Finding(f"{self.name} is not in Backboard's catalogue{part}; {advice}")
 

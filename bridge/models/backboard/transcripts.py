@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from bridge.legs.model import ModelEvent, Transcribed
-from bridge.models.base.session import MAX_TEXT_CHARS, made_up_id
+from bridge.models.base.session import MAX_TEXT_CHARS, new_id
 
 _MAX_ITEMS = 32
 
@@ -20,10 +20,12 @@ class _Item:
 
 
 class Transcripts:
+    """Joins each item's pieces of text, and reports them under the turn or reply that they fit."""
+
     def __init__(self, emit: Callable[[ModelEvent], None]) -> None:
         self._emit = emit
-        self._heard: deque[_Item] = deque(maxlen=_MAX_ITEMS)
-        self._spoken: deque[_Item] = deque(maxlen=_MAX_ITEMS)
+        self._caller_items: deque[_Item] = deque(maxlen=_MAX_ITEMS)
+        self._agent_items: deque[_Item] = deque(maxlen=_MAX_ITEMS)
         self._prompts: deque[str] = deque(maxlen=8)
         self._reply_id = ""  # the latest
         self._replying = False
@@ -35,23 +37,23 @@ class Transcripts:
     def on_caller_text(self, item_id: str, text: str, *, final: bool) -> None:
         if text in self._prompts:
             return
-        item = _find(self._heard, item_id)
+        item = _find(self._caller_items, item_id)
         if item is None:
-            self._heard.append(item := _Item(item_id, item_id or made_up_id()))
+            self._caller_items.append(item := _Item(item_id, item_id or new_id()))
         _update(item, text, final)
         self._emit(Transcribed("caller", item.owner_id, item.text, item.final))
 
     def is_of_another_reply(self, item_id: str) -> bool:
         """Whether it is a new item, although the latest reply has a named one already."""
-        named = any(each.item_id and each.owner_id == self._reply_id for each in self._spoken)
-        return bool(item_id) and named and _find(self._spoken, item_id) is None
+        named = any(each.item_id and each.owner_id == self._reply_id for each in self._agent_items)
+        return bool(item_id) and named and _find(self._agent_items, item_id) is None
 
     def on_agent_text(self, item_id: str, text: str, *, final: bool, reply_due: bool) -> None:
-        item = _find(self._spoken, item_id)
+        item = _find(self._agent_items, item_id)
         if item is None:
-            has_text = any(each.owner_id == self._reply_id for each in self._spoken)
+            has_text = any(each.owner_id == self._reply_id for each in self._agent_items)
             is_early = not self._replying and (has_text or reply_due)
-            self._spoken.append(item := _Item(item_id, "" if is_early else self._reply_id))
+            self._agent_items.append(item := _Item(item_id, "" if is_early else self._reply_id))
         _update(item, text, final)
         if final or not self._replying:
             self._flush()
@@ -59,21 +61,21 @@ class Transcripts:
     def on_reply_begun(self, reply_id: str, item_id: str) -> None:
         self._flush()
         self._reply_id, self._replying = reply_id, True
-        for item in self._spoken:
+        for item in self._agent_items:
             if not item.owner_id or (item_id and item.item_id == item_id):
                 item.owner_id = reply_id
             elif not item.item_id:
                 item.final = True  # later text without an id is the new reply's
-        if item_id and _find(self._spoken, item_id) is None:
-            self._spoken.append(_Item(item_id, reply_id))
+        if item_id and _find(self._agent_items, item_id) is None:
+            self._agent_items.append(_Item(item_id, reply_id))
 
     def on_response_ended(self) -> None:
         self._replying = False
         self._flush()
 
     def _flush(self) -> None:
-        for reply_id in {item.owner_id for item in self._spoken if not item.reported} - {""}:
-            items = [item for item in self._spoken if item.owner_id == reply_id]
+        for reply_id in {item.owner_id for item in self._agent_items if not item.reported} - {""}:
+            items = [item for item in self._agent_items if item.owner_id == reply_id]
             for item in items:
                 item.reported = True
             self._emit(Transcribed("agent", reply_id, " ".join(i.text for i in items if i.text)))

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from bridge.legs.model import PastTurn, Usage
+from bridge.legs.model import PastTurn, ResponseEnded, SessionSpec, Usage
 from bridge.models.base.session import RunningTotal
 from bridge.models.gemini import wire as gemini_wire
 from bridge.models.realtime import wire as realtime_wire
@@ -55,7 +55,7 @@ class Event(Struct):
 decode_event = msgspec.json.Decoder(Event).decode
 
 
-class Meter:
+class UsageMeter:
     """Turns the usage and billing of any event into increments."""
 
     def __init__(self) -> None:
@@ -84,6 +84,33 @@ class Meter:
             if isfinite(total := float(billing["charged_usd"])):
                 return self._charged_usd.increase_to(total)
         return 0
+
+
+def ending_of(response: Any) -> ResponseEnded | None:
+    """Reads the status of a Realtime response object. None if it has none that can be read."""
+    try:
+        return msgspec.convert(response, realtime_wire.Response).ending()
+    except msgspec.ValidationError:
+        return None
+
+
+def provider_failure(event: Any) -> ResponseEnded | None:
+    """The ending, if that event of the provider's own says that a response has broken off."""
+    match event:
+        case {"type": "response.done", "response": response}:
+            ended = ending_of(response)
+            return ended if ended and ended.outcome in ("incomplete", "failed") else None
+        case {"serverContent": {"turnCompleteReason": str(reason)}}:
+            if gemini_wire.Content(turn_complete=True, turn_complete_reason=reason).broke_off:
+                return ResponseEnded("incomplete", reason)
+    return None
+
+
+def turns_to_load(spec: SessionSpec) -> Sequence[PastTurn]:
+    """A thread keeps what was said, but not what the bridge noted while no session was open."""
+    if spec.resume_handle:
+        return [turn for turn in spec.since_handle if turn.text.startswith("[")]  # as prompts do
+    return spec.history
 
 
 def history_events(upstream: str, history: Sequence[PastTurn]) -> list[dict[str, Any]]:

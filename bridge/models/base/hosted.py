@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from bridge.legs.model import ModelEvent, Working
 from bridge.legs.schedule import Schedule
-from bridge.models.base.session import MAX_OPEN_CALLS
+from bridge.models.base.tool_rounds import MAX_OPEN_CALLS
 
 WORKING_EVERY_S = 0.5
 _MAX_WORKING_S = 60
 
 
 class HostedCalls:
-    """While one runs, the call is told that the model is at work, so as not to take it for mute."""
+    """Emits `Working` while one runs, for 60 s at most, so that the model does not seem mute."""
 
     def __init__(self, schedule: Schedule, emit: Callable[[ModelEvent], None]) -> None:
         self._now, self._emit = schedule.now, emit

@@ -1,7 +1,6 @@
 """Responses, replies and turns for a wire that neither announces them nor gives them ids."""
 
 from collections.abc import Callable
-from typing import Literal
 
 from bridge.legs.model import (
     ModelEvent,
@@ -12,9 +11,7 @@ from bridge.legs.model import (
     Transcribed,
 )
 from bridge.legs.words import asks
-from bridge.models.base.session import MAX_TEXT_CHARS, made_up_id
-
-Outcome = Literal["completed", "cancelled", "failed"]
+from bridge.models.base.session import MAX_TEXT_CHARS, new_id
 
 
 class ImplicitResponses:
@@ -32,7 +29,7 @@ class ImplicitResponses:
         self._agent_text = self._last_agent_text = self._caller_text = ""
         self.active = False  # a response is running
         self.reply_id = ""  # of the running reply, or else of the last one
-        self.turn_id = made_up_id()  # of the caller's turn that is open, or else of the next
+        self.turn_id = new_id()  # of the caller's turn that is open, or else of the next
 
     def begin(self) -> None:
         if not self.active:
@@ -42,7 +39,7 @@ class ImplicitResponses:
     def begin_reply(self) -> str:
         """End the running reply, if there is one, and return the id of a new one."""
         self.end_reply()
-        self._replying, self.reply_id = True, made_up_id()
+        self._replying, self.reply_id = True, new_id()
         self.begin()
         return self.reply_id
 
@@ -59,7 +56,7 @@ class ImplicitResponses:
             self._add_agent_text(fragment)
 
     def on_unordered_agent_text(self, fragment: str, *, late: bool) -> None:
-        """Opens nothing. Between replies it joins the last one if `late`, and else the next."""
+        """Begins no reply. Text between replies joins the last if `late`, and else the next."""
         if self._replying or not (late and self.reply_id):
             self._add_agent_text(fragment)
         elif fragment:
@@ -79,19 +76,19 @@ class ImplicitResponses:
         """Later text is a new turn. `whole_text` replaces the fragments."""
         if whole_text:
             self._emit(Transcribed("caller", self.turn_id, whole_text[:MAX_TEXT_CHARS]))
-        self.turn_id, self._caller_text = made_up_id(), ""
+        self.turn_id, self._caller_text = new_id(), ""
 
     def end_reply(self) -> None:
         """The response goes on, and later audio or text is a new reply."""
         if self._close_reply():
             self._emit(ReplyEnded(self.reply_id))
 
-    def end(self, outcome: Outcome = "completed", detail: str = "") -> None:
+    def end(self, ended: ResponseEnded) -> None:
         """Does nothing unless a response is running. To report an empty one, `begin` it first."""
         if self.active:
             self._close_reply()
             self.active = False
-            self._emit(ResponseEnded(outcome, detail))
+            self._emit(ended)
 
     def flush(self) -> None:
         """Report the running reply's text so far, as when the session is closing."""

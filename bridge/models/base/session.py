@@ -5,6 +5,7 @@ import re
 import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import msgspec
@@ -12,17 +13,26 @@ import structlog
 from yarl import URL
 
 from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
-from bridge.legs.model import Failed, Fault, ModelEvent, ModelListener, Ready, Skipped
+from bridge.legs.model import (
+    Failed,
+    Fault,
+    ModelEvent,
+    ModelListener,
+    Ready,
+    ResponseEnded,
+    Skipped,
+)
 from bridge.legs.schedule import Schedule
+from bridge.models.base import retry_after
 from bridge.models.base.settings import ModelSettings
+from bridge.models.base.tool_rounds import MAX_OPEN_CALLS
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure, ConnectFailed, Limits, WebSocket, Why
 
 LIMITS = Limits(message_bytes=16 << 20, messages_per_s=10_000)
-MAX_OPEN_CALLS = 256
 MAX_HELD_PROMPTS = 16
 MAX_TEXT_CHARS = 20_000  # of one turn or reply; the rest is dropped
-TAIL_S = 0.3  # a reply's audio goes on for about half this after its interruption is reported
+TAIL_S = 0.3  # audio of an interrupted reply can still arrive for about half this long
 PCM_NAMES = ("", "pcm", "pcm16", "l16")
 _MAX_DETAIL_CHARS = 300
 _CANCEL_WAIT_S = 2.0
@@ -35,6 +45,9 @@ _HTTP_FAULTS = {
     404: Fault.REJECTED,
     429: Fault.BUSY,
 }
+_HTTP_COME_BACK_LATER = (429, 503)
+
+Handlers = dict[str, Callable[[Any], None] | None]  # by event type; None ignores the event
 
 log = structlog.get_logger()
 
@@ -52,7 +65,7 @@ def with_query(url: str, **defaults: str) -> str:
     return str(parsed.update_query({k: v for k, v in defaults.items() if k not in parsed.query}))
 
 
-def made_up_id() -> str:
+def new_id() -> str:
     """For a reply, a turn or a tool call that the wire gives none."""
     return uuid.uuid4().hex[:12]
 
@@ -78,13 +91,19 @@ class RunningTotal:
 
 
 class SocketSession:
-    """Connects, keeps the deadlines, and reports one failure at most.
+    """One WebSocket to a provider: connects, keeps the deadlines and reports one failure at most.
 
-    A subclass speaks the protocol: `on_open`, `on_text`, `on_binary` and what it can of `Model`.
+    It starts to connect when made, and passes on no event but `Skipped` until `ready` is called.
+    A subclass speaks the protocol, in `on_open` and the methods of `Model` that its provider has.
+    For JSON events with a `type` it sets `decode`, `handlers` and `setup_events`; for any other
+    wire it replaces `on_text`.
     """
 
     limits: ClassVar[Limits] = LIMITS
-    goodbye_wait_s: ClassVar[float] = 0  # how long to go on reading after `say_goodbye`
+    close_wait_s: ClassVar[float] = 0  # how long to go on reading after `send_close_request`
+    setup_events: ClassVar[tuple[str, ...]]  # the types that are read before it is ready
+    decode: Callable[[bytes], Any]
+    handlers: Handlers
 
     def __init__(
         self, settings: ModelSettings, listener: ModelListener, url: str, headers: Mapping[str, str]
@@ -95,7 +114,7 @@ class SocketSession:
         self.is_over = False  # closed or failed
         self._key = settings.key
         self._loop = asyncio.get_running_loop()
-        self.schedule = Schedule(self._loop, self._on_crash)  # it closes when this is over
+        self.schedule = Schedule(self._loop, self._on_crash)  # closed when the session ends
         self.schedule.spawn(self._connect(url, headers))
         timeout_s = settings.connect_timeout_s
         self._deadline = self._loop.call_later(
@@ -107,20 +126,37 @@ class SocketSession:
     def commit_turn(self) -> None: ...
     def clear_turn(self) -> None: ...
     def decline_turn(self) -> None: ...
-
     def demand_speech(self) -> None: ...
     def truncate(self, reply_id: str, heard_ms: int) -> None: ...
 
     @abstractmethod
     def on_open(self) -> None: ...
 
-    @abstractmethod
-    def on_text(self, message: bytes) -> None: ...
+    def on_text(self, message: bytes) -> None:
+        try:
+            event = self.decode(message)
+            if event.type not in self.handlers:
+                self.emit(Skipped("unknown"))
+            elif handler := self.handlers[event.type]:
+                if self.is_ready or event.type in self.setup_events:
+                    handler(event)
+                else:
+                    self.emit(Skipped("out_of_order"))
+        except BAD_JSON:
+            self.skip_undecodable(message)
+
+    def skip_undecodable(self, message: bytes) -> None:
+        """It is malformed only if we read its type: others may use our field names differently."""
+        try:
+            ours = self.handlers.get(decode_type(message).type) is not None
+        except BAD_JSON:
+            ours = True
+        self.emit(Skipped("malformed" if ours else "unknown"))
 
     def on_binary(self, message: bytes) -> None:
         self.emit(Skipped("unknown"))
 
-    def say_goodbye(self) -> None:
+    def send_close_request(self) -> None:
         """Send what the provider expects last. To end the wait early, close the socket."""
 
     def before_end(self) -> None:
@@ -133,6 +169,8 @@ class SocketSession:
         self.socket.send_text(msgspec.json.encode(message))
 
     def emit(self, event: ModelEvent) -> None:
+        if isinstance(event, ResponseEnded):  # its detail is the provider's text
+            event = replace(event, detail=self.loggable(event.detail))
         if self.is_ready or isinstance(event, Skipped):
             self.listener.on_model_event(event)
 
@@ -142,10 +180,13 @@ class SocketSession:
             self._deadline.cancel()
             self.emit(Ready(input_format, output_format))
 
-    def fail(self, fault: Fault, detail: str) -> None:
+    def fail(self, fault: Fault, detail: str, retry_after_s: float = 0) -> None:
         if self._end():
             self.socket.close()
-            self.listener.on_model_event(Failed(fault, self.loggable(detail)))
+            self.listener.on_model_event(Failed(fault, self.loggable(detail), retry_after_s))
+
+    def on_too_many_tool_calls(self) -> None:
+        self.fail(Fault.BAD_RESPONSE, f"over {MAX_OPEN_CALLS} tool calls at once")
 
     def loggable(self, text: str) -> str:
         return (text.replace(self._key, "[key]") if self._key else text)[:_MAX_DETAIL_CHARS]
@@ -154,23 +195,24 @@ class SocketSession:
         if not self._end():
             return
         if self.is_ready:
-            self.say_goodbye()
-        if self.is_ready and self.goodbye_wait_s:
-            self._deadline = self._loop.call_later(self.goodbye_wait_s, self.socket.close)
+            self.send_close_request()
+        if self.is_ready and self.close_wait_s:
+            self._deadline = self._loop.call_later(self.close_wait_s, self.socket.close)
         else:
             self.socket.close()
 
     async def wait_closed(self) -> None:
         await self.schedule.wait_closed(_CANCEL_WAIT_S)
         await self.socket.wait_closed()
-        # Its parts and handlers refer back to it, which would leave it to the garbage collector.
+        # Its parts and handlers refer back to it. Break those cycles, so that it is freed at once.
         for name in vars(self).keys() - _KEPT_ONCE_CLOSED:
             delattr(self, name)
 
     def on_closed(self, closure: Closure) -> None:
         self._deadline.cancel()
         code = f" with code {closure.code} {closure.reason}" if closure.why is Why.CLOSED else ""
-        self.fail(self.fault_for(closure), f"socket {closure.why}{code}".strip())
+        detail = f"socket {closure.why}{code}".strip()
+        self.fail(self.fault_for(closure), detail, retry_after.from_message(closure.reason))
 
     def _end(self) -> bool:
         if self.is_over:
@@ -189,33 +231,6 @@ class SocketSession:
         try:
             await self.socket.connect(url, headers)
         except ConnectFailed as error:
-            self.fail(_HTTP_FAULTS.get(error.http_status, Fault.UNREACHABLE), str(error))
-
-
-class EventSession(SocketSession):
-    """For a protocol of JSON events, each with a `type`."""
-
-    decode: Callable[[bytes], Any]
-    handlers: dict[str, Callable[[Any], None] | None]  # None for an event that is of no use to us
-    setup_events: ClassVar[tuple[str, ...]]  # those that are read before it is ready
-
-    def on_text(self, message: bytes) -> None:
-        try:
-            event = self.decode(message)
-            if event.type not in self.handlers:
-                self.emit(Skipped("unknown"))
-            elif handler := self.handlers[event.type]:
-                if self.is_ready or event.type in self.setup_events:
-                    handler(event)
-                else:
-                    self.emit(Skipped("out_of_order"))
-        except BAD_JSON:
-            self.skip_undecodable(message)
-
-    def skip_undecodable(self, message: bytes) -> None:
-        """An event that we do not read may use our field names for other types."""
-        try:
-            ours = self.handlers.get(decode_type(message).type) is not None
-        except BAD_JSON:
-            ours = True
-        self.emit(Skipped("malformed" if ours else "unknown"))
+            fault = _HTTP_FAULTS.get(error.http_status, Fault.UNREACHABLE)
+            header = error.retry_after if error.http_status in _HTTP_COME_BACK_LATER else ""
+            self.fail(fault, str(error), retry_after.from_header(header))

@@ -56,6 +56,8 @@ Transcriber = Annotated[str, BeforeValidator(_name_or_off)]  # empty for none
 
 
 class Finding(NamedTuple):
+    """A line for `callbridge check` to print."""
+
     text: str
     fails_calls: bool = False
 
@@ -66,7 +68,11 @@ class Directions(Table):
 
 
 class ModelSettings(Remote):
-    """A provider subclasses this. What it cannot honour it does not declare, so it is refused."""
+    """The checked config of one model, and the factory of its sessions.
+
+    Each provider subclasses this directly. It declares only the keys that it can honour, so any
+    other is refused. `open` turns them into wire values, since a session knows only this class.
+    """
 
     key_variable: ClassVar[str | None] = None  # where the key is by default; None if it needs none
     audio_choices: ClassVar[tuple[str, ...]] = ("auto", "pcm16")
@@ -157,4 +163,4 @@ def g711_or(pcm: AudioFormat, choice: str, line_format: AudioFormat) -> AudioFor
     """The format to ask for in one direction, of a provider that takes G.711."""
     if choice != "auto" or line_format.rate_hz != 8000:
         return pcm
-    return line_format if line_format.is_g711 else MULAW  # narrow already, so nothing to resample
+    return line_format if line_format.is_g711 else MULAW  # 8 kHz too, so no resampling

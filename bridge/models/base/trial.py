@@ -10,7 +10,7 @@ from bridge.models.base.settings import ModelSettings
 _ANSWER_WAIT_S = 60
 
 
-class _Trial:
+class _TrialListener:
     def __init__(self) -> None:
         loop = asyncio.get_running_loop()
         self.opened: asyncio.Future[Ready | Failed] = loop.create_future()
@@ -33,8 +33,8 @@ class _Trial:
 @contextlib.asynccontextmanager
 async def _trying(
     settings: ModelSettings, spec: SessionSpec
-) -> AsyncIterator[tuple[Model, _Trial]]:
-    trial = _Trial()
+) -> AsyncIterator[tuple[Model, _TrialListener]]:
+    trial = _TrialListener()
     model = settings.open(spec, trial)
     try:
         yield model, trial

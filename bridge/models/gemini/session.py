@@ -1,8 +1,4 @@
-"""The conversation of Gemini Live.
-
-A turn of Gemini's outlasts our response: `turnComplete` is held back until the server reckons that
-the audio has been played, and a blocking tool call leaves the turn open until it is answered.
-"""
+"""The conversation of Gemini Live."""
 
 import re
 from collections import deque
@@ -13,29 +9,29 @@ from typing import Any
 from pybase64 import b64encode
 
 from bridge.audio.formats import PCM_16K, PCM_24K
-from bridge.legs import model as call
-from bridge.legs.model import Fault, ModelListener, SessionSpec, Skipped
+from bridge.legs import model
+from bridge.legs.model import Fault, ModelListener, ResponseEnded, SessionSpec, Skipped
 from bridge.models.base import hosted
-from bridge.models.base.implicit import ImplicitResponses, Outcome
+from bridge.models.base.implicit import ImplicitResponses
 from bridge.models.base.session import (
     LIMITS,
     MAX_HELD_PROMPTS,
-    MAX_OPEN_CALLS,
     TAIL_S,
     SocketSession,
-    made_up_id,
+    new_id,
     pcm_format,
 )
 from bridge.models.base.settings import ModelSettings
+from bridge.models.base.tool_rounds import ToolRounds
 from bridge.models.gemini import wire
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure
 
 _AUDIO = b'{"realtimeInput":{"audio":{"mimeType":"audio/pcm;rate=16000","data":"%b"}}}'
 _MAX_TURN_BYTES = 150 * PCM_16K.bytes_per_s  # more than the call's longest manual turn
-_ORDINARY_ENDS = ("", "TURN_COMPLETE_REASON_UNSPECIFIED", "NEED_MORE_INPUT")
+_OUR_ID_PREFIX = "bridge-"  # of a tool call that Gemini gave no id
 _REFUSAL_CODES = (1007, 1008)
-# "Quota" is also its word for a limit per minute, which is over long before a person could act.
+# Google also says "quota" of a limit per minute, so that counts as busy and not as spent.
 _FAULTS_BY_REASON = {
     r"api[ _]key|authentication|permission.denied": Fault.BAD_KEY,
     r"credits|spending cap": Fault.NO_QUOTA,
@@ -44,6 +40,14 @@ _FAULTS_BY_REASON = {
 
 
 class GeminiSession(SocketSession):
+    """Turns Gemini's turns into responses, and holds text until it would interrupt nothing.
+
+    A turn of Gemini's outlasts our response: `turnComplete` is held back until the server reckons
+    that the audio has been played, and a blocking tool call leaves the turn open until it is
+    answered. So a response ends at `generationComplete` or at a tool call. If the turn then proves
+    to have been broken off, an empty response reports that.
+    """
+
     # A pong can take 30 s, and a manual turn goes out all at once.
     limits = replace(LIMITS, ping_every_s=60, slow_pongs=True, unsent_bytes=2 * _MAX_TURN_BYTES)
 
@@ -54,23 +58,22 @@ class GeminiSession(SocketSession):
         listener: ModelListener,
         setup: Mapping[str, Any],
         *,
-        blocks: bool,
+        tools_block: bool,
     ) -> None:
         super().__init__(settings, listener, settings.url, {"x-goog-api-key": settings.key})
-        self._spec, self._setup, self._tools_block = spec, setup, blocks
+        self._spec, self._setup, self._tools_block = spec, setup, tools_block
         self._responses = ImplicitResponses(self.emit, listener.on_reply_audio)
         self._mime_type = "audio/pcm;rate=24000"
         self._manual_turn = bytearray() if spec.manual_turns else None
         self._held_prompts: deque[str] = deque(maxlen=MAX_HELD_PROMPTS)
         self._working = self.schedule.timer(self._report_working)
-        self._open_calls: dict[str, str] = {}  # our id of a tool call, and Gemini's if it gave one
-        self._round_wants_reply = False
-        self._asked = False  # for a response that has not begun
-        self._sent_text = False  # the same, by text, which Gemini reports as an interruption
-        self._turn_open = False  # the next `turnComplete` only closes what we have seen
-        self._stopped = False  # the call has cut the running response, and Gemini cannot
+        self._rounds = ToolRounds(self.on_too_many_tool_calls)
+        self._awaits_response = False  # we have asked for one, and it has not begun
+        self._sent_text = False  # we asked by text, which Gemini reports as an interruption
+        self._turn_open = False  # the next `turnComplete` belongs to a response that we reported
+        self._stopped = False  # the call has cut the running response, and Gemini has no cancel
         self._tail = self.schedule.timer(lambda: None)  # while it runs, audio is of a cut reply
-        self._caller_answered = False
+        self._caller_answered = False  # so their next words are a new turn
 
     # From the call.
 
@@ -85,7 +88,7 @@ class GeminiSession(SocketSession):
         self._send_prompts()
 
     def commit_turn(self) -> None:
-        """Gemini cannot discard a turn, so it hears of none until now."""
+        """Sends the whole turn now, because Gemini could not discard an abandoned one."""
         assert self._manual_turn is not None
         self._next_caller_turn()
         self.send({"realtimeInput": {"activityStart": {}}})
@@ -93,7 +96,7 @@ class GeminiSession(SocketSession):
             second = self._manual_turn[at : at + PCM_16K.bytes_per_s]
             self.socket.send_text(_AUDIO % b64encode(second))
         self.send({"realtimeInput": {"activityEnd": {}}})
-        self._asked = True
+        self._awaits_response = True
         self.clear_turn()
 
     def clear_turn(self) -> None:
@@ -103,38 +106,39 @@ class GeminiSession(SocketSession):
         self._stopped = self._responses.active
 
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
-        if (their_id := self._open_calls.pop(call_id, None)) is None:
+        if not self._rounds.answer(call_id, reply=reply):
             return
         failed = isinstance(output, dict) and output.keys() == {"error"}
         result = {"name": name, "response": output if failed else {"output": output}}
-        self._round_wants_reply |= reply
-        continues = self._round_wants_reply and not self._open_calls
+        reply_due = self._rounds.close_answered()
         if not self._tools_block:
-            result["scheduling"] = "WHEN_IDLE" if continues else "SILENT"
-        result |= {"id": their_id} if their_id else {}
+            result["scheduling"] = "WHEN_IDLE" if reply_due else "SILENT"
+        if not call_id.startswith(_OUR_ID_PREFIX):
+            result["id"] = call_id
         self.send({"toolResponse": {"functionResponses": [result]}})
-        if continues:
-            self._asked, self._round_wants_reply = True, False
-            self._turn_open = self._turn_open and not self._tools_block
+        if reply_due:
+            self._awaits_response = True
+            if self._tools_block:  # the turn's end now belongs to the response to come
+                self._turn_open = False
         self._send_prompts()
 
     def _send_prompts(self) -> None:
         """Text would cut a reply short and cancel a blocking tool call, so it waits for both."""
         if not self._held_prompts or (self._responses.active and not self._stopped):
             return
-        if self._tools_block and self._open_calls:
+        if self._tools_block and self._rounds.has_open_calls:
             if not self._working.running:
                 self._report_working()
             return
         self.send({"realtimeInput": {"text": "\n".join(self._held_prompts)}})
         self._held_prompts.clear()
-        self._asked = self._sent_text = True
+        self._awaits_response = self._sent_text = True
 
     def _report_working(self) -> None:
         """The call awaits an answer to the held prompt, and must not take the wait for a fault."""
-        if self._held_prompts and self._open_calls:
+        if self._held_prompts and self._rounds.has_open_calls:
             self._working.start(hosted.WORKING_EVERY_S)
-            self.emit(call.Working())
+            self.emit(model.Working())
 
     # From the server.
 
@@ -143,49 +147,55 @@ class GeminiSession(SocketSession):
 
     def on_text(self, message: bytes) -> None:
         try:
-            said = wire.decode_message(message)
+            received = wire.decode_message(message)
         except BAD_JSON:
             self.emit(Skipped("malformed"))
             return
-        if said.server_content is None and said == wire.NOTHING_KNOWN:
+        if received.server_content is None and received == wire.NOTHING_KNOWN:
             self.emit(Skipped("unknown"))
             return
         if not self.is_ready:
-            if said.setup_complete is None:
+            if received.setup_complete is None:
                 self.emit(Skipped("out_of_order"))
                 return
             self._on_setup_complete()
-        self._on_message(said)
+        self._on_message(received)
 
     on_binary = on_text
 
     def _on_setup_complete(self) -> None:
-        if "historyConfig" in self._setup:
-            self.send(wire.history_message(self._spec.history, complete=True))
+        if turns := wire.turns_to_load(
+            self._spec
+        ):  # `historyConfig` keeps this from being answered
+            self.send(wire.history_message(turns, complete=True))
         self.ready(PCM_16K, PCM_24K)
 
-    def _on_message(self, said: wire.Message) -> None:
-        content = said.server_content
-        if said.usage_metadata:
-            self.emit(said.usage_metadata.of_turn())
-        # Ahead of all that could leave the call quiet, and so renew the session.
-        if (update := said.session_resumption_update) and update.resumable and update.new_handle:
-            self.emit(call.Resumable(update.new_handle))
-        if said.voice_activity and said.voice_activity.type == "ACTIVITY_START":
+    def _on_message(self, received: wire.Message) -> None:
+        content = received.server_content
+        if received.usage_metadata:
+            self.emit(received.usage_metadata.of_turn())
+        # Before the response's end, at which the call may renew the session with the last handle.
+        if (
+            (update := received.session_resumption_update)
+            and update.resumable
+            and update.new_handle
+        ):
+            self.emit(model.Resumable(update.new_handle))
+        if received.voice_activity and received.voice_activity.type == "ACTIVITY_START":
             self._on_caller_speech()
-        if said.tool_call_cancellation:
-            self._on_tools_cancelled(said.tool_call_cancellation.ids)
+        if received.tool_call_cancellation:
+            self._on_tools_cancelled(received.tool_call_cancellation.ids)
         if content:
             self._on_content(content)
-        if said.tool_call:
-            self._on_tool_call(said.tool_call)
-        if content and content.generation_complete:
-            self._end_response("completed")
+        if received.tool_call:
+            self._on_tool_call(received.tool_call)
+        if content and content.generation_complete and not content.broke_off:
+            self._end_response(ResponseEnded("completed"))
         if content and content.turn_complete:
             self._on_turn_complete(content)
-        if said.go_away:
-            left = re.fullmatch(r"(\d{1,6}(\.\d+)?)s", said.go_away.time_left)
-            self.emit(call.Expiring(float(left[1]) if left else 0))
+        if received.go_away:
+            left = re.fullmatch(r"(\d{1,6}(\.\d+)?)s", received.go_away.time_left)
+            self.emit(model.Expiring(float(left[1]) if left else 0))
 
     def _on_content(self, content: wire.Content) -> None:
         if content.interrupted:
@@ -197,37 +207,39 @@ class GeminiSession(SocketSession):
         if content.model_turn and not self._tail.running:
             for part in content.model_turn.parts:
                 if (blob := part.inline_data) is None:
-                    self.emit(call.Working())  # a thought
-                elif blob.audio and (blob.mime_type == self._mime_type or self._adopt(blob)):
+                    self.emit(model.Working())  # a thought
+                elif blob.audio and (
+                    blob.mime_type == self._mime_type or self._switch_format(blob)
+                ):
                     if not self._responses.active:
                         self._begin()
                     self._responses.on_audio(blob.audio)
         if spoken := content.output_transcription:
             self._responses.on_unordered_agent_text(spoken.text, late=self._turn_open)
 
-    def _adopt(self, blob: wire.Blob) -> bool:
-        """Switch to that part's format, unless it is none that we can play."""
+    def _switch_format(self, blob: wire.Blob) -> bool:
+        """Returns False if that part's format cannot be played."""
         if not (spoken := pcm_format(blob.mime_type, PCM_24K.rate_hz)):
             self.emit(Skipped("malformed"))
             return False
         self._mime_type = blob.mime_type
-        self.emit(call.FormatsChanged(PCM_16K, spoken))
+        self.emit(model.FormatsChanged(PCM_16K, spoken))
         return True
 
     def _begin(self) -> None:
-        self._asked = self._sent_text = False
+        self._awaits_response = self._sent_text = False
         self._turn_open = self._caller_answered = True
         self._responses.begin()
 
-    def _end_response(self, outcome: Outcome, detail: str = "") -> None:
+    def _end_response(self, ended: ResponseEnded) -> None:
         self._stopped = False
-        self._responses.end(outcome, detail)
+        self._responses.end(ended)
         self._send_prompts()
 
     def _on_caller_speech(self) -> None:
-        if self._manual_turn is None:  # or it is only the echo of our own commit
+        if self._manual_turn is None:  # with manual turns, it only confirms our own commit
             self._next_caller_turn()
-            self.emit(call.SpeechStarted())
+            self.emit(model.SpeechStarted())
 
     def _next_caller_turn(self) -> None:
         if self._caller_answered:
@@ -241,43 +253,45 @@ class GeminiSession(SocketSession):
         self._turn_open = True
         if not by_our_text:
             self._on_caller_speech()
-        self._end_response("cancelled")
+        self._end_response(ResponseEnded("cancelled"))
 
     def _on_turn_complete(self, content: wire.Content) -> None:
         was_open, self._turn_open = self._turn_open, False
         self._tail.stop()
-        if content.turn_complete_reason not in _ORDINARY_ENDS:
+        if content.broke_off:
+            had_begun = was_open or self._responses.active
             self._begin_empty()
-            self._end_response("failed", self.loggable(content.turn_complete_reason))
+            reason = content.turn_complete_reason
+            self._end_response(ResponseEnded("incomplete" if had_begun else "failed", reason))
         elif content.interaction_status == "IN_PROGRESS":
-            self.emit(call.Working())
-            self._end_response("completed")
+            self.emit(model.Working())
+            self._end_response(ResponseEnded("completed"))
         else:
-            if self._asked and not was_open:
+            if self._awaits_response and not was_open:
                 self._begin_empty()
-            self._end_response("completed")
+            self._end_response(ResponseEnded("completed"))
         self._next_caller_turn()
 
     def _begin_empty(self) -> None:
-        self._asked = self._sent_text = False
+        self._awaits_response = self._sent_text = False
         self._responses.begin()
 
     def _on_tool_call(self, tool_call: wire.ToolCall) -> None:
-        calls = {each.id or made_up_id(): each for each in tool_call.function_calls}
-        if len(self._open_calls) + len(calls) > MAX_OPEN_CALLS:
-            self.fail(Fault.BAD_RESPONSE, f"over {MAX_OPEN_CALLS} tool calls at once")
-        elif calls:
-            self._open_calls |= {call_id: each.id for call_id, each in calls.items()}
+        new_calls = []
+        for each in tool_call.function_calls:
+            call_id = each.id or _OUR_ID_PREFIX + new_id()
+            if self._rounds.add(call_id):
+                new_calls.append(model.ToolCalled(call_id, each.name, each.args))
+        if new_calls and not self.is_over:
             self._begin()
-            for call_id, each in calls.items():
-                self.emit(call.ToolCalled(call_id, each.name, each.args))
-            self._end_response("completed")
+            for called in new_calls:
+                self.emit(called)
+            self._end_response(ResponseEnded("completed"))
 
     def _on_tools_cancelled(self, call_ids: tuple[str, ...]) -> None:
-        for call_id in call_ids:
-            self._open_calls.pop(call_id, None)
-        self._round_wants_reply &= bool(self._open_calls)
-        self.emit(call.ToolsCancelled(call_ids))
+        self._rounds.cancel(call_ids)
+        self._rounds.close_answered()  # a barge-in cancelled them, and its answer follows
+        self.emit(model.ToolsCancelled(call_ids))
         self._send_prompts()
 
     def fault_for(self, closure: Closure) -> Fault:

@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.base.settings import HostedTools, ModelSettings
 from bridge.models.gemini.session import GeminiSession
-from bridge.models.gemini.wire import speech_config
+from bridge.models.gemini.wire import speech_config, turns_to_load
 from bridge.settings import SocketUrl, Table, WrongKey
 
 
@@ -62,7 +62,7 @@ class GeminiSettings(ModelSettings):
         )
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
-        return GeminiSession(self, spec, listener, self._setup(spec), blocks=self._tools_block)
+        return GeminiSession(self, spec, listener, self._setup(spec), tools_block=self._tools_block)
 
     @property
     def _tools_block(self) -> bool:
@@ -90,7 +90,7 @@ class GeminiSettings(ModelSettings):
         if self.resume:
             handle = spec.resume_handle
             setup["sessionResumption"] = {"handle": handle} if handle else {}
-        if spec.history and not spec.resume_handle:
+        if turns_to_load(spec):
             setup["historyConfig"] = {"initialHistoryInClientContent": True}
         return self.with_options(setup)
 
@@ -115,7 +115,7 @@ class GeminiSettings(ModelSettings):
 
     @model_validator(mode="after")
     def _one_spelling(self) -> Self:
-        """Gemini reads snake_case too, and such a key would stand beside ours, not replace it."""
+        """Gemini reads snake_case too, but the merge would keep such a key beside ours."""
         for path in _paths(self.options):
             if "_" in path[-1]:
                 raise WrongKey(".".join(("options", *path)), f"must be spelt {to_camel(path[-1])}")

@@ -5,8 +5,10 @@ from typing import Any
 
 import msgspec
 
-from bridge.legs.model import PastTurn, Usage
+from bridge.legs.model import PastTurn, SessionSpec, Usage
 from bridge.wire.messages import decode_audio
+
+_ORDINARY_ENDS = ("", "TURN_COMPLETE_REASON_UNSPECIFIED", "NEED_MORE_INPUT")
 
 
 class _Camel(msgspec.Struct, rename="camel", gc=False):
@@ -44,6 +46,11 @@ class Content(_Camel):
     turn_complete: bool = False
     turn_complete_reason: str = ""
     interaction_status: str = ""
+
+    @property
+    def broke_off(self) -> bool:
+        """Whether a filter or a fault ended the turn."""
+        return self.turn_complete and self.turn_complete_reason not in _ORDINARY_ENDS
 
 
 class VoiceActivity(_Camel):
@@ -130,6 +137,11 @@ decode_message = msgspec.json.Decoder(Message).decode
 
 def speech_config(voice: str) -> dict[str, Any]:
     return {"speechConfig": {"voiceConfig": {"prebuiltVoiceConfig": {"voiceName": voice}}}}
+
+
+def turns_to_load(spec: SessionSpec) -> Sequence[PastTurn]:
+    """A handle is a snapshot, so a resumed session lacks what has happened since."""
+    return spec.since_handle if spec.resume_handle else spec.history
 
 
 def history_message(history: Sequence[PastTurn], *, complete: bool) -> dict[str, Any]:

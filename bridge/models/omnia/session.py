@@ -6,8 +6,9 @@ import msgspec
 from msgspec import Struct, field
 
 from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
-from bridge.legs import model as call
-from bridge.legs.model import Fault, ModelListener, SessionSpec, Skipped
+from bridge.legs import model
+from bridge.legs.model import Fault, ModelListener, ResponseEnded, SessionSpec, Skipped
+from bridge.models.base.error_watch import ErrorWatch
 from bridge.models.base.implicit import ImplicitResponses
 from bridge.models.base.session import PCM_NAMES, SocketSession, pcm_format, with_query
 from bridge.models.base.settings import ModelSettings
@@ -17,6 +18,7 @@ from bridge.wire.websocket import Closure
 
 _CONFIG_WAIT_S = 1.0  # older runtimes send no `session_config`
 _MAX_NOTICES = 16
+_RUNTIME_ERRORS = ("INTERNAL_ERROR", "AGENT_UNAVAILABLE", "SESSION_EXPIRED", "SESSION_NOT_FOUND")
 _FATAL_ERRORS = (  # a code, and how the message begins
     ("INVALID_MESSAGE", "audio session start failed", Fault.UNREACHABLE),
     ("INVALID_MESSAGE", "audio forward failed", Fault.DROPPED),
@@ -57,8 +59,8 @@ class _Message(Struct):
     error: _Error | None = None
 
 
-class _Parked(Struct):
-    """A resumed session repeats none of this."""
+class _ResumeState(Struct):
+    """Our resume handle: what the server does not tell a resumed session again."""
 
     session_id: str
     input_rate_hz: int
@@ -69,6 +71,12 @@ _decode_message = msgspec.json.Decoder(_Message).decode
 
 
 class OmniaSession(SocketSession):
+    """Audio both ways, with transcripts and barge-in. The agent takes no text, tools or cancel.
+
+    It is ready once the agent has stated its input format, or has had time to. A dropped socket
+    leaves a handle, with which the server resumes the session for a few seconds.
+    """
+
     def __init__(
         self,
         settings: ModelSettings,
@@ -78,8 +86,8 @@ class OmniaSession(SocketSession):
         default_output: AudioFormat,
     ) -> None:
         handle = spec.resume_handle
-        self._parked = msgspec.json.decode(handle, type=_Parked) if handle else None
-        resume = {"resume": self._parked.session_id} if self._parked else {}
+        self._resumed = msgspec.json.decode(handle, type=_ResumeState) if handle else None
+        resume = {"resume": self._resumed.session_id} if self._resumed else {}
         url = with_query(settings.url, agent=settings.name, binary="true", **resume)
         super().__init__(settings, listener, url, settings.bearer_header)
         self._settings = settings
@@ -87,11 +95,15 @@ class OmniaSession(SocketSession):
         self._default_output = default_output
         self._responses = ImplicitResponses(self.emit, listener.on_reply_audio)
         self._pieces, self._samples = frames.Reassembly(), frames.WholeSamples()
-        self._config_wait = self.schedule.timer(self._get_ready)
+        self._config_wait = self.schedule.timer(self._become_ready)
         self._session_id: str | None = None
         self._sequence = 0
         self._mime_type = ""
         self._noticed: set[str] = set()
+        self._audio_messages = 0
+        self._error_watch = ErrorWatch(
+            self.schedule, lambda: self._audio_messages, self._responses.end
+        )
 
     # From the call. The protocol has audio and nothing else, as the traits say.
 
@@ -119,34 +131,34 @@ class OmniaSession(SocketSession):
 
     def on_text(self, message: bytes) -> None:
         try:
-            said = _decode_message(message)
+            received = _decode_message(message)
         except BAD_JSON:
             self.emit(Skipped("malformed"))
             return
-        match said.type:
-            case "media_chunk" if said.media_chunk:
-                self._on_audio(said.media_chunk.data, said.media_chunk.mime_type)
-            case "error" if said.error:
-                self._on_error(said.error)
+        match received.type:
+            case "media_chunk" if received.media_chunk:
+                self._on_audio(received.media_chunk.data, received.media_chunk.mime_type)
+            case "error" if received.error:
+                self._on_error(received.error)
             case "connected" if self._session_id is None:
-                self._on_connected(said)
+                self._on_connected(received)
             case _ if self._session_id is None:
                 self.emit(Skipped("out_of_order"))
-            case "session_config" if said.session_config:
-                self._on_config(said.session_config)
+            case "session_config" if received.session_config:
+                self._on_config(received.session_config)
             case "interrupt" | "chunk" | "done":
-                self._get_ready()
-                self._on_conversation(said)
+                self._become_ready()
+                self._on_conversation(received)
             case "tool_call" | "tool_result" | "upload_ready" | "upload_complete":
                 pass
             case _:
                 self.emit(Skipped("unknown"))
 
-    def _on_connected(self, said: _Message) -> None:
-        self._session_id = said.session_id
-        if self._parked and said.connected.resumed:
-            self._input, self._sequence = pcm16(self._parked.input_rate_hz), self._parked.sequence
-            self._get_ready()
+    def _on_connected(self, received: _Message) -> None:
+        self._session_id = received.session_id
+        if self._resumed and received.connected.resumed:
+            self._input, self._sequence = pcm16(self._resumed.input_rate_hz), self._resumed.sequence
+            self._become_ready()
             return
         # An empty frame opens the audio session, so that no audio is read at the wrong rate.
         proposal = {"codec": "pcm", "sample_rate": self._input.rate_hz, "channels": 1}
@@ -154,10 +166,10 @@ class OmniaSession(SocketSession):
         self._sequence = 1
         self._config_wait.start(min(_CONFIG_WAIT_S, self._settings.connect_timeout_s / 2))
 
-    def _get_ready(self) -> None:
+    def _become_ready(self) -> None:
         if not self.is_ready:
             self.ready(self._input, self._output)
-            self.emit(call.Resumable(""))  # only a dropped socket leaves something to resume
+            self.emit(model.Resumable(""))  # only a dropped socket leaves something to resume
 
     def _on_config(self, config: _Config) -> None:
         rate_hz = config.sample_rate or self._input.rate_hz
@@ -166,14 +178,15 @@ class OmniaSession(SocketSession):
             self.fail(Fault.REJECTED, f"the agent asks for {asked}; it must take mono PCM16")
             return
         self._input = pcm16(rate_hz)
-        self.emit(call.FormatsChanged(self._input, self._output))
-        self._get_ready()
+        self.emit(model.FormatsChanged(self._input, self._output))
+        self._become_ready()
 
     def _on_audio(self, audio: bytes, mime_type: str) -> None:
         if self._session_id is None:
             self.emit(Skipped("out_of_order"))
         elif mime_type == self._mime_type or self._switch_to(mime_type):
-            self._get_ready()
+            self._become_ready()
+            self._audio_messages += 1
             self._responses.on_audio(self._samples.feed(audio))
 
     def _switch_to(self, mime_type: str) -> bool:
@@ -187,42 +200,48 @@ class OmniaSession(SocketSession):
         self._mime_type = mime_type
         if spoken != self._output:
             self._output = spoken
-            self.emit(call.FormatsChanged(self._input, self._output))
+            self.emit(model.FormatsChanged(self._input, self._output))
         return True
 
-    def _on_conversation(self, said: _Message) -> None:
+    def _on_conversation(self, received: _Message) -> None:
         responses = self._responses
-        if said.type == "chunk" and said.role == "user":
-            responses.end_caller_turn(said.content)
-        elif said.type == "chunk":
-            responses.on_agent_text(said.content)
+        if received.type == "chunk" and received.role == "user":
+            responses.end_caller_turn(received.content)
+        elif received.type == "chunk":
+            responses.on_agent_text(received.content)
         else:
             self._pieces, self._samples = frames.Reassembly(), frames.WholeSamples()
-            if said.type == "interrupt":
-                self.emit(call.SpeechStarted())
-            responses.end("cancelled" if said.type == "interrupt" else "completed")
-            if said.content and responses.reply_id:
-                self.emit(call.Transcribed("agent", responses.reply_id, said.content))
+            if received.type == "interrupt":
+                self.emit(model.SpeechStarted())
+                ended = ResponseEnded("cancelled")
+            else:
+                ended = self._error_watch.failure or ResponseEnded("completed")
+            self._error_watch.stop()
+            responses.end(ended)
+            if received.content and responses.reply_id:
+                self.emit(model.Transcribed("agent", responses.reply_id, received.content))
 
     def _on_error(self, error: _Error) -> None:
         for code, opening, fault in _FATAL_ERRORS:
             if error.code == code and error.message.startswith(opening):
                 self.fail(fault, f"{code}: {error.message}")
                 return
+        if error.code in _RUNTIME_ERRORS and self._responses.active:
+            self._error_watch.start(ResponseEnded("failed", error.code))
         # One cause repeats for every frame, and its message may quote what was said.
         code = self.loggable(error.code)
         if self.is_ready and code not in self._noticed and len(self._noticed) < _MAX_NOTICES:
             self._noticed.add(code)
-            self.emit(call.Notice("model_error", code, error.message))
+            self.emit(model.Notice("model_error", code, error.message))
 
     def on_closed(self, closure: Closure) -> None:
         if self._session_id and not self.is_over:
-            parked = _Parked(self._session_id, self._input.rate_hz, self._sequence)
-            self.emit(call.Resumable(msgspec.json.encode(parked).decode()))
+            state = _ResumeState(self._session_id, self._input.rate_hz, self._sequence)
+            self.emit(model.Resumable(msgspec.json.encode(state).decode()))
         super().on_closed(closure)
 
     def before_end(self) -> None:
-        """Also on a failure: a session that is not hung up keeps one of the few audio slots."""
+        """Hang up even after a failure, or the session keeps one of the few audio slots."""
         self._responses.flush()
         if self._session_id is not None:
             self.socket.send_binary(frames.pack(self._sequence, b"", flags=frames.LAST))

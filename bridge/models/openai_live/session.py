@@ -9,11 +9,14 @@ import msgspec
 from pybase64 import b64encode
 
 from bridge.audio.formats import AudioFormat
-from bridge.legs import model as call
-from bridge.legs.model import Fault, ModelListener, Notice
+from bridge.legs import model
+from bridge.legs.model import Fault, ModelListener, Notice, ResponseEnded
+from bridge.models.base.error_watch import ErrorWatch
 from bridge.models.base.implicit import ImplicitResponses
-from bridge.models.base.session import MAX_OPEN_CALLS, EventSession, RunningTotal, decode_type
+from bridge.models.base.session import RunningTotal, SocketSession, decode_type
 from bridge.models.base.settings import ModelSettings
+from bridge.models.base.tool_ban import ToolBan
+from bridge.models.base.tool_rounds import MAX_OPEN_CALLS, ToolRounds
 from bridge.models.openai_live import wire
 from bridge.models.openai_live.stream import LiveResponses, SteadyInput
 from bridge.models.realtime import wire as realtime
@@ -27,11 +30,10 @@ _NEW_TURN_AFTER_REPLY_MS = 300
 _TEXT_LAG_S = 1.5
 _STOP = "[You were cut off. Leave the rest of what you were saying just now unsaid.]"
 _RESPOND = "[Respond now to the note that you have just been given.]"
-_BACKEND_ENDS = ("response.completed", "response.incomplete", "response.failed")
 _ACKNOWLEDGED = ("instructions", "thinking", "commentary")
 
 
-def _notes(text: str) -> Iterator[str]:
+def _split_into_notes(text: str) -> Iterator[str]:
     at = 0
     while at < len(text):
         note = text[at : at + _MAX_NOTE_BYTES].encode()[:_MAX_NOTE_BYTES].decode(errors="ignore")
@@ -39,17 +41,23 @@ def _notes(text: str) -> Iterator[str]:
         at += len(note)
 
 
-def _spaced(before: str, fragment: str) -> str:
+def _with_space(before: str, fragment: str) -> str:
     """A fragment that begins a sentence may lack its space."""
     return (
         f" {fragment}" if before.endswith((".", "!", "?")) and fragment[:1].isupper() else fragment
     )
 
 
-class LiveSession(EventSession):
+class LiveSession(SocketSession):
+    """Relays audio both ways at once, steers the voice by notes, and runs the backend's tools.
+
+    The wire has no turns, cancel or truncate. `LiveResponses` finds responses in the sound, and
+    the caller's turns are told apart by the gaps in their transcript.
+    """
+
     decode = wire.decode_event
     setup_events = ("session.started", "error")
-    goodbye_wait_s = 2.0
+    close_wait_s = 2.0
 
     def __init__(
         self,
@@ -63,12 +71,19 @@ class LiveSession(EventSession):
         self._texts = ImplicitResponses(self.emit, listener.on_reply_audio)
         self._responses = LiveResponses(self.schedule, self._texts, audio_format)
         self._input = SteadyInput(self.schedule, self._append_audio, audio_format)
-        self._open_calls: set[str] = set()
+        self._rounds = ToolRounds(self.on_too_many_tool_calls)
         self._new_calls: list[str] = []  # of the backend's running response
-        self._has_results = self._wants_reply = self._continues_silently = False
+        self._continuation_due = False  # we have continued the backend, and it has yet to end
+        self._continues_silently = False  # no result of that round wanted a reply
+        self._backend_events = 0
+        self._error_watch = ErrorWatch(
+            self.schedule, lambda: self._backend_events, self._on_backend_ended
+        )
+        configured = session["delegation"]["responses"].get("tool_choice")
+        self._tool_ban = ToolBan(self._set_tool_choice, configured)
         self._billed_s = RunningTotal()
         self._backend_announced = False  # its running response began with an event of its own
-        self._more_calls = self.schedule.timer(lambda: self._on_backend_ended(failed=False))
+        self._more_calls = self.schedule.timer(lambda: self._on_backend_ended(ResponseEnded()))
         self._caller_fragment = self._agent_fragment = ""
         self._caller_ended_ms = -inf  # on the session's timeline
         self._reply_before_turn = ""  # the latest reply when the caller's turn began
@@ -77,11 +92,12 @@ class LiveSession(EventSession):
             "session.output_audio.delta": self._on_audio,
             "session.input_transcript.delta": self._on_caller_text,
             "session.output_transcript.delta": self._on_agent_text,
-            "session.delegation.created": lambda _: self.emit(call.Working()),
+            "session.delegation.created": lambda _: self.emit(model.Working()),
             "response.event": self._on_backend_event,
             "session.usage.updated": self._on_usage,
             "session.closed": self._on_session_closed,
             "error": self._on_error,
+            "session.updated": None,
             "info": None,
         } | {f"session.{kind}.appended": None for kind in _ACKNOWLEDGED}
 
@@ -91,14 +107,21 @@ class LiveSession(EventSession):
         self._input.send(audio)
 
     def prompt(self, text: str) -> None:
-        notes = list(_notes(text))
+        notes = list(_split_into_notes(text))
         if len(notes) > 1:
             for note in notes:
                 self._append("thinking", note)
         self._append("commentary", text if len(notes) == 1 else _RESPOND)
         # The backend may need it word for word, as with keyed digits.
         self.send({"type": "response.item.create", "item": message_item("user", text)})
-        self._responses.on_asked()
+        self._responses.on_prompted()
+
+    def demand_speech(self) -> None:
+        self._tool_ban.impose()
+
+    def _set_tool_choice(self, choice: Any) -> None:
+        delegation = {"type": "responses", "responses": {"tool_choice": choice}}
+        self.send({"type": "session.update", "session": {"delegation": delegation}})
 
     def stop_response(self) -> None:
         """It has no cancel, so it is asked to stop, and the call drops what still comes."""
@@ -107,21 +130,18 @@ class LiveSession(EventSession):
         self._responses.on_stopped()
 
     def send_tool_result(self, call_id: str, name: str, output: Any, *, reply: bool) -> None:
-        if call_id not in self._open_calls:
+        if not self._rounds.answer(call_id, reply=reply):
             return
-        self._open_calls.remove(call_id)
         self.send({"type": "response.item.create", "item": realtime.output_item(call_id, output)})
-        self._has_results = True
-        self._wants_reply |= reply
         if reply:
-            self._responses.on_asked()
+            self._responses.on_prompted()
         self._continue_backend()
 
     def _continue_backend(self) -> None:
-        """Even with no reply wanted: until it is continued, the backend takes no other work."""
-        if self._has_results and not (self._open_calls or self._responses.backend_running):
-            self._continues_silently = not self._wants_reply
-            self._has_results = self._wants_reply = False
+        """Do so even if no reply is wanted, because until then the backend takes no other work."""
+        if self._rounds.is_answered and not self._responses.backend_running:
+            self._continues_silently = not self._rounds.close_answered()
+            self._continuation_due = True
             self.send({"type": "response.create"})
 
     def _append_audio(self, audio: bytes) -> None:
@@ -131,7 +151,7 @@ class LiveSession(EventSession):
     def _append(self, kind: str, text: str) -> None:
         self.send({"type": f"session.{kind}.append", "content": text, "delegation_id": None})
 
-    def say_goodbye(self) -> None:
+    def send_close_request(self) -> None:
         self.send({"type": "session.close"})
 
     def before_end(self) -> None:
@@ -150,7 +170,7 @@ class LiveSession(EventSession):
         self._input.start()
         self.ready(self._format, self._format)
         if left_s := realtime.seconds_left(event.session):
-            self.emit(call.Expiring(left_s))
+            self.emit(model.Expiring(left_s))
 
     def _is_our_format(self, stated: Any) -> bool:
         try:
@@ -170,34 +190,38 @@ class LiveSession(EventSession):
         if gap_ms > longest_gap_ms and re.search(r"\w", fragment):
             self._reply_before_turn = self._texts.reply_id
             self._texts.end_caller_turn()
-            self.emit(call.SpeechStarted())
-        self._texts.on_caller_text(_spaced(self._caller_fragment, fragment))
+            self._tool_ban.lift()
+            self.emit(model.SpeechStarted())
+        self._texts.on_caller_text(_with_space(self._caller_fragment, fragment))
         self._caller_fragment, self._caller_ended_ms = fragment, event.end_ms or 0
 
     def _on_agent_text(self, event: wire.Event) -> None:
         fragment = event.delta
         just_spoke = self._loop.time() - self._responses.spoke_at < _TEXT_LAG_S
         late = just_spoke and self._texts.reply_id != self._reply_before_turn
-        self._texts.on_unordered_agent_text(_spaced(self._agent_fragment, fragment), late=late)
+        self._texts.on_unordered_agent_text(_with_space(self._agent_fragment, fragment), late=late)
         self._agent_fragment = fragment
 
     def _on_backend_event(self, wrapper: wire.Event) -> None:
         event = wrapper.event or wire.BackendEvent("")
+        self._backend_events += 1
         if event.type == "response.created":
-            self._new_calls, self._backend_announced = [], True
+            self._new_calls = []
+            self._backend_announced = True
             self._more_calls.stop()
+            self._error_watch.stop()
+            self._tool_ban.lift()
             self._responses.on_backend_started()
-        elif event.type in _BACKEND_ENDS:
-            response = event.response or wire.BackendResponse()
-            if response.usage:
-                self.emit(response.usage.of_response())
-            if response.error:
-                self._report(response.error)
-            self._on_backend_ended(failed=event.type != "response.completed")
+        elif ended := event.ending():
+            if event.response and event.response.usage:
+                self.emit(event.response.usage.of_response())
+            if error := event.error:
+                self._report(error)
+            self._on_backend_ended(ended)
             return
         elif event.type == "response.output_item.done":
             self._on_backend_item(event.item)
-        self.emit(call.Working())
+        self.emit(model.Working())
 
     def _on_backend_item(self, raw: msgspec.Raw) -> None:
         if decode_type(raw).type != "function_call":
@@ -205,30 +229,33 @@ class LiveSession(EventSession):
         item = wire.decode_item(raw)
         if not (item.call_id and item.name) or item.status not in (None, "completed"):
             return
-        if len(self._open_calls) + len(self._new_calls) >= MAX_OPEN_CALLS:
-            self.fail(Fault.BAD_RESPONSE, "too many tool calls at once")
-        elif item.call_id not in self._new_calls:
-            self._open_calls.add(item.call_id)
+        if len(self._new_calls) >= MAX_OPEN_CALLS:
+            self.on_too_many_tool_calls()
+        elif item.call_id not in self._new_calls and self._rounds.add(item.call_id):
             self._new_calls.append(item.call_id)
-            self._responses.on_tool_called(call.ToolCalled(item.call_id, item.name, item.arguments))
+            self._responses.on_tool_called(
+                model.ToolCalled(item.call_id, item.name, item.arguments)
+            )
             if not self._backend_announced:  # then its end may not be announced either
                 self._more_calls.start(_MORE_CALLS_WAIT_S)
 
-    def _on_backend_ended(self, *, failed: bool) -> None:
+    def _on_backend_ended(self, ended: ResponseEnded) -> None:
         calls, self._new_calls = self._new_calls, []
-        silent, self._continues_silently = self._continues_silently, False
+        to_be_spoken = not (calls or self._continues_silently)
+        self._continues_silently = self._continuation_due = False
         self._responses.backend_running = self._backend_announced = False
         self._more_calls.stop()
-        if failed and calls:  # it has discarded them, and would refuse their results
-            self._open_calls.difference_update(calls)
-            self._has_results = self._wants_reply = False
-            self.emit(call.ToolsCancelled(calls))
+        self._error_watch.stop()
+        if calls and ended.outcome != "completed":  # it has dropped them, and refuses their results
+            self._rounds.cancel(calls)
+            self._rounds.close_answered()
+            self.emit(model.ToolsCancelled(calls))
         self._continue_backend()
-        self._responses.on_backend_ended(to_be_spoken=not (calls or silent), failed=failed)
+        self._responses.on_backend_ended(ended, to_be_spoken=to_be_spoken)
 
     def _on_usage(self, event: wire.Event) -> None:
         if event.usage and (more_s := self._billed_s.increase_to(event.usage.seconds)):
-            self.emit(call.Usage(billed_seconds=more_s))
+            self.emit(model.Usage(billed_seconds=more_s))
 
     def _on_session_closed(self, event: wire.Event) -> None:
         self._on_usage(event)
@@ -241,8 +268,11 @@ class LiveSession(EventSession):
         error = event.error or Error()
         self._report(error)
         # Some failures of the backend come only like this, with no end to their response.
-        if self._responses.backend_running and "handoff" in (error.message or ""):
-            self._on_backend_ended(failed=True)
+        running = self._responses.backend_running
+        if running and "handoff" in (error.message or ""):
+            self._on_backend_ended(error.as_ending())
+        elif error.may_end_response and (running or self._continuation_due):
+            self._error_watch.start(error.as_ending())
 
     def _report(self, error: Error) -> None:
         backend = self._session["delegation"]["responses"]["model"]
@@ -250,7 +280,7 @@ class LiveSession(EventSession):
         if error.fatal_fault:
             self.fail(error.fatal_fault, error.kind)
         elif not self.is_ready:
-            self.fail(error.setup_fault, f"{error.kind}: {error.message}")
+            self.fail(error.setup_fault, f"{error.kind}: {error.message}", error.retry_after_s)
         elif no_backend or error.kind == "model_not_found":
             self.fail(Fault.REJECTED, f"the backend model {backend} is not available")
         else:

@@ -1,24 +1,24 @@
-"""GPT-Live's endless real-time audio, kept from running late and cut into responses."""
+"""GPT-Live's continuous audio: keeps its delay from growing, and divides it into responses."""
 
 import audioop
 from collections.abc import Callable
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat
-from bridge.legs.model import ToolCalled
+from bridge.legs.model import ResponseEnded, ToolCalled
 from bridge.legs.schedule import Schedule
-from bridge.models.base.implicit import ImplicitResponses, Outcome
+from bridge.models.base.implicit import ImplicitResponses
 
 _MAX_BACKLOG_S = 0.2
-_KEPT_PAUSE_MS = 240  # of each pause, however late the stream is: soft sounds border on speech
+_KEPT_PAUSE_MS = 240  # never dropped from a pause, whose start may hold soft speech
 _QUIET_LINE_RMS = 250  # -42 dBFS
 _LINE_IDLE_AFTER_S = 0.3
 _FILLER_MS = 100
 _IDLE_PEAK = 100  # -50 dBFS; between words it sends zeros or a faint dither
 _REPLY_ENDS_AFTER_MS = 500
 _CUT_REPLY_ENDS_AFTER_MS = 100
-_TAKES_A_PROMPT_S = 0.6  # a little less than it needs to begin its answer
-_SPEAKS_A_RESULT_S = 3.0
+_PROMPT_DELAY_S = 0.6  # a little less than it needs to begin its answer
+_SPEECH_WAIT_S = 3.0  # for the voice to speak what the backend or a prompt gave it
 
 
 class Backlog:
@@ -37,7 +37,8 @@ class Backlog:
         """Negative once it has run dry."""
         return self._plays_until - self._now()
 
-    def admits(self, audio: bytes, *, quiet: bool) -> bool:
+    def admit(self, audio: bytes, *, quiet: bool) -> bool:
+        """Count that audio in. Returns False if it is part of a pause that should be dropped."""
         now, duration_s = self._now(), len(audio) / self._bytes_per_s
         spare = quiet and self.pause_ms >= _KEPT_PAUSE_MS
         self.pause_ms = self.pause_ms + duration_s * 1000 if quiet else 0
@@ -48,7 +49,11 @@ class Backlog:
 
 
 class SteadyInput:
-    """The caller's audio is the model's clock: it is mute without, and late after a burst."""
+    """Sends the caller's audio at the pace of real time.
+
+    The model speaks only while it gets audio, so gaps are filled with silence. It takes audio no
+    faster than real time, so after a burst the pauses are shortened.
+    """
 
     def __init__(
         self, schedule: Schedule, send: Callable[[bytes], None], audio_format: AudioFormat
@@ -64,7 +69,7 @@ class SteadyInput:
     def send(self, audio: bytes) -> None:
         self._line_idle = False
         quiet = audioop.rms(self._format.decode(audio), 2) < _QUIET_LINE_RMS
-        if self._backlog.admits(audio, quiet=quiet):
+        if self._backlog.admit(audio, quiet=quiet):
             self._send(audio)
 
     def _fill(self) -> None:
@@ -77,7 +82,11 @@ class SteadyInput:
 
 
 class LiveResponses:
-    """A reply is a stretch of sound. Its response also lasts while the backend is at work."""
+    """Finds replies and responses in a stream that marks neither.
+
+    A reply is a stretch of sound. Its response also lasts while the backend is at work, and until
+    the voice has had time to speak the result. If the backend broke off, so has the response.
+    """
 
     def __init__(
         self, schedule: Schedule, responses: ImplicitResponses, audio_format: AudioFormat
@@ -86,9 +95,10 @@ class LiveResponses:
         self._backlog = Backlog(schedule, audio_format)
         self._whole_samples = Converter(audio_format, audio_format).feed
         self._stall = schedule.timer(self._check_stall)
-        self._awaiting_speech = schedule.timer(self._settle)
-        self._outcome: Outcome = "cancelled"
-        self._asked_at: float | None = None  # if during this response: then another is owed
+        self._awaiting_speech = schedule.timer(self._end_if_idle)
+        self._has_output = False  # the response has speech, a tool call or a result to speak
+        self._backend_failure: ResponseEnded | None = None
+        self._prompted_at: float | None = None  # when we prompted during this response
         self.stopped = False  # the call drops audio until a new response begins
         self.speaking = self.backend_running = False
         self.spoke_at = 0.0  # when the last reply ended
@@ -96,66 +106,71 @@ class LiveResponses:
     def on_audio(self, audio: bytes) -> None:
         audio = self._whole_samples(audio)
         quiet = audioop.max(self._format.decode(audio), 2) <= _IDLE_PEAK
-        if self.stopped and self.speaking and self._moved_on():
+        if self.stopped and self.speaking and self._has_begun_to_answer():
             self._end_reply()
         if not self.speaking:
             if quiet:
                 return
             self._begin_reply()
-        if self._backlog.admits(audio, quiet=quiet):
+        if self._backlog.admit(audio, quiet=quiet):
             self._responses.on_audio(audio)
         if self._backlog.pause_ms >= _REPLY_ENDS_AFTER_MS:
             self._end_reply()
 
-    def on_asked(self) -> None:
+    def on_prompted(self) -> None:
         if self._responses.active:
-            self._asked_at = self._now()
+            self._prompted_at = self._now()
 
     def on_stopped(self) -> None:
         self.stopped = self._responses.active
 
     def on_backend_started(self) -> None:
         self.backend_running = True
+        self._backend_failure = None
         self._awaiting_speech.stop()
         self._begin()
 
     def on_tool_called(self, called: ToolCalled) -> None:
         self.on_backend_started()
-        self._outcome = "completed"
+        self._has_output = True
         self._responses.on_tool_called(called)
 
-    def on_backend_ended(self, *, to_be_spoken: bool, failed: bool) -> None:
-        if (to_be_spoken or failed) and not self.speaking:
-            self._outcome = "failed" if failed else "completed"
-            self._awaiting_speech.start(_SPEAKS_A_RESULT_S)
-        self._settle()
+    def on_backend_ended(self, ended: ResponseEnded, *, to_be_spoken: bool) -> None:
+        if ended.outcome != "completed":
+            self._begin()
+            self._backend_failure = ended
+        if (to_be_spoken or self._backend_failure) and not self.speaking:
+            self._has_output = True
+            self._awaiting_speech.start(_SPEECH_WAIT_S)
+        self._end_if_idle()
 
-    def _moved_on(self) -> bool:
+    def _has_begun_to_answer(self) -> bool:
         """It may go from the words that were cut to its answer with hardly a pause."""
-        return self._asked_at is not None and (
+        return self._prompted_at is not None and (
             self._backlog.pause_ms >= _CUT_REPLY_ENDS_AFTER_MS
-            or self._now() - self._asked_at >= _TAKES_A_PROMPT_S
+            or self._now() - self._prompted_at >= _PROMPT_DELAY_S
         )
 
     def _begin(self) -> None:
         if not self._responses.active:
-            self._outcome, self._asked_at, self.stopped = "cancelled", None, False
+            self._has_output = self.stopped = False
+            self._prompted_at = self._backend_failure = None
             self._responses.begin()
 
     def _begin_reply(self) -> None:
         self.speaking = True
         self._awaiting_speech.stop()
         self._stall.start(_REPLY_ENDS_AFTER_MS / 1000)
-        if self.stopped or self._asked_at is not None:
-            self._responses.end("cancelled")
+        if self.stopped or self._prompted_at is not None:
+            self._responses.end(self._backend_failure or ResponseEnded("cancelled"))
         self._begin()
-        self._outcome = "completed"
+        self._has_output = True
 
     def _end_reply(self) -> None:
         self.speaking, self.spoke_at = False, self._now()
         self._stall.stop()
         self._responses.end_reply()
-        self._settle()
+        self._end_if_idle()
 
     def _check_stall(self) -> None:
         """A stream that stops is as silent as one that carries silence."""
@@ -164,11 +179,14 @@ class LiveResponses:
         else:
             self._end_reply()
 
-    def _settle(self) -> None:
+    def _end_if_idle(self) -> None:
         if self.speaking or self.backend_running or self._awaiting_speech.running:
             return
-        owes_another, self._asked_at, self.stopped = self._asked_at is not None, None, False
-        self._responses.end(self._outcome)
-        if owes_another:  # its answer may be to come, or may have been in the words just heard
-            self._awaiting_speech.start(_SPEAKS_A_RESULT_S)
+        was_prompted = self._prompted_at is not None
+        self._prompted_at = None
+        self.stopped = False
+        ended = ResponseEnded("completed" if self._has_output else "cancelled")
+        self._responses.end(self._backend_failure or ended)
+        if was_prompted:  # the answer may be yet to come, or may have been in the words just heard
+            self._awaiting_speech.start(_SPEECH_WAIT_S)
             self._begin()

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from bridge.legs.model import Usage
+from bridge.legs.model import ResponseEnded, Usage
 from bridge.models.realtime.wire import Error, Item
 
 
@@ -26,9 +26,14 @@ class BackendUsage(Struct):
         )
 
 
+class IncompleteDetails(Struct):
+    reason: str | None = None
+
+
 class BackendResponse(Struct):
     usage: BackendUsage | None = None
     error: Error | None = None
+    incomplete_details: IncompleteDetails | None = None
 
 
 class BackendEvent(Struct):
@@ -37,6 +42,23 @@ class BackendEvent(Struct):
     type: str
     item: Raw = Raw(b"{}")  # hosted tools' items use a function call's field names for other types
     response: BackendResponse | None = None
+    code: Any = None  # these two are an error's, and other events use the names for other types
+    message: Any = None
+
+    @property
+    def error(self) -> Error | None:
+        if self.type == "error":
+            return Error(code=str(self.code or "error"), message=str(self.message or ""))
+        return self.response.error if self.response else None
+
+    def ending(self) -> ResponseEnded | None:
+        """None unless it ends the backend's response."""
+        if self.type in ("response.failed", "error"):
+            return (self.error or Error()).as_ending()
+        if self.type == "response.incomplete":
+            details = (self.response and self.response.incomplete_details) or IncompleteDetails()
+            return ResponseEnded("incomplete", details.reason or "")
+        return ResponseEnded("completed") if self.type == "response.completed" else None
 
 
 class SessionUsage(Struct):

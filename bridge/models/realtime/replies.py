@@ -10,15 +10,17 @@ _MAX_REPLIES = 64  # how far back a truncate can reach
 
 @dataclass
 class Reply:
-    id: str  # as the call knows it
-    item_id: str | None  # as the provider does, if it has told us
-    running: bool = True  # its response is
+    id: str  # ours, which the call uses
+    item_id: str | None  # the provider's, if it has named one
+    running: bool = True  # its response has not ended
     length_ms: float = 0
     heard_ms: int | None = None  # for a truncate that has yet to be sent
     text_pieces: list[str] = field(default_factory=list)  # not yet reported
 
 
 class Replies:
+    """Keeps each reply's length, and sends its truncate once its response has ended."""
+
     def __init__(self, send: Callable[[dict[str, Any]], None]) -> None:
         self._send = send
         self._replies: deque[Reply] = deque(maxlen=_MAX_REPLIES)
@@ -35,14 +37,14 @@ class Replies:
         return next((r for r in reversed(self._replies) if item_id and r.item_id == item_id), None)
 
     def truncate(self, reply_id: str, heard_ms: int) -> None:
-        """Waits for the end of its response: sooner, and the text would stay in its memory."""
+        """One that is sent during the response cuts the audio but leaves the text in context."""
         if reply := next((r for r in reversed(self._replies) if r.id == reply_id), None):
             reply.heard_ms = heard_ms
             if not reply.running:
                 self._send_truncate(reply)
 
-    def settle(self) -> list[Reply]:
-        """The response is over. Returns its replies."""
+    def on_response_ended(self) -> list[Reply]:
+        """Returns the replies of that response."""
         ended = [reply for reply in self._replies if reply.running]
         for reply in ended:
             reply.running = False

@@ -1,15 +1,16 @@
 """The Realtime protocol's shapes: the fields that we read, and the objects that we write."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from bridge.audio.formats import ALAW, MULAW, RATES_HZ, AudioFormat, pcm16
-from bridge.legs.model import Fault, PastTurn, Speaker, Usage
+from bridge.legs.model import Fault, PastTurn, ResponseEnded, SessionSpec, Speaker, Usage
 from bridge.legs.tools import ToolSpec
+from bridge.models.base import retry_after
 
 FATAL_ERRORS = {  # by code or type
     "invalid_api_key": Fault.BAD_KEY,
@@ -19,12 +20,12 @@ FATAL_ERRORS = {  # by code or type
     "billing_hard_limit_reached": Fault.NO_QUOTA,
     "session_expired": Fault.DROPPED,
 }
-_PASSING_SETUP_ERRORS = {
-    "server_error": Fault.UNREACHABLE,
-    "internal_error": Fault.UNREACHABLE,
-    "rate_limit_exceeded": Fault.BUSY,
-}
+_SERVER_ERRORS = {"server_error", "internal_error"}
+_CUT_OFF_REASONS = ("max_output_tokens", "content_filter")
 ROLES: dict[Speaker, str] = {"caller": "user", "agent": "assistant"}
+
+Formats = tuple[AudioFormat, AudioFormat]  # input, output
+StatedFormats = tuple[AudioFormat | None, AudioFormat | None]  # None where the server names none
 
 
 class Error(Struct):
@@ -39,7 +40,7 @@ class Error(Struct):
 
     @property
     def summary(self) -> str:
-        """For the log, which the message is not: it may quote what was said."""
+        """Safe to log, unlike the message, which may quote what was said."""
         return f"{self.kind} {self.param or ''}".strip()
 
     @property
@@ -47,9 +48,48 @@ class Error(Struct):
         return FATAL_ERRORS.get(self.kind) or FATAL_ERRORS.get(str(self.type))
 
     @property
+    def is_rate_limit(self) -> bool:
+        return "rate_limit" in f"{self.code} {self.type}"
+
+    @property
+    def is_server_error(self) -> bool:
+        return self.kind in _SERVER_ERRORS or self.type in _SERVER_ERRORS
+
+    @property
+    def may_end_response(self) -> bool:
+        """Any other error only refuses one of our events."""
+        return self.is_rate_limit or self.is_server_error or self.kind in _CUT_OFF_REASONS
+
+    @property
     def setup_fault(self) -> Fault:
-        faults = _PASSING_SETUP_ERRORS
-        return faults.get(self.kind) or faults.get(str(self.type), Fault.REJECTED)
+        if self.is_rate_limit:
+            return Fault.BUSY
+        return Fault.UNREACHABLE if self.is_server_error else Fault.REJECTED
+
+    @property
+    def retry_after_s(self) -> float:
+        return retry_after.from_message(self.message or "")
+
+    def as_ending(self) -> ResponseEnded:
+        if self.kind in _CUT_OFF_REASONS:
+            return ResponseEnded("incomplete", self.kind)
+        return ResponseEnded("failed", self.kind, self.retry_after_s)
+
+
+class RateLimit(Struct):
+    limit: float | None = None
+    remaining: float | None = None
+    reset_seconds: float | None = None
+
+
+def seconds_to_reset(limits: Sequence[RateLimit]) -> float:
+    """Of the limit that is nearest to used up; of several that are, the one that lasts longest."""
+    stated = [
+        (-each.remaining / (each.limit or 1), each.reset_seconds)
+        for each in limits
+        if each.remaining is not None and each.reset_seconds
+    ]
+    return min(max(stated)[1], retry_after.MAX_WAIT_S) if stated else 0
 
 
 class Item(Struct):
@@ -107,6 +147,25 @@ class Response(Struct):
     output: list[Item] | None = None
     usage: TokenUsage | None = None
 
+    @property
+    def error(self) -> Error:
+        details = self.status_details
+        return (details.error if isinstance(details, StatusDetails) else None) or Error()
+
+    def ending(self) -> ResponseEnded | None:
+        """None if it has no status. One that we do not know is not taken for a success."""
+        details, error = self.status_details, self.error
+        reason = (details.reason or "") if isinstance(details, StatusDetails) else ""
+        if self.status == "failed" or (error.kind and not self.status):
+            return error.as_ending() if error.kind else ResponseEnded("failed", reason)
+        if self.status == "incomplete" or reason in _CUT_OFF_REASONS:
+            return ResponseEnded("incomplete", reason or error.kind)
+        if self.status == "completed":
+            return ResponseEnded("completed")
+        if self.status == "cancelled":
+            return ResponseEnded("cancelled", reason)
+        return ResponseEnded("incomplete", reason or self.status) if self.status else None
+
 
 class Event(Struct):
     type: str
@@ -123,13 +182,14 @@ class Event(Struct):
     session: dict[str, Any] | None = None
     usage: TokenUsage | None = None
     error: Error | None = None
+    rate_limits: list[RateLimit] | None = None
 
 
 decode_event = msgspec.json.Decoder(Event).decode
 
 
 class UnknownFormat(Exception):
-    pass
+    """The server states an audio format that we cannot use."""
 
 
 def field_at(table: Any, *path: str) -> Any:
@@ -164,6 +224,15 @@ def format_object(audio_format: AudioFormat) -> dict[str, Any]:
 
 def function_object(tool: ToolSpec) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def instructions_and_tools(
+    spec: SessionSpec, hosted_tools: Sequence[Mapping[str, Any]]
+) -> dict[str, Any]:
+    """The part of the session object that every dialect shares."""
+    functions = [{"type": "function"} | function_object(tool) for tool in spec.tools]
+    fields = {"instructions": spec.instructions, "tools": [*functions, *hosted_tools]}
+    return {key: value for key, value in fields.items() if value}
 
 
 def message_item(role: str, text: str, assistant_type: str = "output_text") -> dict[str, Any]:

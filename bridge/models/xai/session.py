@@ -3,32 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from bridge.audio.formats import AudioFormat
-from bridge.legs.model import Fault, ModelListener, SessionSpec, Skipped
+from bridge.legs.model import Fault, ModelListener, ResponseEnded, SessionSpec, Skipped
 from bridge.models.base.session import with_query
-from bridge.models.realtime.session import Formats, RealtimeSession, StatedFormats
-from bridge.models.realtime.wire import Error, Event, Item, field_at, read_format
+from bridge.models.base.settings import ModelSettings, merged
+from bridge.models.realtime.responses import AUDIO_EVENTS
+from bridge.models.realtime.session import RealtimeSession
+from bridge.models.realtime.wire import (
+    Error,
+    Event,
+    Formats,
+    Item,
+    StatedFormats,
+    field_at,
+    read_format,
+)
 from bridge.models.xai.audio import OPUS, call_format, wire_format
+from bridge.models.xai.manual_turns import ManualTurns
+from bridge.wire.messages import decode_audio
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Opus is an optional extra
     from bridge.audio.opus import OpusDecoder, OpusEncoder
-    from bridge.models.xai.settings import XaiSettings
 
 
 class XaiSession(RealtimeSession):
-    """The server ends the caller's turns.
+    """Adds binary audio, Opus and xAI's order of events. `ManualTurns` handles manual turns.
 
     A new session is given the history as text. xAI's own resumption is reported to lose typed
     turns and tool calls, and it would bring back words that the caller never heard.
     """
 
-    session_limit_s: ClassVar[float] = 120 * 60
+    session_limit_s = 120 * 60
+    takes_tool_choice = False
     assistant_text_type = "text"
 
-    def __init__(self, settings: XaiSettings, spec: SessionSpec, listener: ModelListener) -> None:
-        self._settings = settings
+    def __init__(
+        self,
+        settings: ModelSettings,
+        spec: SessionSpec,
+        listener: ModelListener,
+        session: Mapping[str, Any],
+        *,
+        has_hosted_tools: bool,
+    ) -> None:
+        self._audio_choices, self._session = settings.audio, session
+        self._has_hosted_tools = has_hosted_tools
         url = with_query(settings.url, model=settings.name)
         super().__init__(settings, spec, listener, url, settings.bearer_header)
         self._send_packet: Callable[[bytes], None] = super().send_audio
@@ -36,51 +57,53 @@ class XaiSession(RealtimeSession):
         self._encoder: OpusEncoder | None = None
         self._decoder: OpusDecoder | None = None
         self._stopped_turn_id: str | None = None
+        self.handlers["response.function_call_arguments.done"] = self._on_arguments_done
+        self._manual: ManualTurns | None = None
+        if spec.manual_turns:
+            self._manual = ManualTurns(self, self.send_audio, self._flush_encoder)
+            self.send_audio = self._manual.add_audio  # type: ignore[method-assign]
+            self.server_interrupts = False
+            for edge in ("started", "stopped"):  # the bridge decides the turns
+                self.handlers[f"input_audio_buffer.speech_{edge}"] = None
 
     # The session object.
 
     def formats_for(self, inbound: AudioFormat, outbound: AudioFormat) -> Formats:
-        audio = self._settings.audio
         return (
-            call_format(audio.input, inbound, is_input=True),
-            call_format(audio.output, outbound, is_input=False),
+            call_format(self._audio_choices.input, inbound, is_input=True),
+            call_format(self._audio_choices.output, outbound, is_input=False),
         )
 
     def session_object(self, formats: Formats) -> dict[str, Any]:
-        settings = self._settings
-        audio, transport = settings.audio, settings.transport
-        heard = {"format": wire_format(audio.input, formats[0]), "transport": transport.input}
-        spoken = {"format": wire_format(audio.output, formats[1]), "transport": transport.output}
-        if settings.transcriber:
-            heard["transcription"] = {"model": settings.transcriber}
-        session = self.persona(settings.hosted_tools)
-        if settings.voice:
-            session["voice"] = settings.voice
-        turns = settings.turn_detection.model_dump(exclude_none=True)
-        session["turn_detection"] = None if self.spec.manual_turns else turns
-        return settings.with_options(session | {"audio": {"input": heard, "output": spoken}})
+        audio = {
+            "input": {"format": wire_format(self._audio_choices.input, formats[0])},
+            "output": {"format": wire_format(self._audio_choices.output, formats[1])},
+        }
+        return merged(self._session, {"audio": audio})
 
     def stated_formats(self, session: Mapping[str, Any]) -> StatedFormats:
-        def read(side: str, asked: AudioFormat) -> AudioFormat | None:
+        def read(side: str, requested: AudioFormat) -> AudioFormat | None:
             stated = field_at(session, "audio", side, "format")
-            return asked if stated and self._is_opus(session, side) else read_format(stated)
+            return requested if stated and self._is_opus(session, side) else read_format(stated)
 
-        return read("input", self._asked[0]), read("output", self._asked[1])
+        return read("input", self.requested_formats[0]), read("output", self.requested_formats[1])
 
     def _is_opus(self, session: Any, side: str) -> bool:
         """We asked for it, and the server has named nothing else."""
         stated = field_at(session, "audio", side, "format", "type")
-        return getattr(self._settings.audio, side) == "opus" and stated in (None, OPUS["type"])
+        return getattr(self._audio_choices, side) == "opus" and stated in (None, OPUS["type"])
 
     def on_session_updated(self, event: Event) -> None:
-        stated_transport = field_at(event.session, "audio", "input", "transport")
-        if "json" not in (self._settings.transport.input, stated_transport):
+        ours_and_theirs = (self._session, event.session)
+        if all(field_at(s, "audio", "input", "transport") != "json" for s in ours_and_theirs):
             self._send_packet = self.socket.send_binary
         self._sends_opus = self._is_opus(event.session, "input")
-        if self._is_opus(event.session, "output"):
+        if self._is_opus(event.session, "output") and not self._decoder:
             from bridge.audio import opus
 
-            self._decoder = self._decoder or opus.OpusDecoder()
+            self._decoder = opus.OpusDecoder()
+            for audio in AUDIO_EVENTS:
+                self.handlers[f"{audio}.delta"] = self._on_opus_delta
         super().on_session_updated(event)
 
     # Audio.
@@ -89,63 +112,103 @@ class XaiSession(RealtimeSession):
         if not self._sends_opus:
             self._send_packet(audio)
             return
-        if self._encoder is None or self._encoder.source != self._asked[0]:
+        if self._encoder is None or self._encoder.source != self.requested_formats[0]:
             from bridge.audio import opus
 
-            self.flush_audio()
-            self._encoder = opus.OpusEncoder(self._asked[0].rate_hz)
+            self._flush_encoder()
+            self._encoder = opus.OpusEncoder(self.requested_formats[0].rate_hz)
         for packet in self._encoder.feed(audio):
             self._send_packet(packet)
 
-    def flush_audio(self) -> None:
+    def _flush_encoder(self) -> None:
         for packet in self._encoder.flush() if self._encoder else ():
             self._send_packet(packet)
 
     def on_binary(self, message: bytes) -> None:
-        """Either transport is taken at any time: a change of it waits for the next response."""
-        self.on_reply_audio(message)
+        """Taken whatever the transport, since a change of that waits for the next response."""
+        if self._decoder is None:
+            self.reader.on_reply_audio(message)
+        else:
+            self._on_opus_packet(message, None, None)
 
-    def on_reply_audio(
-        self, audio: bytes, response_id: str | None = None, item_id: str | None = None
-    ) -> None:
-        if self._decoder:
-            try:
-                audio = self._decoder.decode(audio)
-            except ValueError:
-                self.emit(Skipped("malformed"))
-                return
-        super().on_reply_audio(audio, response_id, item_id)
+    def _on_opus_delta(self, event: Event) -> None:
+        self._on_opus_packet(decode_audio(event.delta or ""), event.response_id, event.item_id)
 
-    # Turns and responses.
+    def _on_opus_packet(self, packet: bytes, response_id: str | None, item_id: str | None) -> None:
+        assert self._decoder is not None
+        try:
+            audio = self._decoder.decode(packet)
+        except ValueError:
+            self.emit(Skipped("malformed"))
+        else:
+            self.reader.on_reply_audio(audio, response_id, item_id)
 
-    def stop_response(self) -> None:
-        """The server interrupts by itself, and a cancel that came late could hit the next reply."""
+    # Turns that the server detects.
 
     def on_speech_started(self, event: Event) -> None:
         super().on_speech_started(event)
-        if self._turn_id == self._stopped_turn_id:  # the first half's response gets no end
-            self.end_response("cancelled")
+        # When the caller resumes a turn, xAI drops the response to its first half without an end.
+        if self.turn_id == self._stopped_turn_id:
+            self.end_response(ResponseEnded("cancelled"))
         self._stopped_turn_id = None
 
     def on_speech_stopped(self, event: Event) -> None:
-        self._stopped_turn_id = event.item_id or self._turn_id
+        self._stopped_turn_id = event.item_id or self.turn_id
         super().on_speech_stopped(event)
+
+    # Manual turns.
+
+    def start_turn(self) -> None:
+        if self._manual:
+            self._manual.start()
+
+    def commit_turn(self) -> None:
+        if self._manual:
+            self._manual.commit()
+
+    def clear_turn(self) -> None:
+        if self._manual:
+            self._manual.clear()
+
+    def stop_response(self) -> None:
+        """In its own turns the server interrupts, and a late cancel could hit the next reply."""
+        if self._manual:
+            self._manual.before_cancel()
+            super().stop_response()
+
+    def create_response(self) -> None:
+        if self._manual:
+            self._manual.before_request()
+        super().create_response()
+
+    def on_response_begins(self) -> None:
+        if self._manual:
+            self._manual.on_response_begins()
+        super().on_response_begins()
+
+    def on_response_ended(self) -> None:
+        if self._manual:  # first, because the held audio is in the format that may now change
+            self._manual.send_held()
+        super().on_response_ended()
 
     # Tools and errors.
 
     def is_hosted(self, tool_name: str) -> bool:
         """Hosted search shows up under names such as x_keyword_search."""
         declared = any(tool.name == tool_name for tool in self.spec.tools)
-        return bool(self._settings.hosted_tools) and not declared
+        return self._has_hosted_tools and not declared
 
-    def on_arguments_done(self, event: Event) -> None:
-        """Nothing is sure to follow this, and a barge-in must not leave the call unanswered."""
-        super().on_arguments_done(event)
-        self.on_function_call(Item(call_id=event.call_id))
+    def _on_arguments_done(self, event: Event) -> None:
+        """Report the call now: no later event is sure to come, least of all after a barge-in."""
+        self.reader.on_arguments_done(event)
+        self.reader.on_function_call(Item(call_id=event.call_id))
 
     def on_error(self, event: Event) -> None:
         error = event.error or Error()
+        is_about_truncate = self.is_ready and "truncat" in str(error.message).lower()
         if {error.type, error.code} & {"timeout", "max_duration"}:
             self.fail(Fault.DROPPED, error.kind)
-        elif not (self.is_ready and "truncat" in str(error.message).lower()):  # best effort
+        elif not is_about_truncate:  # xAI often refuses one, which does no harm
             super().on_error(event)
+        if self._manual:
+            self._manual.send_held()

@@ -1,4 +1,4 @@
-"""xAI's Grok voice models: the settings."""
+"""xAI's settings, and the session object that they become."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -14,8 +14,8 @@ from bridge.models.base.settings import (
     ModelSettings,
     Transcriber,
 )
+from bridge.models.realtime.wire import instructions_and_tools
 from bridge.models.xai.audio import AUDIO_CHOICES
-from bridge.models.xai.manual_turns import ManualSession
 from bridge.models.xai.session import XaiSession
 from bridge.settings import SocketUrl, Table, WrongKey, needs_extra
 
@@ -56,7 +56,21 @@ class XaiSettings(ModelSettings):
         return ModelTraits(transcribes_caller=bool(self.transcriber), turn_patience_s=patience_s)
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
-        return (ManualSession if spec.manual_turns else XaiSession)(self, spec, listener)
+        session = self._session_object(spec)
+        return XaiSession(self, spec, listener, session, has_hosted_tools=bool(self.hosted_tools))
+
+    def _session_object(self, spec: SessionSpec) -> dict[str, Any]:
+        """Without the audio formats, which the session adds because they follow the line."""
+        heard: dict[str, Any] = {"transport": self.transport.input}
+        if self.transcriber:
+            heard["transcription"] = {"model": self.transcriber}
+        session = instructions_and_tools(spec, self.hosted_tools)
+        session["audio"] = {"input": heard, "output": {"transport": self.transport.output}}
+        if self.voice:
+            session["voice"] = self.voice
+        turns = self.turn_detection.model_dump(exclude_none=True)
+        session["turn_detection"] = None if spec.manual_turns else turns
+        return self.with_options(session)
 
     @field_validator("transport", mode="before")
     @classmethod
