@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 import sys
 import threading
 
@@ -14,7 +15,7 @@ from bridge.legs.tools import ToolError, ToolRequest
 from bridge.tools.settings import ToolSettings
 from bridge.tools.toolbox import DeclaredTools
 from bridge.wire.webhooks import new_http_client
-from tests.support import http_server, until
+from tests.support import ROOT, http_server, until
 
 SECRET = "whsec_bWFkZS11cC1zaWduaW5nLWtleS0wMDAx"
 FACTS = CallFacts("twilio", "CA1", "+12025550101", "+12025550102", agent="clinic")
@@ -321,3 +322,19 @@ def test_names_values_and_notes_in_a_schema_are_not_taken_for_keywords():
     }
     with pytest.raises(ToolError, match="'two' is not of type 'integer'"):
         check(schema, {"format": {"a": 1}, "n": "two"})
+
+
+def test_using_a_tool_needs_no_file_descriptor():
+    code = """
+import resource
+from bridge.tools.settings import ToolSettings
+from bridge.tools.toolbox import DeclaredTools, _result_of
+values = {"idn-hostname": "é.example", "duration": "P1D", "time": "15:30:00Z", "uri": "a:b"}
+schema = {"properties": {name: {"format": name} for name in values}}
+tools = DeclaredTools([ToolSettings(name="a", url="http://127.0.0.1:9", parameters=schema)], None)
+resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
+tools.check("a", values)
+print(_result_of(b"[1]"))
+"""
+    output = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+    assert (output.stdout, output.stderr) == ("[1]\n", "")

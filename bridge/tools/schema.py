@@ -21,7 +21,7 @@ _FORMAT_EXAMPLES = {  # the formats that are checked, each with a value to show 
     "email": "name@example.com",
     "idn-email": "name@example.com",
     "hostname": "example.com",
-    "idn-hostname": "example.com",
+    "idn-hostname": "bücher.example",
     "ipv4": "192.0.2.1",
     "ipv6": "2001:db8::1",
     "regex": "^[a-z]+$",
@@ -55,9 +55,10 @@ _KNOWN_WORDS_ONLY = Draft202012Validator(
 
 def _format_checker() -> FormatChecker:
     checker = FormatChecker(())
-    for name in _FORMAT_EXAMPLES:
+    for name, example in _FORMAT_EXAMPLES.items():
         check, _ = Draft202012Validator.FORMAT_CHECKER.checkers[name]
         checker.checks(name, Exception)(check)  # some raise more than they declare, on odd text
+        checker.check(example, name)  # loads what it needs from disk now, and not during a call
     return checker
 
 

@@ -78,7 +78,7 @@ async def _read_start(answer: aiohttp.ClientResponse) -> bytes:
 
 def _result_of(body: bytes) -> Any:
     """Work that was done is never reported as failed, or the model would do it again."""
-    text = body[:MAX_ANSWER_BYTES].decode("utf-8-sig", errors="replace")
+    text = body[:MAX_ANSWER_BYTES].decode(errors="replace").removeprefix("\ufeff")
     if len(body) > MAX_ANSWER_BYTES:
         # A number that was cut in two could be a private entry, which would not be recognised.
         return {"note": _TOO_LONG, "result_begins": text.rstrip("0123456789 .-")}
