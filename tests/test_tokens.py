@@ -2,6 +2,7 @@
 
 import pytest
 
+from bridge.config import ConfigError, builtin_config
 from bridge.server import auth
 
 
@@ -30,3 +31,12 @@ async def test_wrong_tokens_are_logged_without_flooding(harness, logs, monkeypat
     monkeypatch.setattr(auth, "COUNT_FOR_S", 0)
     await attempt("/metrics", "guess")
     assert len(logs) == 4 and logs[-1]["count"] == 1
+
+
+@pytest.mark.parametrize("key", ["admin_token", "metrics_token"])
+def test_a_token_needs_sixteen_characters(key):
+    for short in ("a", "fifteen-letters", " fifteen-letters "):
+        with pytest.raises(ConfigError, match=f"server.{key}: .*16 characters.*openssl") as error:
+            builtin_config(**{key: short})
+    assert "fifteen" not in str(error.value)
+    assert builtin_config(**{key: "sixteen-letters!"})

@@ -41,6 +41,7 @@ from bridge.sip.settings import SipSettings
 from bridge.wire.webhooks import Endpoint
 
 DEFAULT_AGENT = "default"
+MIN_TOKEN_CHARS = 16
 
 Prefix = Annotated[
     PhoneNumber, shaped(r"\+?[0-9]+|sip:.*@.+", 'must be a prefix such as "+44" or "sip:@host"')
@@ -78,6 +79,14 @@ class Server(Table):
             if parts.path.endswith(route):
                 raise ValueError(f"is the webhook's address; remove {route} from its end")
         return url
+
+    @field_validator("admin_token", "metrics_token")
+    @classmethod
+    def _too_long_to_guess(cls, token: SecretStr | None) -> SecretStr | None:
+        if token and len(token) < MIN_TOKEN_CHARS:
+            advice = "`openssl rand -hex 16` makes one"
+            raise ValueError(f"needs at least {MIN_TOKEN_CHARS} characters; {advice}")
+        return token
 
     @field_validator("metrics_token")
     @classmethod
