@@ -1,5 +1,6 @@
 """Reads the database itself, so it needs no running bridge."""
 
+import contextlib
 import sys
 from argparse import Namespace
 
@@ -9,8 +10,9 @@ from pydantic import ValidationError
 from bridge.cli import CommandError
 from bridge.cli.common import config_or_builtin
 from bridge.config.mistakes import explain
-from bridge.records import deleting, reading
-from bridge.records.database import Database, StoreError
+from bridge.records import deleting, reading, writing
+from bridge.records.backend import StoreError
+from bridge.records.database import Database
 from bridge.records.export import export, line_text
 from bridge.records.reading import Selection
 from bridge.records.schema import Row
@@ -24,17 +26,26 @@ async def run(options: Namespace) -> None:
     given = {key: value for key in _FILTERS if (value := getattr(options, key)) is not None}
     try:
         wanted = Selection.model_validate(given)
-        if database.file and not database.file.exists():
-            raise CommandError(f"There are no records yet: {database.file} does not exist.")
+        if database.sqlite and not database.sqlite.file.exists():
+            raise CommandError(f"There are no records yet: {database.sqlite.file} does not exist.")
+        with contextlib.suppress(StoreError):  # a user who may only read can still do that
+            has_hook = config.hooks.call_end is not None
+            await writing.close_abandoned(database, None, with_hook=has_hook)
         await _act(options, database, wanted)
     except ValidationError as error:
-        raise CommandError("\n".join(explain(error))) from None
+        raise CommandError("\n".join(map(_with_flag, explain(error)))) from None
     except StoreError as error:
         raise CommandError(f"The records are out of reach: {error.detail}") from None
     except PermissionError as error:
         raise CommandError(f"{error.filename}: only the bridge's own user may read it") from None
     finally:
         await database.close()
+
+
+def _with_flag(mistake: str) -> str:
+    """Name the option as it was typed, in place of the API's parameter."""
+    key, _, problem = mistake.partition(": ")
+    return f"--{'search' if key == 'q' else key.replace('_', '-')}: {problem}"
 
 
 async def _act(options: Namespace, database: Database, wanted: Selection) -> None:
@@ -46,7 +57,7 @@ async def _act(options: Namespace, database: Database, wanted: Selection) -> Non
     elif options.id:
         raise CommandError(f"`calls {options.action}` takes no id; try `calls show {options.id}`.")
     elif form == "text":
-        _print_list(await database.read(reading.page, wanted))
+        _print_list(await reading.page(database, wanted))
     else:
         if options.action == "list":
             wanted = wanted.model_copy(update={"limit": wanted.limit})  # an export obeys it if set
@@ -71,7 +82,7 @@ async def _delete(database: Database, call_id: str | None, wanted: Selection) ->
 async def _show(database: Database, call_id: str | None, form: str) -> None:
     if not call_id or form == "csv":
         raise CommandError("`calls show` takes a call's id, and gives text or jsonl.")
-    if (call := await database.read(reading.one, call_id)) is None:
+    if (call := await reading.one(database, call_id)) is None:
         raise CommandError("There is no such call.")
     if form == "jsonl":
         sys.stdout.buffer.write(msgspec.json.encode(call) + b"\n")

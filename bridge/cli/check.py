@@ -1,8 +1,6 @@
-import os
 import time
 from argparse import Namespace
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 import aiohttp
 
@@ -16,6 +14,7 @@ from bridge.legs.facts import CallFacts
 from bridge.legs.model import Failed, Fault, SessionSpec
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.trial import try_session
+from bridge.records.folders import why_unwritable
 from bridge.wire.webhooks import new_http_client
 
 _FIXES = {
@@ -30,7 +29,9 @@ async def run(options: Namespace) -> None:
     path = config_path(options)
     config = load_config(path)
     logs.configure("warning")
-    print(f"{path} is valid.")
+    unwritable = why_unwritable(config.records, config.server.data_dir)
+    if not unwritable:
+        print(f"{path} is valid.")
     worked = options.offline or await _try_models(config)
     urls = PublicUrls(config.server.public_url or config.server.local_url(), config.server.node)
     for name, line in config.lines.items():
@@ -40,26 +41,10 @@ async def run(options: Namespace) -> None:
     is_routed = config.hooks.call_start or any(agent.numbers for agent in config.agents.values())
     if not (is_routed or config.agent_for("")):
         print('No agent would answer a call: give them numbers, or name one "default".')
+    if unwritable:
+        raise CommandError(unwritable)
     if not worked:
         raise CommandError("A model does not work.")
-    if not options.offline:
-        _check_folders(config)
-
-
-def _check_folders(config: Config) -> None:
-    records, data_dir = config.records, config.server.data_dir
-    if records.enabled and not records.url:
-        _check_folder("server.data_dir", data_dir)
-    if records.audio:
-        key = "records.audio_dir" if records.audio_dir else "server.data_dir"
-        _check_folder(key, records.audio_dir or data_dir)
-
-
-def _check_folder(key: str, folder: Path) -> None:
-    """The folder is not made here: the bridge may run as another user."""
-    nearest = next(filter(os.path.exists, (folder, *folder.absolute().parents)))
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        raise CommandError(f"{key}: {nearest} is not a folder that this user can write to.")
 
 
 async def _try_models(config: Config) -> bool:

@@ -1,17 +1,29 @@
 """Deletes calls that are over, with their entries, their words and their recordings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import sqlalchemy as sa
+import structlog
 
 from bridge.records import word_index
-from bridge.records.database import Database
-from bridge.records.reading import has_id, is_over
-from bridge.records.schema import calls, entries, now_us, party_of, pending_erasures
+from bridge.records.backend import StoreError
+from bridge.records.database import MAINTENANCE_DEADLINE_S, Database
+from bridge.records.reading import has_id
+from bridge.records.schema import (
+    calls,
+    deleted_recordings,
+    entries,
+    now_us,
+    party_of,
+    pending_erasures,
+)
+from bridge.records.writing import upsert
 
 _CALLS_AT_ONCE = 100  # so that the writer never waits long for its turn
 _DAY_US = 86_400_000_000
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -34,14 +46,41 @@ async def delete_older(database: Database, days: float) -> Deleted:
 
 
 async def finish_erasures(database: Database) -> None:
-    """Erase the deleted words that SQLite keeps in its indexes, and the old pages in its log.
+    """Finish the deletions that were cut short after their rows had gone."""
+    await _erase_words(database)
+    after = ""
+    while names := await database.maintain(_deleted_recordings, after):
+        for error in await _erase_recordings(database, names):
+            log.error("a recording cannot be deleted", detail=str(error))
+        after = names[-1]
 
-    Pending erasures are stored, so that a deletion that was cut short is finished later.
-    """
+
+async def _erase_words(database: Database) -> None:
+    """SQLite keeps deleted words in its indexes, and old pages in its log."""
     if pending := await database.maintain(lambda db: db.execute(pending_erasures.select()).all()):
         for part in {row.part for row in pending}:
             await database.maintain(word_index.purge, part)
         await database.maintain(_truncate_wal, max(row.serial for row in pending))
+
+
+async def _erase_recordings(database: Database, names: Sequence[str]) -> list[OSError]:
+    """Returns the errors of the files that stay, for `finish_erasures` to try again."""
+    if not names:
+        return []
+    try:
+        errors = await database.audio.remove(names, MAINTENANCE_DEADLINE_S)
+    except TimeoutError:
+        raise StoreError("the audio folder does not answer") from None
+    gone = deleted_recordings.c.name.in_([name for name in names if name not in errors])
+    await database.maintain(lambda db: db.execute(deleted_recordings.delete().where(gone)).close())
+    return list(errors.values())
+
+
+def _deleted_recordings(db: sa.Connection, after: str) -> Sequence[str]:
+    name = deleted_recordings.c.name
+    return db.scalars(
+        sa.select(name).where(name > after).order_by(name).limit(_CALLS_AT_ONCE)
+    ).all()
 
 
 def _truncate_wal(db: sa.Connection, last_serial: int) -> None:
@@ -50,25 +89,32 @@ def _truncate_wal(db: sa.Connection, last_serial: int) -> None:
 
 
 async def _delete(database: Database, which: sa.ColumnElement[bool]) -> Deleted:
-    deleted = 0
+    """A file goes only after its row's deletion is committed, so a failure destroys nothing."""
+    deleted, error = 0, None
     try:
-        while count := await database.maintain(_delete_some, which, database.audio_dir):
-            deleted += count
+        while recordings := await database.maintain(_delete_some, which):
+            deleted += len(recordings)
+            errors = await _erase_recordings(database, list(filter(None, recordings)))
+            error = errors[0] if errors else error
     finally:
-        await finish_erasures(database)
+        await _erase_words(database)
+    if error:
+        problem = "a call is deleted, but its recording cannot be deleted yet"
+        raise StoreError(f"{problem}: {error.strerror}", f"{problem}: {error}")
     left = sa.select(sa.func.count()).select_from(calls).where(which)
     return Deleted(deleted, await database.maintain(lambda db: db.scalar(left) or 0))
 
 
-def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool], audio_dir: Path) -> int:
-    query = sa.select(calls.c.serial, calls.c.id, calls.c.recording).where(which, is_over())
+def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool]) -> list[str | None]:
+    """Returns each deleted call's recording, or None where it has none."""
+    is_closed = calls.c.open_until_us.is_(None)
+    query = sa.select(calls.c.serial, calls.c.id, calls.c.recording).where(which, is_closed)
     rows = db.execute(query.limit(_CALLS_AT_ONCE)).all()
-    for row in rows:  # first: a recording that outlived its row could never be found again
-        if row.recording:
-            (audio_dir / row.recording).unlink(missing_ok=True)
     if serials := [row.serial for row in rows]:
         db.execute(entries.delete().where(entries.c.call_id.in_([row.id for row in rows])))
         db.execute(calls.delete().where(calls.c.serial.in_(serials)))
         for part in word_index.remove(db, serials):
             db.execute(pending_erasures.insert(), {"part": part})
-    return len(rows)
+    if names := [{"name": row.recording} for row in rows if row.recording]:
+        db.execute(upsert(db.dialect.name, deleted_recordings, ("name",), "name"), names)
+    return [row.recording for row in rows]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from bridge.records.database import Database, StoreError
+from bridge.records.backend import StoreError
+from bridge.records.database import Database
 from bridge.records.schema import dial_keys
 from bridge.records.writing import upsert
 

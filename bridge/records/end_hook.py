@@ -29,7 +29,9 @@ _LEASED = sa.select(calls.c.id, calls.c.hook_attempts).where(
     _AMONG, calls.c.hook_due_us == sa.bindparam("until_us")
 )
 _SAVE_OUTCOME = calls.update().filter_by(
-    id=sa.bindparam("call_id"), hook_attempts=sa.bindparam("attempt")
+    id=sa.bindparam("call_id"),
+    hook_attempts=sa.bindparam("attempt"),
+    state=sa.bindparam("sent_state"),
 )
 
 log = structlog.get_logger()
@@ -56,7 +58,8 @@ class EndHookSender:
         sends = []
         try:
             for call_id, attempt in attempts.items():
-                if record := await self._database.read(reading.one, call_id):
+                record = await reading.one(self._database, call_id)
+                if record and record["webhook"] == "pending":  # not deleted or live again
                     sends.append(asyncio.create_task(self._send(hook, record, attempt)))
             if outcomes := await asyncio.gather(*sends):
                 await self._database.write(lambda db: db.execute(_SAVE_OUTCOME, outcomes).close())
@@ -67,11 +70,13 @@ class EndHookSender:
     async def _send(self, hook: CallEndHook, record: Row, attempt: int) -> Row:
         """Make one attempt, and return the values for `_SAVE_OUTCOME`."""
         call_id, state, due_us = record["id"], "delivered", None
+        # A node that was only cut off sends the true ending later, and that is not a repeat.
+        webhook_id = f"{'end' if record['state'] == 'ended' else 'interrupted'}-{call_id}"
         del record["webhook"]
         payload = {"type": "call.end", "call": record}
         try:
             async with asyncio.timeout(hook.timeout_s):
-                await hook.post(self._http, hook.url, f"end-{call_id}", payload)
+                await hook.post(self._http, hook.url, webhook_id, payload)
             self.problem = ""
         except (WebhookError, TimeoutError) as error:
             detail = str(error) or f"no answer within {hook.timeout_s:g} s"
@@ -81,7 +86,8 @@ class EndHookSender:
             if state == "pending":
                 wait_s = min(hook.first_retry_s * 3 ** (attempt - 1), _LONGEST_WAIT_S)
                 due_us = now_us() + int(wait_s * 1e6)
-        return {"call_id": call_id, "attempt": attempt, "hook_state": state, "hook_due_us": due_us}
+        sent = {"call_id": call_id, "attempt": attempt, "sent_state": record["state"]}
+        return sent | {"hook_state": state, "hook_due_us": due_us}
 
 
 def _lease(db: sa.Connection, lease_s: float) -> dict[str, int]:

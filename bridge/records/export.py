@@ -42,7 +42,8 @@ async def _pages(database: Database, wanted: Selection) -> AsyncIterator[list[Ro
     while left > 0:
         wanted = wanted.model_copy(update={"limit": min(left, _CALLS_AT_ONCE)})
         rows, before = await database.read(reading.page_rows, wanted)
-        yield rows
+        playable = await database.audio.playable(row["recording"] for row in rows)
+        yield [row if row["recording"] in playable else row | {"recording": None} for row in rows]
         if before is None:
             return
         wanted, left = wanted.model_copy(update={"before": before}), left - len(rows)

@@ -50,6 +50,7 @@ class Journal:
         self._model: str | None = None
         self._ended: events.CallEnded | None = None
         self._closed = False
+        self.call_id = facts.id
         self.recording: str | None = None
         started_us = microseconds(facts.started_at)
         longest_s = min(call.settings.max_call_s, _YEAR_S) + _OVERTIME_S
@@ -123,7 +124,7 @@ class Journal:
         return self._row("line", entry.number, line)
 
     def _row(self, kind: str, number: int, data: Row) -> Row:
-        return {"call_id": self._fixed["id"], "kind": kind, "number": number, "data": _json(data)}
+        return {"call_id": self.call_id, "kind": kind, "number": number, "data": _json(data)}
 
     def _add(self, kind: str, **fields: Any) -> None:
         self._event_count += 1

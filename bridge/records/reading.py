@@ -1,7 +1,7 @@
 """Calls as the API, the webhook and the commands give them."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime
 from operator import itemgetter
 from typing import Annotated, Any, Literal
 
@@ -11,7 +11,9 @@ from pydantic import BeforeValidator, Field
 
 from bridge.legs.facts import EndReason
 from bridge.records import search, word_index
-from bridge.records.schema import Row, calls, entries, microseconds, now_us, party_of, timestamp
+from bridge.records.database import Database
+from bridge.records.schema import Row, calls, entries, microseconds, party_of, timestamp
+from bridge.records.times import parse_time
 from bridge.records.worker import throttled
 from bridge.settings import Table
 
@@ -26,11 +28,11 @@ _ENTRIES = _ENTRIES.where(entries.c.call_id.in_(sa.bindparam("ids", expanding=Tr
 _ENTRIES = _ENTRIES.order_by(*entries.primary_key)
 
 
-def _iso(text: object) -> object:
-    return datetime.fromisoformat(text) if isinstance(text, str) else text
+def _typed_time(text: object) -> object:
+    return parse_time(text, datetime.now(UTC)) if isinstance(text, str) else text
 
 
-Moment = Annotated[datetime, BeforeValidator(_iso)]  # pydantic would take 2027 for a Unix time
+Moment = Annotated[datetime, BeforeValidator(_typed_time)]
 
 
 class Selection(Table):
@@ -45,11 +47,6 @@ class Selection(Table):
     until: Moment | None = None
     before: str | None = Field(None, pattern=r"^[0-9]{1,18}-[0-9a-zA-Z]{1,64}$")
     limit: int = Field(50, ge=1, le=MAX_PAGE)
-
-
-def is_over() -> sa.ColumnElement[bool]:
-    """Closed, or left open by a node that has gone for good."""
-    return sa.func.coalesce(calls.c.open_until_us, 0) < now_us()
 
 
 def has_id(call_id: str) -> sa.ColumnElement[bool]:
@@ -89,16 +86,13 @@ def _conditions(db: sa.Connection, wanted: Selection) -> Iterator[sa.ColumnEleme
         yield sa.tuple_(call.started_us, call.id) < last
     match wanted.state:
         case "live":
-            yield _with_selectivity(db, 0.001, is_active) & ~is_over()
+            yield _with_selectivity(db, 0.001, is_active)
         case "past":
-            yield ~is_active | is_over()
+            yield ~is_active
         case "ended":
             yield _with_selectivity(db, 0.99, call.state == "ended")
         case "interrupted":
-            not_ended = call.state.in_(("ringing", "live", "interrupted"))
-            yield _with_selectivity(db, 0.001, not_ended) & (
-                (call.state == "interrupted") | is_over()
-            )
+            yield _with_selectivity(db, 0.001, call.state == "interrupted")
 
 
 def page_rows(db: sa.Connection, wanted: Selection) -> tuple[list[Row], str | None]:
@@ -109,14 +103,31 @@ def page_rows(db: sa.Connection, wanted: Selection) -> tuple[list[Row], str | No
     return rows, "{started_us}-{id}".format_map(rows[-1]) if more else None
 
 
-def page(db: sa.Connection, wanted: Selection) -> Row:
-    rows, following = page_rows(db, wanted)
-    return {"calls": [overview(row) for row in throttled(rows)], "next": following}
+async def page(database: Database, wanted: Selection) -> Row:
+    def read(db: sa.Connection) -> tuple[list[Row], list[Row], str | None]:
+        rows, following = page_rows(db, wanted)
+        return rows, [overview(row) for row in throttled(rows)], following
+
+    rows, records, following = await database.read(read)
+    await confirm_recordings(database, rows, records)
+    return {"calls": records, "next": following}
 
 
-def one(db: sa.Connection, call_id: str) -> Row | None:
-    row = stored(db, call_id)
-    return whole(db, [row])[0] if row else None
+async def one(database: Database, call_id: str) -> Row | None:
+    def read(db: sa.Connection) -> tuple[list[Row], list[Row]]:
+        row = stored(db, call_id)
+        return ([row], whole(db, [row])) if row else ([], [])
+
+    rows, records = await database.read(read)
+    await confirm_recordings(database, rows, records)
+    return records[0] if records else None
+
+
+async def confirm_recordings(database: Database, rows: list[Row], records: list[Row]) -> None:
+    """Set `has_recording` by what is on the disk. A row only says where a file should be."""
+    playable = await database.audio.playable(row["recording"] for row in rows)
+    for row, record in zip(rows, records, strict=True):
+        record["has_recording"] = row["recording"] in playable
 
 
 def stored(db: sa.Connection, call_id: str) -> Row | None:
@@ -129,11 +140,10 @@ def _rows(result: sa.Result[Any]) -> list[Row]:
 
 
 def overview(row: Row) -> Row:
-    abandoned = row["state"] != "ended" and 0 < (row["open_until_us"] or 0) < now_us()
     return {
         **decode(row["facts"]),
         "node": row["node"],
-        "state": "interrupted" if abandoned else row["state"],
+        "state": row["state"],
         "started_at": timestamp(row["started_us"]),
         "end_reason": row["end_reason"],
         **decode(row["summary"]),

@@ -11,6 +11,7 @@ import structlog
 
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
+from bridge.records.folders import DISK_DEADLINE_S
 from bridge.records.mixdown import RATE_HZ, Frames, Mixdown, Sounds
 from bridge.records.worker import Worker
 
@@ -18,7 +19,7 @@ _MAX_WAITING_BYTES = 1 << 20  # of one call, while the disk stalls; what follows
 _OVERHEAD_BYTES = 100  # of each piece of audio
 _MAX_UNFINISHED = 200  # recordings of ended calls that wait for a stalled disk
 _AT_ONCE = 5  # about a millisecond of the thread's work
-_DISK_DEADLINE_S = 5
+_FINISH_WAIT_S = 1
 
 log = structlog.get_logger()
 
@@ -69,6 +70,8 @@ class Recording:
             return
         try:
             (self._wav or self._open()).writeframes(self._mixdown.mix(sounds, until, last=last))
+            self._file.flush()
+            self._path.stat()  # writing to a removed file raises nothing
             if last:
                 self._open_files.close()
         except OSError as error:
@@ -80,8 +83,9 @@ class Recording:
         for folder in (self._path.parent.parent, self._path.parent):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         self._path.touch(0o600)
-        file = self._open_files.enter_context(self._path.open("wb", buffering=0))
-        self._wav = wav = self._open_files.enter_context(wave.Wave_write(file))
+        # Buffered, because a raw write to a full disk can stop short without an error.
+        self._file = self._open_files.enter_context(self._path.open("wb"))
+        self._wav = wav = self._open_files.enter_context(wave.Wave_write(self._file))
         wav.setparams((2, 2, RATE_HZ, 0, "NONE", ""))
         return wav
 
@@ -97,6 +101,7 @@ class Recordings:
         self._worker = Worker("recordings")
         self._open: dict[Call, Recording] = {}
         self._writing = asyncio.Lock()
+        self._finishing: asyncio.Task[None] | None = None
         self._is_stalled = False
         self._failure, self._failed_at = "", 0.0
 
@@ -122,7 +127,7 @@ class Recordings:
         async with self._writing:
             try:
                 if self._is_stalled:  # audio must not pile up behind a write that is stuck
-                    await self._worker.run(lambda: None, _DISK_DEADLINE_S)
+                    await self._worker.run(lambda: None, DISK_DEADLINE_S)
                     self._is_stalled = False
                 calls = [call for call in self._open if call.ended or not only_ended]
                 for at in range(0, len(calls), _AT_ONCE):
@@ -130,7 +135,20 @@ class Recordings:
             except TimeoutError:
                 self._is_stalled = True
 
+    async def finish_ended(self) -> None:
+        """Complete the files of the calls that have ended. It waits only briefly for the disk."""
+        if self._is_stalled:
+            return
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FINISH_WAIT_S):
+                while self._finishing and not self._finishing.done():  # it may have missed some
+                    await asyncio.shield(self._finishing)
+                self._finishing = asyncio.create_task(self.write(only_ended=True))
+                await asyncio.shield(self._finishing)
+
     def stop(self) -> None:
+        if self._finishing:
+            self._finishing.cancel()
         self._worker.stop()
 
     async def _write_some(self, calls: list[Call]) -> None:
@@ -139,7 +157,7 @@ class Recordings:
             jobs.append(recording.take_job(call.schedule.now()))
             if recording.ended_at is not None:
                 del self._open[call]
-        await self._worker.run(lambda: [job() for job in jobs], _DISK_DEADLINE_S)
+        await self._worker.run(lambda: [job() for job in jobs], DISK_DEADLINE_S)
         for call, recording in recordings.items():
             if error := recording.error:
                 self._failure = f"a recording cannot be written: {error.strerror}"

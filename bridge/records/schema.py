@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text
 
 from bridge.settings import plain_number
 
-VERSION = "2"
+VERSION = "3"
 
 Row = dict[str, Any]
 
@@ -31,7 +31,7 @@ calls = Table(
     Column("party", Text),  # the other end's number
     Column("state", Text),
     Column("end_reason", Text),
-    Column("open_until_us", BigInteger),  # the latest that it can still be live; null once closed
+    Column("open_until_us", BigInteger),  # when it should be over at the latest; null once closed
     Column("recording", Text),  # a path inside the audio folder
     Column("entry_count", Integer),  # more than are stored, if some were lost
     Column("facts", Text),
@@ -62,6 +62,12 @@ pending_erasures = Table(
     metadata,
     Column("serial", Integer, primary_key=True),
     Column("part", Text),  # one of SQLite's word indexes, which holds words of deleted calls
+)
+
+deleted_recordings = Table(
+    "deleted_recordings",
+    metadata,
+    Column("name", Text, primary_key=True),  # its call is deleted, and its file may still exist
 )
 
 dial_keys = Table(

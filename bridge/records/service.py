@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,11 +13,14 @@ import structlog
 
 from bridge.call.call import Call
 from bridge.call.events import CallClosed, CallEnded, CallEvent, CallStarted
-from bridge.records import deleting, writing
-from bridge.records.database import Database, StoreError
+from bridge.records import deleting, reading, writing
+from bridge.records.backend import StoreError
+from bridge.records.database import Database
 from bridge.records.dial_keys import DialKeys
 from bridge.records.end_hook import EndHookSender
+from bridge.records.folders import Folder
 from bridge.records.journal import Change, Journal
+from bridge.records.node_name import NodeName, NodeNameTaken
 from bridge.records.recording import Recordings
 from bridge.records.schema import Row
 from bridge.records.settings import CallEndHook, RecordSettings
@@ -30,6 +34,7 @@ _GATHERED_AT_ONCE = 15  # between two turns of the event loop: about 0.3 ms of w
 _CATCH_UP_S = 1
 _LAST_WRITE_S = 8
 _LAST_HOOKS_S = 3
+_REMOVAL_SHOWN_S = 600  # long enough for any monitor of `/health` to see it
 
 log = structlog.get_logger()
 
@@ -55,38 +60,52 @@ class RecordService:
         self.policy, self._node = policy, node
         self.database = Database(policy.settings, data_dir)
         self.dial_keys = DialKeys(self.database)
-        self._recordings = Recordings(self.database.audio_dir)
+        self._recordings = Recordings(self.database.audio.path)
+        self._name = NodeName(self.database, node)
+        self._data_folder = Folder(data_dir, "data folder")
+        self._folder_problems: list[str] = []
+        self._replaced_at: float | None = None
         self._end_hook = EndHookSender(self.database, http)
         self._journals: dict[Call, Journal] = {}
         self._changed: dict[Journal, None] = {}
         self._backlog: deque[Change] = deque()
         self._backlog_bytes = self._lost_changes = 0
         self._writing = asyncio.Lock()
-        self._has_closed_left_open = False
+        self._may_have_left_open = True  # calls of this node that are over, yet stored as open
         self._problem = ""
         self._tasks: list[asyncio.Task[None]] = []
-        self._catching_up: asyncio.Future[tuple[None, None]] | None = None
+        self._catching_up: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
         """Before the first call, as a migration takes a while. A failure is only reported."""
         if self.policy.settings.enabled:
-            await self._reporting(self.database.write(writing.ping))
+            ping = self._reporting(self.database.write(writing.ping))
+            await asyncio.gather(ping, self._name.acquire())
 
     def start(self) -> None:
-        """Start the periodic jobs. Call this once the process has bound its port."""
+        """Start the periodic jobs once the process has bound its port, or raise `NodeNameTaken`."""
+        if self._name.is_taken:
+            sqlite = self.database.sqlite
+            raise NodeNameTaken(
+                f'another running bridge is already node "{self._node}" of the records in '
+                f"{sqlite.file.parent if sqlite else 'PostgreSQL'}; "
+                "stop it, or give this one its own server.node"
+            )
         if self.policy.settings.enabled:
             jobs = {
                 self._write: WRITE_EVERY_S,
                 self._recordings.write: WRITE_EVERY_S,
                 self.send_hooks: WRITE_EVERY_S,
                 self._check: CHECK_EVERY_S,
+                self._name.renew: CHECK_EVERY_S,
+                self._check_folders: CHECK_EVERY_S,
                 self._apply_retention: _RETENTION_EVERY_S,
             }
             self._tasks = [asyncio.create_task(_repeat(*job)) for job in jobs.items()]
 
     async def stop(self) -> None:
         """After the last call has closed."""
-        if self._tasks or self._changed:
+        if self._tasks or (self._changed and not self._name.is_taken):
             with contextlib.suppress(TimeoutError, StoreError):
                 async with asyncio.timeout(_LAST_WRITE_S):
                     await self.flush()
@@ -100,6 +119,7 @@ class RecordService:
         if self._catching_up:
             self._catching_up.cancel()
         self._recordings.stop()
+        self._data_folder.close()
         await self.database.close()
 
     def observe(self, call: Call, event: CallEvent) -> None:
@@ -120,15 +140,26 @@ class RecordService:
         return bool(self._tasks) and not self._problem
 
     def health(self) -> str:
-        hook_problem = self._end_hook.problem if self.policy.end_hook else ""
-        lost = f"{self._lost_changes} changes were lost" if self._lost_changes else ""
-        problems = (self._problem, lost, self._recordings.problem, hook_problem)
+        """All that is wrong, in words that are safe to publish; or "ok"."""
+        problems = [self._problem, *self._folder_problems, self._recordings.problem]
+        if self._lost_changes:
+            problems.append(f"{self._lost_changes} changes were lost")
+        if self._replaced_at and time.monotonic() - self._replaced_at < _REMOVAL_SHOWN_S:
+            problems.append("calls.db was removed or replaced, and the earlier records with it")
+        if self._name.is_taken:
+            problems.append("another process has this node's name")
+        if self.policy.end_hook:
+            problems.append(self._end_hook.problem)
         return "; ".join(filter(None, problems)) or "ok"
 
-    def live_row(self, call: Call) -> Row:
-        """A live call's row from memory, for when the database is down or records are off."""
-        journal = self._journals.get(call) or Journal(call, self._node, self.policy.settings)
-        return journal.call_row()
+    async def live_overviews(self, calls: Iterable[Call]) -> list[Row]:
+        """Live calls from memory, for when the database is down or records are off."""
+        settings = self.policy.settings
+        journals = (self._journals.get(x) or Journal(x, self._node, settings) for x in calls)
+        rows = [journal.call_row() for journal in journals]
+        overviews = [reading.overview(row) for row in rows]
+        await reading.confirm_recordings(self.database, rows, overviews)
+        return overviews
 
     async def flush(self) -> None:
         await asyncio.gather(self._write(), self._recordings.write())
@@ -143,10 +174,12 @@ class RecordService:
             if self._catching_up and not self._catching_up.done():  # it may have begun too early
                 await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
             if self._catching_up is None or self._catching_up.done():
-                self._catching_up = asyncio.gather(
-                    self._write(), self._recordings.write(only_ended=True)
-                )
+                self._catching_up = asyncio.create_task(self._write())
             await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
+
+    @property
+    def _must_close_left_open(self) -> bool:
+        return self._may_have_left_open and self._name.is_held
 
     @property
     def _with_hook(self) -> bool:
@@ -160,36 +193,50 @@ class RecordService:
 
     async def _write(self) -> None:
         async with self._writing:
+            self._notice_replaced_database()
             changed, self._changed = self._changed, {}
+            ends_a_recording = False
             try:
                 for count, journal in enumerate(list(changed), 1):
                     del changed[journal]
-                    self._queue(journal.take_change())
+                    self._queue(change := journal.take_change())
+                    ends_a_recording |= change.is_last and journal.recording is not None
                     if count % _GATHERED_AT_ONCE == 0:
                         await asyncio.sleep(0)
             finally:
                 self._changed |= changed
-            if self._backlog or not self._has_closed_left_open:
+            if ends_a_recording:
+                await self._recordings.finish_ended()  # so that the webhook finds the file
+            if self._backlog or self._must_close_left_open:
                 await self._reporting(self._store_backlog())
 
     def _queue(self, change: Change) -> None:
         self._backlog.append(change)
         self._backlog_bytes += change.size_bytes
         while self._backlog_bytes > MAX_BACKLOG_BYTES:
-            self._backlog_bytes -= self._backlog.popleft().size_bytes
+            lost = self._backlog.popleft()
+            self._backlog_bytes -= lost.size_bytes
             self._lost_changes += 1
+            self._may_have_left_open |= lost.is_last
+
+    def _notice_replaced_database(self) -> None:
+        """Store the live calls again, since the new file has not heard of them."""
+        if (sqlite := self.database.sqlite) and sqlite.replaced_at != self._replaced_at:
+            self._replaced_at = sqlite.replaced_at
+            self._changed |= dict.fromkeys(self._journals.values())
 
     async def _store_backlog(self) -> None:
         write, with_hook = self.database.write, self._with_hook
-        # First, while every open call of this node in the database is from an earlier run.
-        while not self._has_closed_left_open:
-            if count := await write(writing.close_left_open, self._node, with_hook=with_hook):
-                log.warning("calls were interrupted when this node last ran", calls=count)
-            self._has_closed_left_open = not count
         while batch := self._next_batch():
             await write(writing.store, batch, with_hook=with_hook)
             for _ in batch:
                 self._backlog_bytes -= self._backlog.popleft().size_bytes
+        while self._must_close_left_open:
+            live_ids = {each.call_id for each in (*self._journals.values(), *self._changed)}
+            count = await write(writing.close_left_open, self._node, live_ids, with_hook=with_hook)
+            if count:
+                log.warning("calls of this node were left open, and are interrupted", calls=count)
+            self._may_have_left_open = count > 0
 
     def _next_batch(self) -> list[Change]:
         batch, rows = [], 0
@@ -203,11 +250,20 @@ class RecordService:
 
     async def _check(self) -> None:
         """This is also how `/health` knows of a dead database before the next call does."""
-        if not self._backlog and self._has_closed_left_open:
+        if self._must_close_left_open:
+            await self._write()
+        if not (self._backlog or self._must_close_left_open):
             await self._reporting(
-                self.database.write(writing.close_abandoned, with_hook=self._with_hook)
+                writing.close_abandoned(self.database, self._node, with_hook=self._with_hook)
             )
         await self.dial_keys.release_unused()
+
+    async def _check_folders(self) -> None:
+        """So that `/health` knows of a full disk before the next call does."""
+        folders = [self._data_folder] if self.database.sqlite else []
+        if self.policy.settings.audio:
+            folders.append(self.database.audio)
+        self._folder_problems = await asyncio.gather(*(each.find_problem() for each in folders))
 
     async def _apply_retention(self) -> None:
         if days := self.policy.settings.keep_days:
@@ -217,8 +273,7 @@ class RecordService:
                 log.error("old calls cannot be deleted", detail=error.detail)
             else:
                 log.info("old calls deleted", calls=result.deleted)
-        else:  # `delete_older` includes this step
-            await deleting.finish_erasures(self.database)
+        await deleting.finish_erasures(self.database)
 
     async def _reporting(self, work: Awaitable[object]) -> None:
         try:

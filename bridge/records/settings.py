@@ -8,6 +8,8 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from bridge.settings import ConfigPath, Secret, Table, WrongKey, needs_extra
 from bridge.wire.webhooks import Endpoint
 
+SQLITE_FILE = "calls.db"  # in `server.data_dir`
+
 
 class RecordSettings(Table):
     fixed_at_start: ClassVar[tuple[str, ...]] = ("enabled", "url", "audio_dir")

@@ -1,6 +1,6 @@
 """Stores the changes of many calls in one transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cache
 from importlib import import_module
 
@@ -8,11 +8,15 @@ import msgspec
 import sqlalchemy as sa
 
 from bridge.records import search, word_index
+from bridge.records.backend import Backend
+from bridge.records.database import Database
 from bridge.records.journal import Change
 from bridge.records.schema import calls, entries, now_us
 from bridge.records.worker import throttled
 
 _CHANGING = ("state", "end_reason", "open_until_us", "recording", "entry_count", "summary")
+# A change has no value for these, so it withdraws the webhook of a call that was taken for dead.
+_CLEARED = ("hook_state", "hook_due_us")
 _ROWS_AT_ONCE = 100
 _CLOSED_AT_ONCE = 50
 
@@ -27,10 +31,12 @@ _QUEUE_HOOK = (
     .where(calls.c.id.in_(_IDS))
     .values(hook_state="pending", hook_due_us=sa.bindparam("due_us"), hook_attempts=0)
 )
-_OPEN = sa.select(calls.c.id).where(calls.c.open_until_us > 0).limit(_CLOSED_AT_ONCE)
-_OPEN = _OPEN.with_for_update(skip_locked=True)
-_OPEN_ON_NODE = _OPEN.where(calls.c.node == sa.bindparam("node"))
-_ABANDONED = _OPEN.where(calls.c.open_until_us < sa.bindparam("now_us"))
+_OPEN_ON_NODE = sa.select(calls.c.id).where(calls.c.open_until_us > 0)
+_OPEN_ON_NODE = _OPEN_ON_NODE.filter_by(node=sa.bindparam("node"))
+_IS_OVERDUE = calls.c.open_until_us < sa.bindparam("now_us")
+_OVERDUE_NODES = sa.select(calls.c.node).where(_IS_OVERDUE).distinct()
+_OVERDUE_ON_NODE = _OPEN_ON_NODE.where(_IS_OVERDUE).limit(_CLOSED_AT_ONCE)
+_OVERDUE_ON_NODE = _OVERDUE_ON_NODE.with_for_update(skip_locked=True)
 _INTERRUPT = (
     calls.update()
     .where(calls.c.id.in_(_IDS))
@@ -61,7 +67,7 @@ def store(db: sa.Connection, changes: Sequence[Change], *, with_hook: bool) -> N
     call_rows = list({change.call["id"]: change.call for change in changes}.values())
     entry_rows = [row for change in changes for row in change.entries]
     for statement, rows in (
-        (upsert(dialect, calls, ("id",), *_CHANGING), call_rows),
+        (upsert(dialect, calls, ("id",), *_CHANGING, *_CLEARED), call_rows),
         (upsert(dialect, entries, ("call_id", "kind", "number"), "data"), entry_rows),
     ):
         for at in throttled(range(0, len(rows), _ROWS_AT_ONCE)):
@@ -70,14 +76,33 @@ def store(db: sa.Connection, changes: Sequence[Change], *, with_hook: bool) -> N
         _finalise(db, closed, with_hook)
 
 
-def close_left_open(db: sa.Connection, node: str, *, with_hook: bool) -> int:
-    """Close some of the calls that this node left open when it last ran, and count them."""
-    return _interrupt(db, db.scalars(_OPEN_ON_NODE, {"node": node}).all(), with_hook)
+def close_left_open(db: sa.Connection, node: str, live_ids: Set[str], *, with_hook: bool) -> int:
+    """Close some of the node's open calls that are not live, and count them.
+
+    Only the process that holds the node's name may call this.
+    """
+    ids = [each for each in db.scalars(_OPEN_ON_NODE, {"node": node}) if each not in live_ids]
+    return _interrupt(db, ids[:_CLOSED_AT_ONCE], with_hook)
 
 
-def close_abandoned(db: sa.Connection, *, with_hook: bool) -> int:
-    """The same for calls that must be over by now, whose node has not come back."""
-    return _interrupt(db, db.scalars(_ABANDONED, {"now_us": now_us()}).all(), with_hook)
+async def close_abandoned(database: Database, own_node: str | None, *, with_hook: bool) -> None:
+    """Close the overdue calls of nodes that are not running.
+
+    Neither sign is enough alone: clocks jump, and a node that is cut off loses its name's lock.
+    """
+    while await database.write(_close_some_abandoned, database.backend, own_node, with_hook):
+        pass
+
+
+def _close_some_abandoned(
+    db: sa.Connection, backend: Backend, own_node: str | None, with_hook: bool
+) -> int:
+    values = {"now_us": now_us()}
+    for node in db.scalars(_OVERDUE_NODES, values).all():
+        if node != own_node and not backend.is_name_locked(db, node):
+            ids = db.scalars(_OVERDUE_ON_NODE, {"node": node, **values}).all()
+            return _interrupt(db, ids, with_hook)
+    return 0
 
 
 def ping(db: sa.Connection) -> None:

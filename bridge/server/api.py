@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from bridge.config.mistakes import explain
 from bridge.legs.facts import EndReason
 from bridge.records import deleting, reading
-from bridge.records.database import StoreError
+from bridge.records.backend import StoreError
 from bridge.records.export import MEDIA_TYPES, export
 from bridge.records.reading import Selection
 from bridge.records.schema import Row
@@ -113,18 +113,18 @@ class Api:
         only_live = wanted.state == "live" and wanted.model_fields_set <= {"state", "limit"}
         if only_live and not self._records.is_current:  # an operator must still be able to hang up
             calls = list(reversed(self._switchboard.calls.values()))[: wanted.limit]
-            rows = map(self._records.live_row, calls)
-            return _answer({"calls": [*map(reading.overview, rows)], "next": None})
+            return _answer({"calls": await self._records.live_overviews(calls), "next": None})
         await self._records.catch_up()
-        return _answer(await self._database.read(reading.page, wanted))
+        return _answer(await reading.page(self._database, wanted))
 
     async def _show(self, request: web.Request) -> web.Response:
         call_id = request.match_info["id"]
         await self._records.catch_up()
         if not self._records.is_current and (call := self._switchboard.calls.get(call_id)):
             bare: Row = {"complete": False, "transcript": [], "events": []}
-            return _answer(reading.overview(self._records.live_row(call)) | bare)
-        record = await self._database.read(reading.one, call_id)
+            (overview,) = await self._records.live_overviews([call])
+            return _answer(overview | bare)
+        record = await reading.one(self._database, call_id)
         return _answer(record) if record else _error(404, _NO_SUCH_CALL)
 
     async def _hang_up(self, request: web.Request) -> web.Response:
@@ -145,9 +145,10 @@ class Api:
         return _answer({"id": dialled.call_id}, 200 if dialled.repeated else 201)
 
     async def _recording(self, request: web.Request) -> web.StreamResponse:
-        if not ((row := await self._stored(request)) and row["recording"]):
+        row = await self._stored(request)
+        if not (row and await self._database.audio.playable([row["recording"]])):
             return _error(404, "This call has no recording." if row else _NO_SUCH_CALL)
-        path = self._database.audio_dir / row["recording"]
+        path = self._database.audio.path / row["recording"]
         response = _File(path, headers=_PRIVATE | {"Content-Type": "audio/wav"})
         # A player reads no faster than it plays.
         deadline_s = READ_DEADLINE_S + reading.overview(row)["duration_s"]

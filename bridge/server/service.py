@@ -13,6 +13,7 @@ from bridge.call.call import Observer
 from bridge.carriers.base.carrier import CarrierContext, PublicUrls
 from bridge.config import Config
 from bridge.legs.pacer import Pacer
+from bridge.records.node_name import NodeNameTaken
 from bridge.records.service import Policy, RecordService
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
@@ -112,6 +113,8 @@ class Service:
                 stack.push_async_callback(carrier.stop)
             await self._listen()
             self.records.start()
+        except NodeNameTaken as error:
+            raise StartError(str(error)) from None
         finally:
             stack.push_async_callback(board.stop)  # pushed last: calls end before their sockets go
 

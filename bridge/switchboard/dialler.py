@@ -15,7 +15,7 @@ from bridge.call.call import Call
 from bridge.legs.call import CallControl, Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError
-from bridge.records.database import StoreError
+from bridge.records.backend import StoreError
 from bridge.records.dial_keys import Claim, DialKeys
 from bridge.settings import PhoneNumber, Table, suggestion
 from bridge.switchboard.switchboard import Switchboard

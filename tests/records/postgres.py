@@ -47,6 +47,14 @@ class Postgres:
             db.execute(f"CREATE DATABASE {name}")
         return self._url(name)
 
+    @property
+    def socket_path(self):
+        return self.folder / ".s.PGSQL.5432"
+
+    def url_through(self, port, url):
+        """The same database, reached through a relay on that port."""
+        return url.replace(f"host={self.folder}", f"host=127.0.0.1&port={port}&sslmode=disable")
+
     def _url(self, name):
         return f"postgresql://bridge@/{name}?host={self.folder}"
 

@@ -23,9 +23,10 @@ class ScriptedCall:
     settings = SimpleNamespace(max_call_s=7200)
     began_at, is_answered = 0.0, True
 
-    def __init__(self, observe, sentence=lambda: "Hello.", caller="+12025550101"):
+    def __init__(self, observe, sentence=lambda: "Hello.", caller="+12025550101", params=()):
         self._observe, self._sentence = observe, sentence
         self.facts = CallFacts("twilio", "", caller, "+12025550102", agent="default")
+        self.facts.params = dict(params)
         self.facts.carrier_call_id = f"CA{self.facts.id}"
         self.transcript = Transcript(lambda entry: None)
         self.usage, self.skipped, self.bill = Usage(), Counter(), Bill({})
@@ -59,6 +60,7 @@ class ScriptedCall:
         entry = self.transcript.add(speaker, self.elapsed_s - 3)
         entry.text, entry.status, entry.ends_s = text, "heard", self.elapsed_s - 1
         self.emit(events.Said(entry))
+        return entry
 
     def end(self):
         self.ended, self.end_reason = True, EndReason.CALLER_HUNG_UP

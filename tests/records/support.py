@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 
 from bridge.call.events import CallClosed
+from bridge.server import Service
 from tests.support import until
 
 OUTBOUND = {"allow": ["+1202555"], "from": "+12025550102", "calls_per_s": 1000}
@@ -57,3 +59,12 @@ async def short_call(bridge, text="Hello.", **options):
 def stored_bytes(bridge):
     files = (path for path in (bridge.folder / "data").rglob("*") if path.is_file())
     return b"".join(path.read_bytes() for path in files).lower()
+
+
+@contextlib.asynccontextmanager
+async def other_node(bridge, name="b", **changes):
+    """Another bridge on the same database, which takes the requests and calls meanwhile."""
+    first = bridge.service
+    async with Service(bridge.config(server={"node": name}, **changes)) as bridge.service:
+        yield bridge.service
+    bridge.service = first

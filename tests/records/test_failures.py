@@ -7,14 +7,9 @@ import os
 import signal
 import sqlite3
 
-import pytest
-from aiohttp import web
-from standardwebhooks import Webhook
-
 from bridge.records import database, end_hook, reading, writing
 from bridge.records import service as record_service
 from bridge.records.schema import calls
-from bridge.server import Service
 from tests.harness import PUBLIC_URL, merged
 from tests.processes import Node, write_config
 from tests.records.scripted import ScriptedCall
@@ -26,39 +21,12 @@ from tests.records.support import (
     get,
     health,
     listed,
+    other_node,
     short_call,
 )
-from tests.support import http_server, tone_ms, until
+from tests.support import tone_ms, until
 
-SECRET = "whsec_bWFkZS11cC1zZWNyZXQtZm9yLXRlc3Rz"
 ORDER = {"json": {"to": "+12025550199"}, "headers": {"Idempotency-Key": "order-1"}}
-
-
-@pytest.fixture
-async def receiver(harness):
-    """Takes call_end webhooks, and checks them with the standard's own library."""
-
-    class Receiver:
-        status, got = 200, []
-
-    async def take(request):
-        payload = Webhook(SECRET).verify(await request.read(), dict(request.headers))
-        Receiver.got.append((Receiver.status, request.headers["webhook-id"], payload))
-        return web.Response(status=Receiver.status)
-
-    address = await harness.stack.enter_async_context(http_server(take))
-    hook = {"url": f"http://{address}/", "secret": SECRET, "first_retry_s": 0.05}
-    Receiver.hooks = {"call_end": hook}
-    return Receiver
-
-
-@contextlib.asynccontextmanager
-async def other_node(bridge, name="b", **changes):
-    """Another bridge on the same database, which takes the requests and calls meanwhile."""
-    first = bridge.service
-    async with Service(bridge.config(server={"node": name}, **changes)) as bridge.service:
-        yield bridge.service
-    bridge.service = first
 
 
 async def test_after_kill_9_the_words_are_there_and_only_its_own_calls_are_interrupted(
@@ -100,13 +68,11 @@ async def test_a_call_whose_node_never_returns_does_not_stay_live(
     (call_id,) = await listed(bridge, state="live")
     abandon = calls.update().values(node="gone", open_until_us=1)
     await bridge.service.records.database.write(lambda db: db.execute(abandon).close())
-    assert (await get(bridge, f"/api/calls/{call_id}"))["state"] == "interrupted"
-    for state, expected in (("live", []), ("past", [call_id]), ("interrupted", [call_id])):
-        assert await listed(bridge, state=state) == expected
-    monkeypatch.setattr(record_service, "CHECK_EVERY_S", 0.05)
     async with other_node(bridge, hooks=receiver.hooks):
         assert (await until(lambda: receiver.got))[0][2]["call"]["state"] == "interrupted"
-        assert await listed(bridge, q="gondola") == [call_id]
+    for state, expected in (("live", []), ("past", [call_id]), ("interrupted", [call_id])):
+        assert await listed(bridge, state=state) == expected
+    assert await listed(bridge, q="gondola") == [call_id]
     await ask(bridge, "DELETE", f"/api/calls/{call_id}", 204)
 
 
@@ -290,5 +256,5 @@ async def test_what_was_said_just_before_a_stop_is_written(harness, monkeypatch)
     async with other_node(bridge) as service:
         bridge.carrier.point_at(service, PUBLIC_URL)
         await bridge.call()
-    page = await bridge.service.records.database.read(reading.page, reading.Selection())
+    page = await reading.page(bridge.service.records.database, reading.Selection())
     assert [call["end_reason"] for call in page["calls"]] == ["shutdown"]

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bridge.records import database, export, word_index
+from bridge.records import export, sqlite, word_index
 from bridge.records.schema import calls, now_us
 from bridge.server import Service
 from tests.records.scripted import ScriptedCall
@@ -126,7 +126,7 @@ def open_read(bridge, monkeypatch):
 
 @pytest.mark.parametrize("hindrance", [failing_purge, open_read])
 async def test_a_deletion_that_was_cut_short_is_finished_at_start(harness, monkeypatch, hindrance):
-    monkeypatch.setattr(database, "_SQLITE_LOCK_WAIT_S", 0.5)
+    monkeypatch.setattr(sqlite, "LOCK_WAIT_S", 0.5)
     bridge = await harness.bridge()
     call = await short_call(bridge, "A zeppelin, please.")
     with hindrance(bridge, monkeypatch) as status:

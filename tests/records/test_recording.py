@@ -1,5 +1,6 @@
 import io
 import random
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from bridge.call.events import BargedIn
 from bridge.records.mixdown import Frames, Mixdown, Sounds
 from bridge.records.recording import Recording
 from tests.records.scripted import ScriptedCall
-from tests.records.support import ask, caller_says, eventually, finish, listed
+from tests.records.support import ask, caller_says, eventually, finish, get, listed
 from tests.support import encode, tone, tone_ms, until
 
 PCM = ("pcm", 8000)
@@ -46,6 +47,9 @@ async def test_it_holds_what_was_heard_where_the_transcript_says(harness):
     await caller_says(bridge, model, "Stop.")
     path = f"/api/calls/{(await listed(bridge))[0]}/recording"
     # It plays while the call is still on, and so also after a crash.
+    await eventually(
+        lambda: get(bridge, path.removesuffix("/recording")), itemgetter("has_recording")
+    )
     await eventually(lambda: ask(bridge, "GET", path), lambda wav: len(wav) > 20_000)
     assert soundfile.info(io.BytesIO(await ask(bridge, "GET", path))).duration > 0.6
     record = await finish(bridge, phone)

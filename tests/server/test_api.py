@@ -41,7 +41,7 @@ async def test_bad_queries_are_named(harness):
         ("limit", "0"),
         ("limit", "501"),
         ("before", "x"),
-        ("since", "2027"),
+        ("since", "1/2/2027"),
         ("state", "gone"),
         ("end_reason", "tired"),
         ("agent", "a\0"),
