@@ -2,7 +2,7 @@ import secrets
 import sys
 from argparse import Namespace
 
-from bridge import logs
+from bridge import logs, output
 from bridge.cli import CommandError
 from bridge.cli.arguments import DEFAULT_CONFIG
 from bridge.cli.common import config_or_builtin, config_path, has_config
@@ -27,6 +27,7 @@ async def run(options: Namespace) -> None:
             notice = f"There is no {DEFAULT_CONFIG} here, so this is the echo agent."
             print(f"{notice}\nTalk to it: {link}", flush=True)
 
+    output.make_non_blocking()
     config = config_or_builtin(options, admin_token=made_up_token)
     logs.configure(config.server.log_level, config.server.log_style)
     sys.setswitchinterval(_THREAD_TURN_S)

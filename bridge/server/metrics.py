@@ -8,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from bridge import output
 from bridge.call import events
 from bridge.call.call import Call
 from bridge.legs.model import Usage
@@ -86,6 +87,11 @@ class Metrics(Collector):
         yield GaugeMetricFamily("callbridge_max_calls", "The limit", board.config.server.max_calls)
         yield GaugeMetricFamily("callbridge_loop_lag_seconds", "Event loop lag", board.lag.lag_s)
         yield GaugeMetricFamily("callbridge_tasks", "asyncio tasks", len(asyncio.all_tasks()))
+        yield CounterMetricFamily(
+            "callbridge_dropped_log_lines",
+            "Lines that could not be written",
+            output.dropped_lines(),
+        )
         up = GaugeMetricFamily("callbridge_model_up", "0 while it is skipped", labels=["model"])
         for label, state in board.models.summary().items():
             up.add_metric([label], state == "up")
