@@ -26,6 +26,14 @@ def logs():
     assert not [line for line in lines if line["event"].endswith("crashed")]
 
 
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    """Tests stay on loopback, whatever proxy the machine has."""
+    for name in ("http_proxy", "https_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
 @pytest.fixture
 def no_collector():
     gc.disable()

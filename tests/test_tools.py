@@ -14,7 +14,7 @@ from bridge.legs.facts import CallFacts
 from bridge.legs.tools import ToolError, ToolRequest
 from bridge.tools.settings import ToolSettings
 from bridge.tools.toolbox import DeclaredTools
-from bridge.wire.webhooks import new_http_client
+from bridge.wire.outgoing import new_http_client
 from tests.support import ROOT, http_server, until
 
 SECRET = "whsec_bWFkZS11cC1zaWduaW5nLWtleS0wMDAx"

@@ -38,12 +38,13 @@ def _run(options: Namespace) -> None:
 
     from bridge.audio.clips import ClipError
     from bridge.config import ConfigError
+    from bridge.wire.loop import Loop
 
     command = importlib.import_module(f"bridge.cli.{options.command}")
     gc.freeze()
     gc.enable()
     try:
-        uvloop.run(_with_exit_deadline(command.run(options)))
+        uvloop.run(_with_exit_deadline(command.run(options)), loop_factory=Loop)
     except (CommandError, ConfigError, ClipError) as error:
         sys.stdout.flush()
         sys.exit(str(error))

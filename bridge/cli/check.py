@@ -15,7 +15,7 @@ from bridge.legs.model import Failed, Fault, SessionSpec
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.trial import try_session
 from bridge.records.folders import why_unwritable
-from bridge.wire.webhooks import new_http_client
+from bridge.wire.outgoing import new_http_client
 
 _FIXES = {
     Fault.BAD_KEY: "check api_key",

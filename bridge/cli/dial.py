@@ -1,3 +1,4 @@
+import asyncio
 import re
 from argparse import Namespace
 
@@ -7,6 +8,7 @@ from bridge.cli import CommandError
 from bridge.cli.common import config_path
 from bridge.config import load_config
 from bridge.settings import plain_number
+from bridge.wire.outgoing import new_http_client
 
 _COUNTRY_AND_AREA = r"\+[0-9]{1,6}"
 _WHOLE_NUMBER = r"\+(1[0-9]{10}|[2-9][0-9]{6,14})"  # E.164; North America has one length
@@ -29,7 +31,8 @@ async def run(options: Namespace) -> None:
     url = options.url or server.local_url()
     try:
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(15)) as http,
+            asyncio.timeout(15),
+            new_http_client(use_proxy=False) as http,
             http.post(f"{url}/api/calls", json=body, headers=headers) as response,
         ):
             if response.status == 401:

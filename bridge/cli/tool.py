@@ -12,7 +12,7 @@ from bridge.legs.facts import CallFacts
 from bridge.legs.tools import ToolError, ToolRequest, parse_arguments
 from bridge.settings import suggestion
 from bridge.tools.toolbox import DeclaredTools
-from bridge.wire.webhooks import new_http_client
+from bridge.wire.outgoing import new_http_client
 
 
 async def run(options: Namespace) -> None:

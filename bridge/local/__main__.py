@@ -8,7 +8,7 @@ from argparse import Namespace
 
 import aiohttp
 
-from bridge import logs
+from bridge import logs, output
 from bridge.echo.responder import ResponderError
 from bridge.echo.server import serving
 from bridge.local.dialogue import Chat
@@ -17,6 +17,7 @@ from bridge.local.process import Parent
 from bridge.local.remote_chat import RemoteChat
 from bridge.local.responder import LocalResponder
 from bridge.settings import is_loopback
+from bridge.wire.outgoing import new_http_client
 
 
 def _load(options: Namespace, http: aiohttp.ClientSession) -> LocalResponder:
@@ -52,7 +53,7 @@ async def _serve(options: Namespace, parent: Parent | None) -> None:
         raise ResponderError(f"the local model {hint}")
     key = os.environ.get(KEY_VARIABLE, "").strip()
     listener = parent.listener if parent else _listen(options.host, options.port, key)
-    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as http:
+    async with new_http_client() as http:
         try:
             responder = _load(options, http)
         except ResponderError:
@@ -70,6 +71,7 @@ async def _serve(options: Namespace, parent: Parent | None) -> None:
 def main() -> None:
     options = parser().parse_args()
     parent = Parent(*options.inherit) if options.inherit else None
+    output.make_non_blocking()
     logs.configure("warning")
     try:
         asyncio.run(_serve(options, parent))

@@ -23,6 +23,8 @@ class EchoSettings(ModelSettings):
     What only a real model could use is set aside, above all its address and its key.
     """
 
+    uses_proxy = False
+
     url: SocketUrl = EMBEDDED_URL
     name: str = "echo"
     turn_detection: TurnDetection = TurnDetection()

@@ -22,6 +22,8 @@ _PROCESS_KEYS = [*(field.name for field in fields(Models)), "chat_key"]
 class LocalSettings(ModelSettings):
     """The server starts the model as a child process, unless `url` names one that is running."""
 
+    uses_proxy = False
+
     url: SocketUrl = EMBEDDED_URL
     name: str = Field(Models.name, min_length=1)
     transcriber: str = Field(Models.transcriber, min_length=1)

@@ -1,9 +1,12 @@
 """Bounds on HTTP connections, which anybody can open."""
 
 import asyncio
+from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+
+from bridge.legs.schedule import Timer
 
 MAX_WAITING = 1000
 REQUEST_DEADLINE_S = 10  # for the whole of a connection's first request
@@ -15,13 +18,14 @@ class Connections:
     """Closes those that send no request in time, and the oldest if too many are waiting."""
 
     def __init__(self) -> None:
-        self._waiting: dict[web.RequestHandler, asyncio.TimerHandle] = {}
+        self._waiting: dict[web.RequestHandler, Timer] = {}
 
     def watch(self, connection: web.RequestHandler, deadline_s: float = 0) -> web.RequestHandler:
         if len(self._waiting) >= MAX_WAITING:
             self._close(next(iter(self._waiting)))
-        loop, deadline_s = asyncio.get_running_loop(), deadline_s or REQUEST_DEADLINE_S
-        self._waiting[connection] = loop.call_later(deadline_s, self._close, connection)
+        timer = Timer(asyncio.get_running_loop(), partial(self._close, connection))
+        timer.start(deadline_s or REQUEST_DEADLINE_S)
+        self._waiting[connection] = timer
         return connection
 
     def close_all(self) -> None:
@@ -36,7 +40,7 @@ class Connections:
         except (ConnectionError, web.RequestPayloadError):
             raise web.HTTPBadRequest(text="The body is incomplete or malformed.") from None
         if timer := self._waiting.pop(connection, None):
-            timer.cancel()
+            timer.dispose()
         try:
             return await handler(request)
         finally:
@@ -44,6 +48,6 @@ class Connections:
                 self.watch(connection, KEEP_ALIVE_S)
 
     def _close(self, connection: web.RequestHandler) -> None:
-        self._waiting.pop(connection).cancel()
+        self._waiting.pop(connection).dispose()
         if connection.transport:
             connection.transport.abort()

@@ -17,15 +17,15 @@ from bridge.records.node_name import NodeNameTaken
 from bridge.records.service import Policy, RecordService
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
-from bridge.server.connections import KEEP_ALIVE_S, MAX_BODY_BYTES, Connections
+from bridge.server.connections import MAX_BODY_BYTES, Connections
 from bridge.server.console import Console
 from bridge.server.embedded import EmbeddedModels
 from bridge.server.metrics import Metrics
 from bridge.server.status import StatusRoutes
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler
-from bridge.wire.webhooks import new_http_client
-from bridge.wire.websocket import tls_context
+from bridge.wire.outgoing import new_http_client
+from bridge.wire.proxy import ProxySettingError, check_proxy_settings
 
 _FIXED_AT_START = ("host", "port", "public_url", "node", "data_dir", "log_level", "log_style")
 
@@ -87,7 +87,10 @@ class Service:
     async def _start(self) -> None:
         config, stack, loop = self.config, self._stack, asyncio.get_running_loop()
         speech.prepare()
-        tls_context()
+        try:
+            check_proxy_settings()
+        except ProxySettingError as error:
+            raise StartError(str(error)) from None
         http = await stack.enter_async_context(new_http_client())
         self.records = RecordService(
             _policy(config), config.server.node, config.server.data_dir, http
@@ -126,9 +129,7 @@ class Service:
         app.add_routes([*self.status.routes(), *api.routes(), *Console(board).routes()])
         for carrier in self.carriers.values():
             app.add_routes(carrier.routes())
-        runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=2, keepalive_timeout=KEEP_ALIVE_S
-        )
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
         await runner.setup()
         self._stack.callback(connections.close_all)
         self._stack.push_async_callback(runner.cleanup)

@@ -13,8 +13,10 @@ from typing import Literal, cast
 
 import structlog
 
+from bridge.legs.schedule import Timer, timeout
 from bridge.sip.message import MAX_MESSAGE_BYTES, Malformed, Message, Peer, parse
 from bridge.sip.settings import bracketed
+from bridge.wire.resolver import family_of, resolve
 
 MAX_CONNECTIONS = 1000
 MAX_UNAUTHENTICATED = 100  # connections on which no request has been admitted yet
@@ -28,7 +30,7 @@ log = structlog.get_logger()
 
 
 def udp_socket(host: str, port: int) -> socket.socket:
-    opened = socket.socket(_family(host), socket.SOCK_DGRAM)
+    opened = socket.socket(family_of(host), socket.SOCK_DGRAM)
     try:
         if opened.family == socket.AF_INET6:
             opened.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
@@ -38,10 +40,6 @@ def udp_socket(host: str, port: int) -> socket.socket:
         opened.close()
         raise
     return opened
-
-
-def _family(host: str) -> socket.AddressFamily:
-    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 def take_message(stream: bytearray) -> bytes | None:
@@ -77,7 +75,7 @@ class Network:
         self._public_address, self._on_message = public_address, on_message
         self.loop = asyncio.get_running_loop()
         self.connections: dict[Peer, _Connection] = {}
-        self._unauthenticated: dict[_Connection, asyncio.TimerHandle] = {}
+        self._unauthenticated: dict[_Connection, Timer] = {}
 
     async def open(self, port: int) -> None:
         for attempts_left in reversed(range(1 if port else 10)):  # a free UDP port may be taken
@@ -116,13 +114,10 @@ class Network:
 
     async def resolve(self, transport: Literal["udp", "tcp"], host: str, port: int) -> Peer:
         """Raises `OSError`."""
-        try:
-            found = await self.loop.getaddrinfo(
-                host, port, family=_family(self.host), type=socket.SOCK_DGRAM
-            )
-        except UnicodeError:
-            raise OSError("not a host name") from None
-        return Peer(transport, str(found[0][4][0]), port)
+        for address in await resolve(host):
+            if family_of(address) == family_of(self.host):
+                return Peer(transport, str(ip_address(address)), port)
+        raise OSError("it has no address of the IP version of sip.host")
 
     def reaches(self, peer: Peer) -> bool:
         return peer.transport == "udp" or peer in self.connections
@@ -131,7 +126,7 @@ class Network:
         """Returns whether `send` can now reach the peer."""
         if not self.reaches(peer):
             with contextlib.suppress(OSError):
-                async with asyncio.timeout(_CONNECT_DEADLINE_S):
+                async with timeout(_CONNECT_DEADLINE_S):
                     await self.loop.create_connection(
                         lambda: _Connection(self), peer.host, peer.port, local_addr=(self.host, 0)
                     )
@@ -149,7 +144,7 @@ class Network:
     def mark_authenticated(self, peer: Peer) -> None:
         """Let this peer's connection stay open."""
         if (connection := self.connections.get(peer)) and connection in self._unauthenticated:
-            self._unauthenticated.pop(connection).cancel()
+            self._unauthenticated.pop(connection).dispose()
 
     def add(self, connection: _Connection) -> None:
         if (
@@ -162,13 +157,12 @@ class Network:
             connection.close()
             return
         self.connections[connection.peer] = connection
-        self._unauthenticated[connection] = self.loop.call_later(
-            UNAUTHENTICATED_DEADLINE_S, connection.close
-        )
+        deadline = self._unauthenticated[connection] = Timer(self.loop, connection.close)
+        deadline.start(UNAUTHENTICATED_DEADLINE_S)
 
     def remove(self, connection: _Connection) -> None:
         if deadline := self._unauthenticated.pop(connection, None):
-            deadline.cancel()
+            deadline.dispose()
         if self.connections.get(connection.peer) is connection:
             del self.connections[connection.peer]
 

@@ -5,6 +5,7 @@ import re
 
 from bridge.carriers.base.transfer import BEGIN_WITHIN_S
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
+from bridge.legs.schedule import timeout
 from bridge.sip.dialog import UNANSWERED_STATUSES, Dialog, describe_response
 from bridge.sip.message import Message, number_in, uri_for
 
@@ -37,12 +38,13 @@ class Referral:
         if summary := _header_text(transfer.summary):
             headers.append(("X-Transfer-Summary", summary))
         try:
-            async with asyncio.timeout(BEGIN_WITHIN_S):  # a first NOTIFY is due at once
+            async with timeout(BEGIN_WITHIN_S):  # a first NOTIFY is due at once
                 response = await dialog.send_request("REFER", headers)
                 if not (response and response.accepted) and not self._outcome.done():
                     raise ControlError(f"REFER failed: {describe_response(response)}")
                 await self._begun.wait()
-            return await asyncio.wait_for(self._outcome, transfer.ring_s + SLACK_S)
+            async with timeout(transfer.ring_s + SLACK_S):
+                return await self._outcome
         except TimeoutError:
             if self._outcome.done() and not self._outcome.cancelled():
                 return self._outcome.result()

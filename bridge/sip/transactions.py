@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from aiosipua import SipRequest
 
+from bridge.legs.schedule import Timer
 from bridge.sip.message import Headers, Message, Peer, Rejected, build_request, build_response
 from bridge.sip.network import Network
 
@@ -31,7 +32,7 @@ class _Timers:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._repeat: asyncio.TimerHandle | None = None
-        self._expiry: asyncio.TimerHandle | None = None
+        self._expiry: Timer | None = None
 
     def repeat(self, send: Callable[[], None], longest: float = _T2, interval: float = 1) -> None:
         def again() -> None:
@@ -41,7 +42,8 @@ class _Timers:
         self._repeat = self._loop.call_later(interval * T1_S, again)
 
     def expire(self, then: Callable[[], None]) -> None:
-        self._expiry = self._loop.call_later(_LIFETIME * T1_S, then)
+        self._expiry = Timer(self._loop, then)
+        self._expiry.start(_LIFETIME * T1_S)
 
     def stop_repeating(self) -> None:
         if self._repeat:
@@ -50,7 +52,7 @@ class _Timers:
     def stop(self) -> None:
         self.stop_repeating()
         if self._expiry:
-            self._expiry.cancel()
+            self._expiry.dispose()
 
 
 class ServerTransaction:

@@ -6,6 +6,7 @@ import contextlib
 import structlog
 from aiosipua import SipDigestAuth
 
+from bridge.legs.schedule import timeout
 from bridge.sip.dialog import Dialog, describe_response
 from bridge.sip.message import Message, Peer, host_of, number_in, split_address, uri_for
 from bridge.sip.settings import Trunk
@@ -60,7 +61,8 @@ class TrunkClient:
             await asyncio.wait([self._task])
         if self._dialog and self.state == "ok":
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(_send_register(self._dialog, 0), _LEAVE_DEADLINE_S)
+                async with timeout(_LEAVE_DEADLINE_S):
+                    await _send_register(self._dialog, 0)
 
     async def _stay_registered(self) -> None:
         failures = 0

@@ -16,6 +16,7 @@ from bridge.audio.formats import pcm16
 from bridge.config import Config
 from bridge.settings import plain_number, suggestion
 from bridge.testing.link import CallFailed, Target, link_class
+from bridge.wire.outgoing import new_http_client
 
 FRAME_S = 0.02
 MAX_CALL_S = 3600
@@ -83,7 +84,7 @@ class Phone:
         public_url = config.server.public_url or local_url
         numbers = plain_number(from_number), plain_number(to_number)  # as a carrier sends them
         target = Target(local_url, public_url, config.lines[carrier], *numbers)
-        async with aiohttp.ClientSession() as http:
+        async with new_http_client(use_proxy=False) as http:
             phone = cls(target, carrier, http)
             await phone._connect(local_url)
             tasks = [asyncio.create_task(work) for work in (phone._listen(), phone._tick())]

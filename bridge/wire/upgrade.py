@@ -37,7 +37,7 @@ async def pass_to_picows(
         is_client_side=False,
         ws_listener_factory=lambda _: picows.WSUpgradeResponseWithListener(answer, listener),
         disconnect_on_exception=True,
-        websocket_handshake_timeout=1,
+        websocket_handshake_timeout=None,  # nothing is awaited from the peer
         enable_auto_ping=False,
         auto_ping_idle_timeout=0,
         auto_ping_reply_timeout=0,

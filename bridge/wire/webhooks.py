@@ -104,12 +104,3 @@ class Signed(Remote):
 
 class Endpoint(Signed):
     url: HttpUrl
-
-
-def new_http_client() -> aiohttp.ClientSession:
-    """One for the process. It keeps no cookies, which would pass from one call to the next."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"User-Agent": "callbridge"},
-    )

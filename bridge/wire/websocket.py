@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import ssl
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import cache, partial
+from functools import partial
 from typing import Any, Protocol, cast
 
 import picows
@@ -17,14 +16,14 @@ import structlog
 from aiohttp import web
 from picows import WSCloseCode, WSFrame, WSMsgType, WSTransport
 
+from bridge.legs.schedule import Timer
 from bridge.wire import upgrade
+from bridge.wire.outgoing import ConnectFailed, open_websocket
 
 _TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
 _CLOSE_DEADLINE_S = 1.0
 _RATE_WINDOW_S = 5.0
 _READ_BUFFER_BYTES = 2048  # at first; it grows with the messages
-# Room for one TLS record each way. The default is sixteen, which doubles the memory of a call.
-_TLS_BUFFERS: dict[str, Any] = {"ssl_incoming_bio_size": 16640, "ssl_outgoing_bio_size": 16640}
 
 log = structlog.get_logger()
 # Given a plain logger, picows makes another for each socket.
@@ -37,7 +36,7 @@ class Limits:
     messages_per_s: int
     unsent_bytes: int = 4 << 20
     ping_every_s: float = 10.0  # a peer has until the next ping to answer
-    slow_pongs: bool = False  # then any message will do for an answer
+    slow_pongs: bool = False  # if set, any message from the peer counts as its answer
 
 
 class Why(StrEnum):
@@ -67,19 +66,6 @@ class Receiver(Protocol):
         """Comes once, as soon as the socket is of no more use."""
 
 
-class ConnectFailed(Exception):
-    def __init__(self, detail: str, http_status: int = 0, retry_after: str = "") -> None:
-        super().__init__(detail)
-        self.http_status = http_status
-        self.retry_after = retry_after  # the answer's header of that name, if it had one
-
-
-@cache
-def tls_context() -> ssl.SSLContext:
-    """Shared, because loading the trusted certificates takes tens of milliseconds."""
-    return ssl.create_default_context()
-
-
 def _discard(message: bytes) -> None:
     """What is sent before a socket has opened or after it has closed."""
 
@@ -103,7 +89,7 @@ class WebSocket(picows.WSListener):
         self._transport: WSTransport | None = None
         self.send_text: Callable[[bytes], None] = _discard
         self.send_binary: Callable[[bytes], None] = _discard
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: Timer | None = None  # for the next ping, or the end of the closing handshake
         self._awaiting_pong = False
         self._traffic_at_ping = (0, 0.0)
         self._fragments: tuple[WSMsgType, bytearray] | None = None
@@ -117,28 +103,23 @@ class WebSocket(picows.WSListener):
             "read_buffer_init_size": _READ_BUFFER_BYTES,
         }
 
-    async def connect(self, url: str, headers: Mapping[str, str]) -> None:
-        """Open as a client. The caller sets the deadline."""
-        secure = url.startswith("wss:")
-        try:
-            await picows.ws_connect(
-                lambda: self,
-                url,
-                ssl_context=tls_context() if secure else None,
-                extra_headers=headers,
-                logger_name=_PICOWS_LOG,
-                websocket_handshake_timeout=None,
-                max_redirects=0,  # a redirect would carry our key to another host
-                **self._options,
-                **(_TLS_BUFFERS if secure else {}),
-            )
-        except picows.WSHandshakeError as error:
-            status = int(error.response.status) if error.response else 0
-            detail = f"HTTP {status}" if status else "the answer was not a WebSocket handshake"
-            retry_after = error.response.headers.get("Retry-After", "") if error.response else ""
-            raise ConnectFailed(detail, status, retry_after) from None
-        except (OSError, picows.WSError) as error:
-            raise ConnectFailed(str(error) or type(error).__name__) from None
+    @property
+    def violation(self) -> Closure | None:
+        """Set if picows has begun to close, on a frame that breaks the protocol or the size limit.
+
+        It goes on reading for a moment, so the peer's goodbye can arrive before `on_closed`.
+        """
+        handshake = self._transport.close_handshake if self._transport else None
+        if self._receiver is None or handshake is None or handshake.sent is None:
+            return None
+        too_big = handshake.sent.code == WSCloseCode.MESSAGE_TOO_BIG
+        return Closure(Why.OVERSIZED if too_big else Why.MALFORMED)
+
+    async def connect(self, url: str, headers: Mapping[str, str], *, use_proxy: bool) -> None:
+        """Open as a client, or raise `ConnectFailed`. The caller sets the deadline."""
+        await open_websocket(
+            self, url, headers, use_proxy=use_proxy, logger_name=_PICOWS_LOG, **self._options
+        )
         if self._transport is None:
             raise ConnectFailed("the connection closed during the handshake")
 
@@ -178,7 +159,7 @@ class WebSocket(picows.WSListener):
         self.send_text = partial(transport.send, _TEXT)
         self.send_binary = partial(transport.send, _BINARY)
         transport.underlying_transport.set_write_buffer_limits(self._limits.unsent_bytes)
-        self._timer = self._loop.call_later(self._limits.ping_every_s, self._ping)
+        self._set_timer(self._limits.ping_every_s, self._ping)
         self._receiver.on_open()
 
     def on_ws_frame(self, transport: WSTransport, frame: WSFrame) -> None:
@@ -202,12 +183,9 @@ class WebSocket(picows.WSListener):
             self._finish(Closure(Why.CRASHED), WSCloseCode.INTERNAL_ERROR)
 
     def on_ws_disconnected(self, transport: WSTransport) -> None:
-        # picows closes by itself on a frame that breaks the protocol or the size limit.
-        sent = transport.close_handshake.sent if transport.close_handshake else None
-        too_big = sent is not None and sent.code == WSCloseCode.MESSAGE_TOO_BIG
-        self._finish(Closure(Why.OVERSIZED if too_big else Why.MALFORMED if sent else Why.LOST))
+        self._finish(Closure(Why.LOST))
         if self._timer:
-            self._timer.cancel()
+            self._timer.dispose()
 
     def pause_writing(self) -> None:
         # Not at once: this comes from inside a send.
@@ -239,6 +217,10 @@ class WebSocket(picows.WSListener):
             case _:
                 self._finish(Closure(Why.MALFORMED), WSCloseCode.PROTOCOL_ERROR)
 
+    def _set_timer(self, delay_s: float, callback: Callable[[], None]) -> None:
+        self._timer = Timer(self._loop, callback)
+        self._timer.start(delay_s)
+
     def _refill_allowance(self) -> None:
         self._allowance = int(self._limits.messages_per_s * _RATE_WINDOW_S)
         self._refilled_at = self._loop.time()
@@ -259,19 +241,20 @@ class WebSocket(picows.WSListener):
         self._awaiting_pong = True
         assert self._transport is not None
         self._transport.send_ping()
-        self._timer = self._loop.call_later(self._limits.ping_every_s, self._ping)
+        self._set_timer(self._limits.ping_every_s, self._ping)
 
     def _finish(self, closure: Closure, code: WSCloseCode = WSCloseCode.OK) -> None:
+        closure = self.violation or closure
         receiver, self._receiver = self._receiver, None
         if receiver is None:
             return
         self.send_text = self.send_binary = _discard
         self._fragments = None
         if self._timer:
-            self._timer.cancel()
+            self._timer.dispose()
         transport = self._transport
         if transport is not None and not transport.is_disconnected:
             # Dropping the connection before the peer's close frame could lose our last messages.
             transport.send_close(code)
-            self._timer = self._loop.call_later(_CLOSE_DEADLINE_S, transport.disconnect, False)
+            self._set_timer(_CLOSE_DEADLINE_S, partial(transport.disconnect, graceful=False))
         receiver.on_closed(closure)

@@ -14,7 +14,7 @@ from bridge.config import ConfigError
 from bridge.legs.model import Fault, Notice, Ready, SessionSpec, Usage
 from bridge.models.base.trial import try_session
 from bridge.models.openai.settings import OpenAISettings
-from bridge.wire import websocket
+from bridge.wire import outgoing
 from tests.fakes.openai import FakeOpenAI, FakePreview
 from tests.fakes.openai_live import FakeLive
 from tests.fakes.provider import KEY
@@ -417,7 +417,7 @@ async def test_the_servers_certificate_is_checked(monkeypatch, trusted):
     authority.issue_cert("127.0.0.1").configure_cert(theirs)
     if trusted:
         authority.configure_trust(ours)
-        monkeypatch.setattr(websocket, "tls_context", lambda: ours)
+        monkeypatch.setattr(outgoing, "tls_context", lambda: ours)
     async with FakeOpenAI().running(theirs) as fake:
         table = fake.table() | {"url": f"wss://{fake.address}/v1/realtime"}
         result = await try_session(OpenAISettings(**table), SessionSpec())

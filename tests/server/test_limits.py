@@ -126,12 +126,13 @@ async def test_a_socket_that_never_starts_is_closed(bridge, monkeypatch):
     assert await bridge.ending() == "no_stream"
 
 
-async def test_a_line_that_stops_reading_is_closed(bridge, monkeypatch):
+async def test_a_line_that_neither_sends_nor_reads_is_closed(bridge, monkeypatch):
     limits = dataclasses.replace(socket_line.LIMITS, ping_every_s=0.2)
     monkeypatch.setattr(socket_line, "LIMITS", limits)
     phone = TwilioPhone(bridge.carrier)
     await phone.webhook()
     await phone.open()
+    phone.sends_frames = False
     await phone.start(listen=False)
     assert await bridge.ending() == "line_stalled"
 
@@ -186,3 +187,26 @@ async def test_idle_connections_cannot_keep_a_webhook_out(bridge, monkeypatch):
 async def test_an_oversized_body_is_refused(bridge):
     async with bridge.request("POST", "/twilio/voice", data=b"a" * 70_000) as response:
         assert response.status == 413
+
+
+async def test_a_line_that_sends_audio_but_no_pong_is_alive(bridge, monkeypatch):
+    limits = dataclasses.replace(socket_line.LIMITS, ping_every_s=0.3)
+    monkeypatch.setattr(socket_line, "LIMITS", limits)
+    phone = TwilioPhone(bridge.carrier)
+    await phone.webhook()
+    await phone.open()
+    await phone.start(listen=False)
+    model = await bridge.provider.session(1)
+    await until(lambda: model.heard_ms > 1200 or bridge.events(CallEnded))
+    assert not bridge.events(CallEnded)
+
+
+@pytest.mark.parametrize(
+    "after", [b"", frame(8, (1000).to_bytes(2)), frame(1, b'{"event":"stop"}')], ids=len
+)
+async def test_an_oversized_message_is_the_reason_whatever_follows_it(bridge, after):
+    phone, _ = await bridge.call()
+    phone.streaming = False
+    size = (256 << 10) + 1
+    raw(phone).write(b"\x81\xff" + size.to_bytes(8) + bytes(4) + b" " * size + after)
+    assert await bridge.ending() == "line_malformed"

@@ -11,6 +11,7 @@ import aiohttp
 from bridge.carriers.base.socket_line import decode_object
 from bridge.legs.call import Call
 from bridge.legs.line import ControlError
+from bridge.legs.schedule import timeout
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.webhooks import WebhookError, read_bounded
 
@@ -91,7 +92,7 @@ async def _with_retries(
         retry_after = ""
         try:
             async with (
-                asyncio.timeout(_TRY_TIMEOUT_S),
+                timeout(_TRY_TIMEOUT_S),
                 http.request(method, url, allow_redirects=False, **options) as response,
             ):
                 answer = RestAnswer(response.status, as_object(await read_bounded(response)))

@@ -12,10 +12,14 @@ from aiohttp import web
 from bridge.legs.call import Call
 from bridge.legs.facts import EndReason
 from bridge.legs.line import LineTraits
+from bridge.legs.schedule import Timer
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure, Limits, WebSocket, Why
 
-LIMITS = Limits(message_bytes=256 << 10, messages_per_s=1000, unsent_bytes=512 << 10)
+# Audio is a sign of life, since a carrier or a proxy on the way may not answer pings.
+LIMITS = Limits(
+    message_bytes=256 << 10, messages_per_s=1000, unsent_bytes=512 << 10, slow_pongs=True
+)
 START_DEADLINE_S = 5
 _MAX_EARLY_BYTES = 96_000
 
@@ -32,6 +36,12 @@ _END_REASONS = {
 }
 
 log = structlog.get_logger()
+
+
+def _ending(closure: Closure) -> tuple[EndReason, str]:
+    if closure.why is Why.CLOSED and closure.code not in (0, 1000, 1001, 1005):
+        return EndReason.LINE_LOST, f"socket closed with code {closure.code}"
+    return _END_REASONS[closure.why], f"socket {closure.why}"
 
 
 def _ignore(audio: bytes) -> None:
@@ -57,9 +67,8 @@ class SocketLine(ABC):
         self._early: list[bytes] = []
         self._early_bytes = 0
         self.closed = self._bound = False
-        self._start_deadline = asyncio.get_running_loop().call_later(
-            START_DEADLINE_S, self.end, EndReason.NO_STREAM, "the socket opened but never started"
-        )
+        self._start_deadline = Timer(asyncio.get_running_loop(), self._on_no_start)
+        self._start_deadline.start(START_DEADLINE_S)
         if call:
             self.bind(call)
 
@@ -103,11 +112,11 @@ class SocketLine(ABC):
         """Only used where the traits say `sends_digits`."""
 
     def stop_start_deadline(self) -> None:
-        self._start_deadline.cancel()
+        self._start_deadline.dispose()
 
     def start(self, traits: LineTraits) -> None:
         self.traits, self.started = traits, True
-        self._start_deadline.cancel()
+        self._start_deadline.dispose()
         on_audio = self.call.attach_line(self)
         if not self.closed:  # else the call has ended meanwhile
             self.on_audio = on_audio if traits.inbound.sample_bytes == 1 else self._on_pcm
@@ -125,6 +134,8 @@ class SocketLine(ABC):
     def end(self, reason: EndReason, detail: str = "") -> None:
         if self.closed:
             return
+        if violation := self.socket.violation:  # it came before whatever ends the line now
+            reason, detail = _ending(violation)
         self.close()
         if self._bound:
             if self.on_stopped and reason is EndReason.CALLER_HUNG_UP:
@@ -134,15 +145,11 @@ class SocketLine(ABC):
             log.warning("stream ended before its call began", reason=reason, detail=detail)
 
     def on_closed(self, closure: Closure) -> None:
-        abnormal = closure.why is Why.CLOSED and closure.code not in (0, 1000, 1001, 1005)
-        if abnormal:
-            self.end(EndReason.LINE_LOST, f"socket closed with code {closure.code}")
-        else:
-            self.end(_END_REASONS[closure.why], f"socket {closure.why}")
+        self.end(*_ending(closure))
 
     def close(self) -> None:
         self.closed, self.on_audio = True, _ignore
-        self._start_deadline.cancel()
+        self._start_deadline.dispose()
         self.socket.close()
 
     async def wait_closed(self) -> None:
@@ -159,6 +166,9 @@ class SocketLine(ABC):
             self.call.on_mark(name)
         else:
             self.skip("out_of_order")
+
+    def _on_no_start(self) -> None:
+        self.end(EndReason.NO_STREAM, "the socket opened but never started")
 
     def _buffer_early_audio(self, audio: bytes) -> None:
         if self._early_bytes + len(audio) <= _MAX_EARLY_BYTES and audio:

@@ -15,6 +15,7 @@ from bridge.carriers.base.json_line import JsonLine, Media
 from bridge.carriers.base.rest import RestApi
 from bridge.legs.call import Call
 from bridge.legs.line import LineTraits
+from bridge.legs.schedule import Timer
 from bridge.wire.messages import BAD_JSON
 
 _MIN_MESSAGE_MS = 20
@@ -109,7 +110,7 @@ class TelnyxLine(JsonLine):
         except (ValueError, OverflowError):
             pressed_at = inf
         heapq.heappush(self._keys, (pressed_at, next(self._arrivals), digit))
-        self.call.schedule.loop.call_later(_KEY_WAIT_S, self._release_key)
+        Timer(self.call.schedule.loop, self._release_key).start(_KEY_WAIT_S)
 
     def _release_key(self) -> None:
         if not self.closed:

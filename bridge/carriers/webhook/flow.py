@@ -1,6 +1,7 @@
 """The course of a call with any carrier that posts a webhook and then opens a stream."""
 
 import asyncio
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -14,6 +15,7 @@ from bridge.carriers.webhook.dialect import Dialect, stream_conflict
 from bridge.legs.call import Call
 from bridge.legs.facts import EndReason
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
+from bridge.legs.schedule import timeout
 
 _ENDS_A_TRANSFER_TOO = (EndReason.OPERATOR_HUNG_UP, EndReason.TIME_LIMIT)
 
@@ -57,7 +59,9 @@ class CallFlow:
         try:
             if not await self._dialect.redirect(call, transfer):
                 call.end(EndReason.CALLER_HUNG_UP)
-            await asyncio.wait([pending.outcome], timeout=BEGIN_WITHIN_S)
+            with contextlib.suppress(TimeoutError):
+                async with timeout(BEGIN_WITHIN_S):
+                    await asyncio.shield(pending.outcome)
         except ControlError as error:
             failure = str(error)
         if call.line is line and not pending.begun:

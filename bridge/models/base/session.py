@@ -27,7 +27,8 @@ from bridge.models.base import retry_after
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.tool_rounds import MAX_OPEN_CALLS
 from bridge.wire.messages import BAD_JSON
-from bridge.wire.websocket import Closure, ConnectFailed, Limits, WebSocket, Why
+from bridge.wire.outgoing import ConnectFailed
+from bridge.wire.websocket import Closure, Limits, WebSocket, Why
 
 LIMITS = Limits(message_bytes=16 << 20, messages_per_s=10_000)
 MAX_HELD_PROMPTS = 16
@@ -115,7 +116,7 @@ class SocketSession:
         self._key = settings.key
         self._loop = asyncio.get_running_loop()
         self.schedule = Schedule(self._loop, self._on_crash)  # closed when the session ends
-        self.schedule.spawn(self._connect(url, headers))
+        self.schedule.spawn(self._connect(url, headers, settings.uses_proxy))
         timeout_s = settings.connect_timeout_s
         self._deadline = self._loop.call_later(
             timeout_s, self.fail, Fault.UNREACHABLE, f"not ready within {timeout_s:g} s"
@@ -227,9 +228,9 @@ class SocketSession:
         log.error("model session crashed", exc_info=error)
         self.fail(Fault.BAD_RESPONSE, type(error).__name__)
 
-    async def _connect(self, url: str, headers: Mapping[str, str]) -> None:
+    async def _connect(self, url: str, headers: Mapping[str, str], use_proxy: bool) -> None:
         try:
-            await self.socket.connect(url, headers)
+            await self.socket.connect(url, headers, use_proxy=use_proxy)
         except ConnectFailed as error:
             fault = _HTTP_FAULTS.get(error.http_status, Fault.UNREACHABLE)
             header = error.retry_after if error.http_status in _HTTP_COME_BACK_LATER else ""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import struct
+from collections.abc import Callable
 from typing import Protocol, cast
 from uuid import UUID
 
@@ -13,6 +14,7 @@ from bridge.carriers.base.socket_line import START_DEADLINE_S
 from bridge.legs.call import Admission, Call, Refused
 from bridge.legs.facts import EndReason
 from bridge.legs.pacer import PacedLine, Pacer
+from bridge.legs.schedule import Timer
 
 HEADER = struct.Struct(">BH")
 HANG_UP, CALL_ID, DIGIT, AUDIO_8K, ERROR = 0x00, 0x01, 0x03, 0x10, 0xFF
@@ -52,7 +54,8 @@ class Connection(asyncio.Protocol):
         self._converter: Converter | None = None
         self._other_packets = 0
         self._admitting = self._closed = False
-        self._timer = self._loop.call_later(START_DEADLINE_S, self.close)
+        self._timer = Timer(self._loop, self.close)
+        self._timer.start(START_DEADLINE_S)
         self.gone = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -89,7 +92,7 @@ class Connection(asyncio.Protocol):
         # Asterisk closes without a word, and with a reset if some of our audio is unread.
         hung_up = error is None or isinstance(error, ConnectionResetError | BrokenPipeError)
         self._end(EndReason.CALLER_HUNG_UP if hung_up else EndReason.LINE_LOST)
-        self._timer.cancel()
+        self._timer.dispose()
         self.gone.set()
 
     def close(self) -> None:
@@ -97,7 +100,7 @@ class Connection(asyncio.Protocol):
             return
         self._closed = True
         self._carrier.unstarted.discard(self)
-        self._timer.cancel()
+        self._timer.dispose()
         if self._line:
             self._line.stop_pacing()
             self._line = None  # it refers back to us
@@ -105,7 +108,7 @@ class Connection(asyncio.Protocol):
             # Asterisk closes first: a reset from us would end the call instead of its stream.
             self.transport.write(HEADER.pack(HANG_UP, 0))
             self.transport.resume_reading()
-            self._timer = self._loop.call_later(_CLOSE_DEADLINE_S, self.transport.abort)
+            self._replace_timer(_CLOSE_DEADLINE_S, self.transport.abort)
 
     def _end(self, reason: EndReason, detail: str = "") -> None:
         if not self._closed:
@@ -139,8 +142,12 @@ class Connection(asyncio.Protocol):
             self.close()
             return
         self._uuid = str(UUID(bytes=payload))
-        self._timer.cancel()
-        self._timer = self._loop.call_later(_FIRST_AUDIO_WAIT_S, self._begin, AUDIO_8K)
+        self._replace_timer(_FIRST_AUDIO_WAIT_S, lambda: self._begin(AUDIO_8K))
+
+    def _replace_timer(self, delay_s: float, callback: Callable[[], None]) -> None:
+        self._timer.dispose()
+        self._timer = Timer(self._loop, callback)
+        self._timer.start(delay_s)
 
     def _convert_audio(self, call: Call, audio_format: AudioFormat, audio: bytes) -> None:
         if self._converter is None or self._converter.source is not audio_format:
@@ -148,7 +155,7 @@ class Connection(asyncio.Protocol):
         call.on_caller_audio(self._converter.feed(audio))
 
     def _begin(self, audio_kind: int) -> None:
-        self._timer.cancel()
+        self._timer.dispose()
         self._audio_kind, self._admitting = audio_kind, True
         self.transport.pause_reading()
         self._carrier.admission.spawn(self._admit())
