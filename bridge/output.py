@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import structlog
 
 _MAX_QUEUED_BYTES = 1 << 20
-_GATHER_S = 0.02  # each time the thread wakes, it takes the interpreter from the audio loop
+_PAUSE_S = 0.01  # lets lines gather, since each waking takes the interpreter from the audio loop
 _DRAIN_DEADLINE_S = 2
 
 log = structlog.get_logger()
@@ -63,7 +63,6 @@ class _QueuedWriter(io.RawIOBase):
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue)
-            time.sleep(_GATHER_S)
             refused = b""
             while batch := self._take_batch():
                 refused = self._write_out(batch)
@@ -74,6 +73,7 @@ class _QueuedWriter(io.RawIOBase):
             if not refused and (count := self.dropped_lines - self._reported_lines):
                 self._reported_lines += count
                 log.warning("log lines dropped", stream=self.name, count=count)
+            time.sleep(_PAUSE_S)
 
     def _take_batch(self) -> bytes:
         """No more than a pipe takes in one piece, so that another writer cannot split a line."""

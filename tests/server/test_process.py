@@ -157,6 +157,9 @@ async def test_a_rolling_restart_behind_haproxy_drops_no_call(fleet):
         await until(lambda: {"a", "b"} <= set(served_by[-6:]), 30)
         ringing.cancel()
     await until(lambda: all(session.closed for session in fleet.provider.sessions))
-    logs += nodes["a"].log + nodes["b"].log
+    for node in nodes.values():
+        node.process.terminate()
+        assert await node.process.wait() == 0
+        logs += node.log
     reasons = [line["reason"] for line in logs if line["event"] == "call ended"]
     assert reasons == ["caller_hung_up"] * len(served_by)
