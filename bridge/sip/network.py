@@ -147,9 +147,8 @@ class Network:
             self._unauthenticated.pop(connection).dispose()
 
     def add(self, connection: _Connection) -> None:
-        if (
-            len(self._unauthenticated) >= MAX_UNAUTHENTICATED
-        ):  # the oldest goes, so they cannot lock peers out
+        if len(self._unauthenticated) >= MAX_UNAUTHENTICATED:
+            # The oldest goes, so that idle connections cannot lock real peers out.
             self.skipped["too_many_connections"] += 1
             next(iter(self._unauthenticated)).close()
         if len(self.connections) >= MAX_CONNECTIONS:

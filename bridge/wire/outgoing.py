@@ -99,10 +99,7 @@ async def _through_proxy(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
     """aiohttp's `trust_env` would also send logins from .netrc, and needs a thread each time."""
-    try:
-        request.update_proxy(proxy_for(request.url), None, _USER_AGENT)
-    except ProxySettingError as error:
-        raise aiohttp.InvalidURL(str(error)) from None
+    request.update_proxy(proxy_for(request.url), None, _USER_AGENT)
     return await send(request)
 
 

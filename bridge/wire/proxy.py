@@ -3,6 +3,7 @@
 import os
 from ipaddress import ip_address, ip_network
 
+import aiohttp
 from yarl import URL
 
 from bridge.wire.resolver import is_literal
@@ -16,7 +17,7 @@ _VARIABLES = {
 _DEFAULT_PORTS = {"http": 1080, "https": 443}  # of the proxy itself, as in curl
 
 
-class ProxySettingError(ValueError):
+class ProxySettingError(aiohttp.ClientError):
     """The text names the variable, and never its value, which may hold a password."""
 
 

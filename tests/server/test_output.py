@@ -43,17 +43,17 @@ async def node(harness):
     server["max_lag_ms"] = 60_000
     tables = carrier.tables() | {"server": server, "agents": {"default": agent}}
     path = write_config(harness.folder / "callbridge.toml", tables)
-    harness.unread, output = os.pipe()
-    harness.stack.callback(os.close, harness.unread)
+    unread, output = os.pipe()
+    harness.pipe = harness.stack.enter_context(os.fdopen(unread, "rb"))
     serve = callbridge(harness.folder, "serve", "--config", path, stdout=output, stderr=output)
     harness.process = await harness.stack.enter_async_context(serve)
     os.close(output)
-    os.set_blocking(harness.unread, False)
+    os.set_blocking(unread, False)
     received = bytearray()
 
     def read():
         with contextlib.suppress(BlockingIOError):
-            received.extend(os.read(harness.unread, 1 << 20))
+            received.extend(os.read(unread, 1 << 20))
         return received
 
     await until(lambda: b"taking calls" in read(), 60)
@@ -66,13 +66,16 @@ async def node(harness):
     return harness
 
 
+async def dropped_lines(node):
+    login = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
+    metrics = await (await node.http.get(f"{node.local_url}/metrics", headers=login)).text()
+    return float(re.search(r"^callbridge_dropped_log_lines_total (\S+)", metrics, re.M)[1])
+
+
 async def test_calls_go_on_the_loss_is_counted_and_sigterm_works(node):
     await node.model.speak(100)
     await until(lambda: tone_ms(node.phone.played, 500) == 100)
-    login = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
-    metrics = await (await node.http.get(f"{node.local_url}/metrics", headers=login)).text()
-    dropped = re.search(r"^callbridge_dropped_log_lines_total (\S+)", metrics, re.M)
-    assert float(dropped[1]) > 3 * LINES
+    assert await dropped_lines(node) > 3 * LINES
     await node.phone.hang_up()
     node.process.terminate()
     assert await asyncio.wait_for(node.process.wait(), 30) == 0
@@ -86,3 +89,16 @@ async def test_a_reader_that_returns_gets_whole_lines_and_is_told_of_the_gap(nod
     logged = [json.loads(line) for line in node.read().splitlines() if b'"event"' in line]
     (gap,) = [line for line in logged if line.get("stream") == "stdout"]
     assert gap["count"] + node.read().splitlines().count(b"a" * 1000) == LINES
+
+
+async def test_a_reader_that_has_gone_costs_only_lines(node):
+    before = await dropped_lines(node)
+    node.pipe.close()
+    for _ in range(500):
+        if (after := await dropped_lines(node)) > before:
+            break
+        await asyncio.sleep(0.02)
+    assert after > before
+    await node.phone.hang_up()
+    node.process.terminate()
+    assert await asyncio.wait_for(node.process.wait(), 30) == 0
