@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
@@ -10,7 +10,9 @@ from bridge.call import events
 from bridge.call.call import Call
 from bridge.call.transcript import Entry
 from bridge.legs.model import Notice
-from bridge.records.content import KeyedDigits, storable
+from bridge.records.content import storable
+from bridge.records.keyed_digits import MASK
+from bridge.records.masking import Masker
 from bridge.records.schema import Row, microseconds, party_of
 from bridge.records.settings import RecordSettings
 
@@ -18,6 +20,8 @@ MAX_EVENTS = 5000
 _OVERTIME_S = 600  # beyond `max_call_s`: a dial's wait in the queue, its ringing, the clean-up
 _YEAR_S = 365 * 86_400
 _ROW_OVERHEAD_BYTES = 300
+_SHORTEST_PIN = 4
+_SAME_PIN_S = 15  # between two keys
 
 
 def _json(value: Any) -> str:
@@ -34,6 +38,12 @@ class Change:
     size_bytes: int  # roughly, in memory
 
 
+class _SingleKey(NamedTuple):
+    event_number: int
+    at_s: float
+    masked: str
+
+
 class Journal:
     """Collects one call's events, and gives them out as `Change`s. It does no I/O.
 
@@ -42,7 +52,8 @@ class Journal:
 
     def __init__(self, call: Call, node: str, settings: RecordSettings) -> None:
         self._call, self._settings, facts = call, settings, call.facts
-        self._keyed = KeyedDigits()
+        self._masker = Masker() if settings.mask_digits else None
+        self._single_keys: list[_SingleKey] = []  # the latest entries, if each was one digit
         self._changed_lines: dict[Entry, None] = {}
         self._written_ends_s: dict[int, float | None] = {}  # by line number
         self._new_events: list[Row] = []
@@ -55,13 +66,14 @@ class Journal:
         started_us = microseconds(facts.started_at)
         longest_s = min(call.settings.max_call_s, _YEAR_S) + _OVERTIME_S
         self._open_until_us = started_us + int(longest_s * 1e6)
+        known = {key: storable(value) for key, value in facts.as_json().items()}
         self._fixed: Row = {
             "id": facts.id,
             "started_us": started_us,
             "node": node,
             "agent": facts.agent,
             "party": party_of(facts.to_number if facts.outbound else facts.from_number),
-            "facts": _json({key: storable(value) for key, value in facts.as_json().items()}),
+            "facts": _json(known | {"params": self._content(facts.params) or {}}),
         }
 
     def note(self, event: events.CallEvent) -> None:
@@ -71,6 +83,9 @@ class Journal:
     def take_change(self) -> Change:
         rows, self._new_events = self._new_events, []
         lines, self._changed_lines = self._changed_lines, {}
+        if self._masker and self._settings.transcripts:
+            now_s = None if self._closed else self._call.elapsed_s
+            lines |= dict.fromkeys(self._masker.read_lines(lines, now_s))
         rows += map(self._line_row, lines)
         row = self.call_row()
         texts = (row["facts"], row["summary"], *(each["data"] for each in rows))
@@ -96,7 +111,7 @@ class Journal:
             "answered_by": call.facts.answered_by,
             "model": self._model,
             "duration_s": ended.duration_s if ended else round(call.elapsed_s, 2),
-            "end_detail": storable(ended.detail) if ended else "",
+            "end_detail": self._masked(ended.detail) if ended else "",
             "turns": self._turns,
             "mean_delay_ms": self._delays_ms // self._turns if self._turns else None,
             "barge_ins": self._barge_ins,
@@ -118,9 +133,11 @@ class Journal:
             "unheard_text": None,
         }
         if self._settings.transcripts:
-            # Masked whole and split afterwards, or a cut could leave part of a number in the open.
-            text, heard = self._keyed.hide(entry.text), 0 if never_played else len(entry.heard_text)
-            line["text"], line["unheard_text"] = text[:heard], text[heard:].strip()
+            cut_at = 0 if never_played else len(entry.heard_text)
+            heard, unheard = entry.text[:cut_at], entry.text[cut_at:]
+            if self._masker:
+                heard, unheard = self._masker.line(entry, cut_at)
+            line["text"], line["unheard_text"] = heard, unheard.strip()
         return self._row("line", entry.number, line)
 
     def _row(self, kind: str, number: int, data: Row) -> Row:
@@ -128,12 +145,18 @@ class Journal:
 
     def _add(self, kind: str, **fields: Any) -> None:
         self._event_count += 1
-        if self._event_count <= MAX_EVENTS:
-            data = {"type": kind, "at_s": round(self._call.elapsed_s, 3), **fields}
-            self._new_events.append(self._row("event", self._event_count, data))
+        self._put_event(self._event_count, self._call.elapsed_s, kind, fields)
+
+    def _put_event(self, number: int, at_s: float, kind: str, fields: Row) -> None:
+        if number <= MAX_EVENTS:
+            data = {"type": kind, "at_s": round(at_s, 3), **fields}
+            self._new_events.append(self._row("event", number, data))
+
+    def _masked(self, value: Any) -> Any:
+        return self._masker.value(storable(value)) if self._masker else storable(value)
 
     def _content(self, value: Any) -> Any:
-        return self._keyed.hide(storable(value)) if self._settings.transcripts else None
+        return self._masked(value) if self._settings.transcripts else None
 
     def _on_said(self, event: events.Said) -> None:
         # A note to the model only repeats a tool's result or the keys, and those unmasked.
@@ -157,12 +180,29 @@ class Journal:
 
     def _on_model_failed(self, event: events.ModelFailed) -> None:
         self._add(
-            "model_failed", model=event.model, fault=event.fault, detail=storable(event.detail)
+            "model_failed", model=event.model, fault=event.fault, detail=self._masked(event.detail)
         )
 
     def _on_digits(self, event: events.DigitsEntered) -> None:
-        masks = self._settings.mask_digits
-        self._add("keys", keys=self._keyed.add(event.digits) if masks else event.digits)
+        keys = self._masker.keyed.add(event.digits) if self._masker else event.digits
+        if keys.count(MASK) == 1 and self._settings.transcripts:
+            self._add_single_key(event.digits, masked=keys)
+        else:
+            self._single_keys.clear()
+            self._add("keys", keys=keys)
+
+    def _add_single_key(self, keys: str, masked: str) -> None:
+        """A menu choice is readable. Several in quick succession are a PIN that is typed slowly."""
+        now_s, run = self._call.elapsed_s, self._single_keys
+        if run and now_s - run[-1].at_s > _SAME_PIN_S:
+            run.clear()
+        is_pin = len(run) == _SHORTEST_PIN - 1
+        self._add("keys", keys=masked if is_pin else keys)
+        run.append(_SingleKey(self._event_count, now_s, masked))
+        if is_pin:
+            for number, at_s, earlier in run[:-1]:
+                self._put_event(number, at_s, "keys", {"keys": earlier})
+            del run[0]
 
     def _on_tool(self, event: events.ToolFinished) -> None:
         self._add(
@@ -178,7 +218,7 @@ class Journal:
         self._add("transfer", destination=event.destination, outcome=event.outcome)
 
     def _on_notice(self, event: Notice) -> None:
-        detail, data = storable(event.detail), self._content(event.data)
+        detail, data = self._masked(event.detail), self._content(event.data)
         self._add("notice", name=event.kind, detail=detail, data=data)
 
     def _on_underrun(self, event: events.Underrun) -> None:

@@ -13,7 +13,8 @@ from bridge.call.events import BargedIn, ModelFailed, ModelReady
 from bridge.legs.facts import EndReason
 from bridge.legs.model import Usage
 from bridge.prices import Bill, Price
-from bridge.records.content import KeyedDigits, storable
+from bridge.records.content import storable
+from bridge.records.keyed_digits import KeyedDigits
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.fakes.twilio import TwilioPhone
 from tests.records.scripted import TURN_S, ScriptedCall
@@ -162,7 +163,7 @@ async def test_without_transcripts_only_the_timing_is_stored(harness, with_tool)
     assert [x for x in (b"rumpel", b"rapunzel", b"dollars", b"90817263") if x in stored] == []
 
 
-def test_a_number_keyed_in_slowly_is_masked_and_a_menu_choice_masks_nothing():
+def test_a_number_keyed_in_slowly_is_masked_and_a_menu_choice_masks_no_word():
     keyed = KeyedDigits()
     assert [keyed.add(keys) for keys in ("1", "47", "11", "09#")] == ["•", "••", "••", "••#"]
     assert keyed.hide("1 of 100: 4, 7, 1, 1, 0, 9") == "1 of 100: •, •, •, •, •, •"

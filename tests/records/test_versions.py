@@ -5,10 +5,10 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from bridge.records import schema, writing
+from bridge.records import backend, schema, writing
 from bridge.records.database import Database
 from bridge.records.settings import RecordSettings
-from tests.records.support import OUTBOUND, ask, get, health, listed, short_call
+from tests.records.support import OUTBOUND, ask, get, health, listed, other_node, short_call
 
 
 def make_version_1(folder, then=""):
@@ -27,6 +27,17 @@ async def test_a_database_of_version_1_still_serves(harness):
     order = {"json": {"to": "+12025550199"}, "headers": {"Idempotency-Key": "order-1"}}
     repeated = await ask(bridge, "POST", "/api/calls", 200, **order)
     assert await listed(bridge, state="interrupted") == [repeated["id"]]
+
+
+async def test_a_database_of_version_2_is_upgraded(harness, records, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(backend, "VERSION", "2")
+        bridge = await harness.bridge(records=records | {"audio": True})
+        old = await short_call(bridge, "About my bicycle.")
+    async with other_node(bridge):
+        assert await get(bridge, f"/api/calls/{old['id']}") == old
+        await ask(bridge, "DELETE", f"/api/calls/{old['id']}", 204)
+    assert list(harness.folder.rglob("*.wav")) == []
 
 
 async def test_a_newer_database_is_left_alone(harness):
