@@ -23,9 +23,9 @@ ORDER = {"to": "+12025550199"}
 
 
 async def test_every_route_needs_the_admin_token(harness):
-    bridge = await harness.bridge(server={"metrics_token": "for-metrics"})
+    bridge = await harness.bridge(server={"metrics_token": "made-up-metrics-token"})
     for route in ROUTES:
-        for token in (None, "wrong", "for-metrics"):
+        for token in (None, "wrong", "made-up-metrics-token"):
             await ask(bridge, *route.split(), 401, token=token)
 
 
