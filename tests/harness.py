@@ -3,6 +3,7 @@
 import aiohttp
 
 from bridge.call.events import CallClosed, CallEnded, Said
+from bridge.call.state import Session
 from bridge.config import parse_config
 from bridge.server import Service
 from tests.fakes.openai import FakeOpenAI
@@ -58,7 +59,13 @@ class Bridge:
         known = set(self.service.switchboard.calls)
         phone = await self.carrier.ring(**options)
         calls = self.service.switchboard.calls
-        await until(lambda: any(c.line and c.model for key, c in calls.items() if key not in known))
+        await until(
+            lambda: any(
+                c.line and c.state.session is Session.READY
+                for key, c in calls.items()
+                if key not in known
+            )
+        )
         return phone, await self.provider.session(number)
 
     def events(self, kind):

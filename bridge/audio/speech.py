@@ -19,6 +19,7 @@ from bridge.audio.spectra import FRAME_MS, spectra_of
 
 _HANGOVER_FRAMES = 12
 HANGOVER_MS = _HANGOVER_FRAMES * FRAME_MS  # for this long after speech ends, it is still reported
+HANGOVER_S = HANGOVER_MS / 1000
 _ONSET_FRAMES = 3
 _RECENT_MS = 800  # a model reports a sound within this
 MIN_VOICE_OVER_ECHO_MS = 140  # a shorter one was a piece of echo that we misjudged

@@ -1,4 +1,4 @@
-"""The rules of one call. No sockets and no vendor names; time comes from the loop passed in.
+"""One call: its state, its rules and its audio. No sockets and no vendor names.
 
-`bridge.legs` says what a call needs of its two legs, and `call.py` joins them.
+Start with `call.py`, then `state.py`. `bridge.legs` says what a call needs of its two legs.
 """

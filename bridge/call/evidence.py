@@ -10,7 +10,7 @@ from math import inf
 
 from bridge.audio.speech import MIN_VOICE_OVER_ECHO_MS, Heard, Sound
 from bridge.call.settings import BargeIn
-from bridge.legs.model import ModelTraits
+from bridge.legs.model import ModelTraits, Transcribed
 from bridge.legs.words import is_backchannel, words_of
 
 SUSPECT_FOR_S = 0.8  # a voice that has shown no words by then, and that no model reports, is noise
@@ -35,10 +35,11 @@ class Evidence:
 
     settings: BargeIn
     traits: ModelTraits
-    sound: Sound
     began_at: float
+    sound: Sound = field(default_factory=Sound)  # the detector's running tally takes its place
     overlaps: bool = False  # the agent had more to say
     may_be_answer: bool = False  # it came at the end of a reply, or after a question
+    holds_answers: bool = False  # a response to it waits for the verdict
     needs_answer: bool = False  # whatever it was, since an earlier answer is still owed
     echoed_words: frozenset[str] | None = None  # the agent's, if its echo was coming back
     heard: Heard = Heard.NOTHING
@@ -51,6 +52,19 @@ class Evidence:
     text_starts: dict[str, int] = field(default_factory=dict)  # where an id had earlier text
     unfinished_ids: set[str] = field(default_factory=set)  # those whose text may still grow
     verdict: Verdict | None = None
+    dismissed_at: float = -inf
+    has_false_pause: bool = False
+    has_lost_answer: bool = False  # dropped, after it was dismissed
+
+    @property
+    def is_dismissed(self) -> bool:
+        return self.verdict in (Verdict.NOISE, Verdict.BACKCHANNEL)
+
+    @property
+    def lacks_transcript(self) -> bool:
+        """Whether it is a finished turn of which no text has come."""
+        is_over = self.verdict is Verdict.TURN and self.is_reported and not self.is_open
+        return is_over and not (self.texts or self.sound.is_noise)
 
     @property
     def is_reported(self) -> bool:
@@ -70,6 +84,25 @@ class Evidence:
         elif self.heard and not heard:
             self.voice_ended_at = now
         self.heard = heard
+
+    def on_transcribed(self, said: Transcribed, known_chars: int) -> None:
+        """`known_chars` is how much text that id had before."""
+        self.texts[said.id] = said.text[self.text_starts.setdefault(said.id, known_chars) :]
+        if said.is_whole:
+            self.unfinished_ids.discard(said.id)
+        else:
+            self.unfinished_ids.add(said.id)
+
+    def forget_reports(self) -> None:
+        self.is_open = self.holds_answers = False
+        self.reported_at = self.closed_at = None
+        self.texts.clear()
+        self.unfinished_ids.clear()
+
+    def may_be_ongoing(self, now: float) -> bool:
+        """Whether it is too new to tell, or is a turn that our detector cannot hear."""
+        is_unheard = self.is_open and self.sound.best_odds == -inf
+        return not self.is_dismissed and (now < self.began_at + SUSPECT_FOR_S or is_unheard)
 
     def calls_for_silence(self, now: float) -> bool:
         """Whether a pause should go on while there is no verdict."""

@@ -1,30 +1,15 @@
 """Fills the `{{placeholders}}` of an agent's instructions with one call's facts."""
 
-from __future__ import annotations
-
 import json
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bridge.call.hours import is_open
+from bridge.call.placeholders import PLACEHOLDER, placeholders
+from bridge.call.settings import Conversation
 from bridge.legs.facts import CallFacts
 
-if TYPE_CHECKING:
-    from bridge.call.settings import Conversation
-
-_PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
-_NAMES = ("caller", "dialled", "time", "open")
 _MAX_NUMBER_CHARS = 64
-
-
-def placeholders(template: str) -> set[str]:
-    """The names that a template uses; an unknown one is refused."""
-    names = set(_PLACEHOLDER.findall(template))
-    for name in names:
-        if name not in _NAMES and not name.startswith("params."):
-            known = ", ".join(f"{{{{{each}}}}}" for each in (*_NAMES, "params.NAME"))
-            raise ValueError(f"{{{{{name}}}}} is not a placeholder; use one of {known}")
-    return names
 
 
 def render(settings: Conversation, facts: CallFacts) -> str:
@@ -38,7 +23,7 @@ def render(settings: Conversation, facts: CallFacts) -> str:
         "open": is_open(settings.opening_hours, local_time)
         and local_time.date() not in settings.closed_on,
     }
-    text = _PLACEHOLDER.sub(lambda found: _as_data(values.get(found[1])), settings.instructions)
+    text = PLACEHOLDER.sub(lambda found: _as_data(values.get(found[1])), settings.instructions)
     used = placeholders(settings.instructions)
     known = facts.params | ({"answered_by": facts.answered_by} if facts.answered_by else {})
     if rest := {name: value for name, value in known.items() if f"params.{name}" not in used}:

@@ -9,7 +9,7 @@ from pydantic import Field, PlainValidator, ValidationInfo, field_validator, mod
 from bridge.audio.clips import Clip, read_clip
 from bridge.audio.formats import MULAW
 from bridge.call.hours import Hours, week_spans
-from bridge.call.instructions import placeholders
+from bridge.call.placeholders import placeholders
 from bridge.legs.words import ENGLISH_BACKCHANNELS, words_of
 from bridge.settings import (
     Dialable,
@@ -43,8 +43,13 @@ Action = Annotated[str, shaped(r"hang_up|transfer:.+", 'must be "hang_up" or "tr
 class Greeting(Table):
     text: str = ""
     file: SoundFile | None = None
-    protected: bool = False
+    protected: bool | None = None
     outbound_wait_s: float = Field(2.0, ge=0)
+
+    @property
+    def is_protected(self) -> bool:
+        """A recording is often a notice that has to be heard."""
+        return self.file is not None if self.protected is None else self.protected
 
     @field_validator("text")
     @classmethod
@@ -97,6 +102,7 @@ class Silence(Table):
 class Recovery(Table):
     reconnect: bool = True
     mute_s: Seconds = 8
+    retry_s: float = Field(20, ge=0, le=600)
     transfer_to: str | None = None
     apology: SoundFile | None = None
 
@@ -125,6 +131,11 @@ class Conversation(Table):
         """A greeting file takes the model's place, unless the config asks for both."""
         asked = self.is_set("speak_first") or bool(self.greeting.text)
         return self.speak_first and (asked or self.greeting.file is None)
+
+    @property
+    def own_clips(self) -> dict[str, Clip | None]:
+        """By the names that the rules use. The rest are shipped."""
+        return {"greeting": self.greeting.file, "apology": self.recovery.apology}
 
     @field_validator("instructions")
     @classmethod

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from math import inf
 from typing import Literal
 
 from bridge.legs.model import PastTurn, Speaker
@@ -55,6 +56,7 @@ class Transcript:
         self._unclaimed_speech_s: float | None = None  # when speech began that has no entry yet
         self._speech_ended_s: float | None = None  # None while it goes on
         self._speech_entry: Entry | None = None
+        self._untold: list[Entry] = []  # notes that no session has been given
         self._resent: list[Entry] = []  # turns that a new session will transcribe again
 
     def __iter__(self) -> Iterator[Entry]:
@@ -70,6 +72,10 @@ class Transcript:
             if len(self._by_id) > _MAX_ENTRIES:
                 del self._by_id[next(iter(self._by_id))]
         return self._by_id[key]
+
+    def text_of(self, speaker: Speaker, model_id: str) -> str:
+        entry = self._by_id.get((speaker, model_id))
+        return entry.text if entry else ""
 
     def on_caller_speech(self, speaking: bool, at_s: float) -> None:
         """Times the caller's turns: a model reports them late, some only after its own reply."""
@@ -96,10 +102,17 @@ class Transcript:
         self._entries.append(Entry(number, speaker, at_s, status=status))
         return self._entries[-1]
 
-    def note(self, text: str, at_s: float) -> None:
+    def note(self, text: str, at_s: float, *, is_told: bool) -> None:
         """Keep something that a later session must know, such as a tool's result."""
         entry = self.add("caller", at_s)
         entry.text, entry.from_bridge = text[:_MAX_ENTRY_CHARS], True
+        if not is_told:
+            self._untold = [*self._untold, entry][-_MAX_HISTORY_TURNS:]
+
+    def take_untold_notes(self) -> list[str]:
+        """They are for a prompt, and count as history from now on."""
+        notes, self._untold = self._untold, []
+        return [note.text for note in notes]
 
     def set_text(self, entry: Entry, text: str) -> None:
         text = text.strip()[:_MAX_ENTRY_CHARS]
@@ -122,13 +135,14 @@ class Transcript:
         spoken = (entry for entry in self if entry.speaker == "caller" and not entry.from_bridge)
         self._resent = [entry for entry in spoken if entry.starts_s >= resent_from_s]
 
-    def history(self) -> list[PastTurn]:
-        """The latest turns as they were heard, without those that are resent.
+    def history(self, since_s: float = -inf) -> list[PastTurn]:
+        """The latest turns as they were heard, without those that are resent or untold.
 
         To make them fit, notes are shortened before any turn is left out.
         """
-        entries = [entry for entry in self if entry.heard_text and entry not in self._resent]
-        entries = entries[-_MAX_HISTORY_TURNS:]
+        left_out = {*self._resent, *self._untold}
+        entries = [entry for entry in self if entry.heard_text and entry not in left_out]
+        entries = [entry for entry in entries[-_MAX_HISTORY_TURNS:] if entry.starts_s >= since_s]
         note_chars = _MAX_ENTRY_CHARS
         while True:
             turns = [PastTurn(each.speaker, _shortened(each, note_chars)) for each in entries]

@@ -5,7 +5,8 @@ from contextlib import AsyncExitStack
 import aiohttp
 
 from bridge import logs
-from bridge.call import builtin_tools, instructions
+from bridge.call import instructions
+from bridge.call.tools import builtin
 from bridge.carriers.base.carrier import PublicUrls
 from bridge.cli import CommandError
 from bridge.cli.common import config_path
@@ -65,7 +66,7 @@ async def _try_model(
 ) -> bool:
     spec = SessionSpec(
         instructions.render(agent, CallFacts("check", "", "", "")),
-        [*(tool.spec for tool in agent.tools), *builtin_tools.specs(agent)],
+        [*(tool.spec for tool in agent.tools), *builtin.specs(agent)],
         manual_turns=agent.turns.ended_by != "model",
     )
     began = time.monotonic()

@@ -276,13 +276,17 @@ class ModelSource(Protocol):
     def name(self) -> str:
         """The model that was opened last, for logs and records."""
 
+    @property
+    def has_fallback(self) -> bool:
+        """Whether another model could take over from that one."""
+
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
         """The best session that is left, or None. A handle goes only to the model that gave it."""
 
     def succeeded(self) -> None:
         """The latest session has spoken."""
 
-    def failed(self, fault: Fault) -> float:
+    def failed(self, failure: Failed) -> float:
         """The latest session has failed. Returns the seconds to wait before the next."""
 
     def release(self) -> None:

@@ -36,8 +36,15 @@ def greet_with(text: str) -> str:
 def carry_on(last_words: str) -> str:
     where = f", which was at about {_data(last_words)}" if last_words else ""
     return (
-        "[That was no interruption, and the caller heard no answer to it. "
-        f"Go on with your earlier reply from where it broke off{where}.]"
+        "[Your reply broke off, though the caller did not interrupt, and they have heard nothing "
+        f"since. Go on from where it stopped{where}.]"
+    )
+
+
+def broke_off(reason: str) -> str:
+    return (
+        f"[Your reply was stopped before its end ({_data(reason)}). Do not repeat it. Round it off "
+        "in one short sentence or, if you may not go on, say so and offer other help.]"
     )
 
 
@@ -47,6 +54,13 @@ def keyed(digits: str) -> str:
 
 def keyed_privately(count: int) -> str:
     return f"[The caller keyed in {count} private digits. Call the tool that takes them.]"
+
+
+def wrong_entry(count: int, least: int, most: int) -> str:
+    return (
+        f"The caller pressed {count} keys, but {least} to {most} digits are needed. "
+        "Ask again, and call this tool again."
+    )
 
 
 def transfer_failed(destination: str, outcome: str) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import resource
 import signal
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import structlog
 
@@ -24,42 +25,43 @@ async def run(
 ) -> None:
     """Serve until SIGTERM or SIGINT has drained the calls. A second signal stops at once."""
     _raise_file_limit(config.server.max_calls * _FILES_PER_CALL + MAX_WAITING)
-    signals: asyncio.Queue[signal.Signals] = asyncio.Queue(8)
-
-    def on_signal(number: signal.Signals) -> None:
-        with contextlib.suppress(asyncio.QueueFull):
-            signals.put_nowait(number)
-
-    async def until_stop_signal() -> None:
-        while await signals.get() is signal.SIGHUP:
-            await _reload(service, reread)
-
+    stop_signals, reload_wanted = asyncio.Semaphore(0), asyncio.Event()
     loop = asyncio.get_running_loop()
-    loop.add_signal_handler(signal.SIGHUP, on_signal, signal.SIGHUP)
+    loop.add_signal_handler(signal.SIGHUP, reload_wanted.set)
     async with Service(config) as service:
         for number in (signal.SIGTERM, signal.SIGINT):  # only now: they must end a slow start
-            loop.add_signal_handler(number, on_signal, number)
+            loop.add_signal_handler(number, stop_signals.release)
         service.switchboard.observers.append(GarbageTimer().observe)
         log.info("listening", url=service.local_url, node=config.server.node)
         for name, line in config.lines.items():
             log.info("taking calls", carrier=name, how=line.how_to_connect(name, service.urls))
         on_listening(service)
-        await until_stop_signal()
+        reloading = asyncio.create_task(_reload_when_wanted(service, reread, reload_wanted))
+        await stop_signals.acquire()
         drain_s = service.config.server.drain_s
         log.info("draining", calls=len(service.switchboard.calls), deadline_s=drain_s)
-        waits = map(asyncio.create_task, (service.switchboard.drain(drain_s), until_stop_signal()))
+        drained = asyncio.create_task(service.switchboard.drain(drain_s))
+        waits = [drained, asyncio.create_task(stop_signals.acquire())]
         for task in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
             task.cancel()
+        reloading.cancel()
     log.info("stopped")
 
 
-async def _reload(service: Service, reread: Callable[[], Config]) -> None:
-    try:
-        await service.reload(await asyncio.to_thread(reread))
-    except (ConfigError, StartError) as error:
-        log.error("reload failed, so the old config stays", detail=str(error))
-    else:
-        log.info("config reloaded")
+async def _reload_when_wanted(
+    service: Service, reread: Callable[[], Config], wanted: asyncio.Event
+) -> None:
+    reader = ThreadPoolExecutor(1, "reload")  # tools may have filled the loop's own threads
+    while await wanted.wait():
+        wanted.clear()
+        try:
+            await service.reload(await asyncio.wrap_future(reader.submit(reread)))
+        except (ConfigError, StartError) as error:
+            log.error("reload failed, so the old config stays", detail=str(error))
+        except Exception as error:
+            log.error("reload failed, so the old config stays", exc_info=error)
+        else:
+            log.info("config reloaded")
 
 
 def _raise_file_limit(needed: int) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from bridge.legs.model import Fault, Model, ModelListener, Ready, SessionSpec
+from bridge.legs.model import Failed, Fault, Model, ModelListener, Ready, SessionSpec
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.trial import try_session
 
@@ -123,6 +123,10 @@ class ModelChoices:
     def has_room(self) -> bool:
         return any(choice.has_room for choice in self._choices)
 
+    @property
+    def has_fallback(self) -> bool:
+        return any(choice is not self._current for choice in self._left())
+
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
         self.release()
         if not (left := self._left()) or self._faults >= _MAX_FAULTS_PER_CALL:
@@ -144,8 +148,8 @@ class ModelChoices:
         self._current.state.sessions -= self._has_place
         self._has_place = False
 
-    def failed(self, fault: Fault) -> float:
-        choice = self._current
+    def failed(self, failure: Failed) -> float:
+        choice, fault = self._current, failure.fault
         self._faults += 1
         choice.faults += 1
         self._pool.on_fault(choice.state, fault)

@@ -140,7 +140,7 @@ class Model:
         self.emit = listener.on_model_event
         self.messages, self.prompts, self.truncations = [], [], []
         self.turn_steps, self.results = [], []
-        self.stops, self.declined, self.closed = 0, 0, False
+        self.stops, self.declined, self.demands, self.closed = 0, 0, 0, False
         self._numbers = itertools.count(1)
 
     @property
@@ -167,6 +167,9 @@ class Model:
 
     def decline_turn(self):
         self.declined += 1
+
+    def demand_speech(self):
+        self.demands += 1
 
     def stop_response(self):
         self.stops += 1
@@ -224,7 +227,7 @@ class Model:
 class Story:
     """Stands in for all that surrounds a call: its model source, its control and its tools."""
 
-    name = "scripted"
+    name, has_fallback = "scripted", False
 
     def __init__(
         self, loop, settings, line, traits, tools, sessions, ready_ms, facts, reply_format
@@ -312,7 +315,7 @@ class Story:
     def succeeded(self):
         self.successes += 1
 
-    def failed(self, fault):
+    def failed(self, failure):
         return 0
 
     def release(self):

@@ -320,3 +320,32 @@ def test_a_carrier_that_is_slow_to_take_a_transfer_brings_the_holding_sound(begi
     for _ in range(8):
         story.wait(1000)
         assert story.line.sounding
+
+
+def test_recordings_announce_a_transfer_and_its_failure_for_a_model_without_text(begin):
+    story = begin(traits={"takes_text": False}, keypad={"actions": {"0": "transfer:desk"}}, **DESK)
+    story.transfer_outcome.set_result(TransferOutcome.BUSY)
+    story.caller_presses("0")
+    story.wait(12_000)
+    clips = [shipped_clip(name).audio for name in ("transferring", "transfer-failed")]
+    assert story.line.heard == b"".join(clips) and not story.call.ended
+
+
+def test_a_shutdown_during_a_transfer_that_fails_is_not_forgotten(begin):
+    story = begin(**DESK)
+    story.model.speaks(100, tools=[TO_DESK])
+    story.wait(500)
+    story.call.end_politely(EndReason.SHUTDOWN)
+    story.transfer_outcome.set_result(TransferOutcome.BUSY)
+    story.wait(100)
+    story.model.speaks(500)
+    assert wait_for_end(story, 1000) is EndReason.SHUTDOWN
+
+
+@pytest.mark.parametrize(("options", "heard_ms"), [({}, 3000), ({"protected": False}, 500)])
+def test_a_recorded_greeting_is_protected_unless_the_config_says_not(begin, options, heard_ms):
+    story = begin(greeting={"file": Clip(tone(900, 3000), MULAW)} | options)
+    story.wait(500)
+    story.model.hears_words("Hello?")
+    story.wait(3000)
+    assert story.line.heard_ms == pytest.approx(heard_ms, abs=5)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bridge.call.playhead import Playhead
+from bridge.call.media.playhead import Playhead
 
 SECOND = 8000  # in bytes
 

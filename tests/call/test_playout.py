@@ -44,7 +44,7 @@ def test_a_long_reply_plays_whole_with_a_bounded_lead(begin, line):
     story.wait(123_000)
     assert story.line.heard == reply and story.line.gaps_ms == []
     assert story.line.most_waiting_ms <= 2400 + tolerance_ms(line)
-    assert not story.call.floor.busy
+    assert not story.call.state.agent.has_unheard_speech
 
 
 @on_every_network
@@ -267,10 +267,13 @@ def test_a_reply_waits_while_the_line_is_held(begin, line):
     story.wait(1000)
     story.call.on_line_held(True)
     story.wait(30_000)
-    assert story.line.heard_ms < 1100 and story.call.floor.busy
+    assert story.line.heard_ms < 1100 and story.call.state.agent.has_unheard_speech
     story.call.on_line_held(False)
     story.wait(7000)
-    assert story.line.heard.endswith(reply[900 * 8 :]) and not story.call.floor.busy
+    assert (
+        story.line.heard.endswith(reply[900 * 8 :])
+        and not story.call.state.agent.has_unheard_speech
+    )
 
 
 def test_a_reply_that_is_cut_on_hold_was_not_heard_and_the_next_one_waits(begin):
@@ -278,7 +281,7 @@ def test_a_reply_that_is_cut_on_hold_was_not_heard_and_the_next_one_waits(begin)
     story.call.on_line_held(True)
     story.model.speaks(noise(1000))
     story.wait(5000)
-    assert story.call.floor.interrupt() == 0
+    assert story.call.state.agent.interrupt() == 0
     story.model.speaks(reply := noise(1000, seed=1))
     story.wait(5000)
     assert story.line.heard == b""

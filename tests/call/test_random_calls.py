@@ -8,6 +8,7 @@ import pytest
 
 from bridge.audio.formats import MULAW
 from bridge.call import events
+from bridge.call.state import Keying, Session, Turn
 from bridge.legs import model as said
 from bridge.legs import prompts
 from bridge.legs.facts import EndReason
@@ -197,17 +198,17 @@ class Walk:
         for model in self.story.models[1:]:
             answered = [call_id for call_id, _ in model.results]
             assert len(answered) == len(set(answered)) and set(answered) <= set(model.called)
-        assert not self.call.ledger.busy
+        assert not self.call.state.tools.names
 
     def _ask(self):
-        if self.call.floor.shielded or self.call.keypad.entering_privately:
+        if self.call.state.is_barge_in_blocked or self.call.state.keying is Keying.PRIVATELY:
             self._excuse(15)
         else:
             self._asked_at = self._now()
         by_key = self.call.settings.turns.ended_by == "key"
         self.story.caller_presses("*" * by_key)
         self.story.caller_says(self.random.choice([600, 1000, 2500]))
-        self.story.caller_presses("*" * (by_key and self.call.manual_turns.open))
+        self.story.caller_presses("*" * (by_key and self.call.state.turn is Turn.MANUAL))
 
     def _murmur(self):
         duration_ms = self.random.choice([300, 300, 1600])
@@ -247,7 +248,7 @@ class Walk:
         self._check(text not in NUDGES or self._now() < self._excused_until, f"needless {text}")
 
     def check_private(self, value):
-        self._check(not self.call.keypad.takes_private_entries or "7391" not in str(value), "leak")
+        self._check(not self.call.state.private_tools or "7391" not in str(value), "leak")
 
     def on_event(self, event):
         if isinstance(event, events.ModelFailed):
@@ -262,8 +263,8 @@ class Walk:
         call, now = self.call, self._now()
         if call.ended:
             return
-        keying = call.keypad.busy or "unlock" in call.ledger.running_names
-        if not call.line or self.story.line.sounding or call.caller_speaking or keying:
+        keying = call.state.keying is not Keying.NONE or "unlock" in call.state.tools.names
+        if not call.line or self.story.line.sounding or call.state.heard or keying:
             self._sound_at = now
         if now - max(self._sound_at, self._asked_at) > MAX_SILENCE_S:
             replies = [entry for entry in call.transcript if entry.speaker == "agent"]
@@ -273,7 +274,13 @@ class Walk:
                 last and last.status == "heard" and call.began_at + last.ends_s > self._asked_at
             )
             self._check(answered, "silence while an answer is owed")
-        if not call.floor.holding or call.ledger.busy or self.story.model.broken or not call.model:
+        is_away = call.state.session is not Session.READY
+        if (
+            not call.state.agent.is_holding
+            or call.state.tools.names
+            or self.story.model.broken
+            or is_away
+        ):
             self._waited_at = now
         self._check(now - self._waited_at < 5, "the holding sound goes on for nothing")
         self.story.loop.call_later(0.1, self._watch)

@@ -7,8 +7,11 @@ import pytest
 
 from bridge.call.events import CallClosed, ModelFailed, ToolFinished
 from bridge.legs import model as said
+from bridge.legs import prompts
 from bridge.legs.facts import EndReason
 from bridge.legs.tools import ToolError, ToolSpec
+from tests.call.test_closing import DESK
+from tests.call.test_recovery import caller_asks
 
 
 def tool(name, takes_ms=0, fails=(), **options):
@@ -240,3 +243,105 @@ def test_a_reply_that_stalls_while_a_tool_runs_brings_the_holding_sound(begin):
     for _ in range(7):
         assert story.line.sounding
         story.wait(1000)
+
+
+@pytest.mark.parametrize("arguments", [{}, {"invalid": 1}], ids=["runs", "errors"])
+def test_after_ten_rounds_in_one_turn_the_model_must_speak(begin, arguments):
+    story = begin(tools=[tool("find")])
+    caller_asks(story)
+    sounding = []
+    for number in range(11):
+        story.wait(350)
+        assert story.model.demands == (number == 10)
+        story.model.calls((f"c{number}", "find", arguments))
+        story.wait(1)
+        sounding.append(story.line.sounding)
+    assert len(story.tool_requests) == (0 if arguments else 10)
+    assert "Speak to the caller" in story.model.results[-1][1]["error"]
+    assert sounding == [False] * 3 + [True] * 8  # from 1.5 s after the last word
+    story.model.speaks(500)
+    story.wait(1000)
+    caller_asks(story)
+    story.model.calls(("next", "find", {}))
+    story.wait(1)
+    assert story.seen(ToolFinished)[-1].outcome == "ok"
+
+
+@pytest.mark.parametrize("says_ms", [0, 200])
+def test_a_model_that_goes_on_calling_tools_even_so_is_replaced(begin, says_ms):
+    story = begin(tools=[tool("find")])
+    for number in range(14):
+        assert not story.seen(ModelFailed)
+        story.model.speaks(says_ms, tools=[(f"c{number}", "find", {})])
+        story.wait(350)
+    assert len(story.tool_requests) == 10 and len(story.models) == 2
+
+
+def test_one_quick_tool_brings_no_holding_sound(begin):
+    story = begin(tools=[tool("find", 300)])
+    caller_asks(story)
+    story.wait(1500)
+    story.model.calls(("a", "find", {}))
+    story.wait(1000)
+    assert story.line.sent == []
+
+
+def test_a_result_that_came_during_a_reconnection_is_known_to_every_later_session(begin):
+    story = begin(tools=effects("book", takes_ms=500))
+    story.model.calls(("a", "book", {}))
+    story.ready_ms = 1000
+    for _ in range(2):  # the first of them never gets ready
+        story.model.emit(said.Failed(said.Fault.DROPPED))
+        story.wait(700)
+    story.wait(500)
+    assert '{"run": 1}' not in str(story.model.spec.history)
+    assert '{"run": 1}' in story.model.prompts[0]
+    story.model.emit(said.Failed(said.Fault.DROPPED))
+    story.wait(1100)
+    assert '{"run": 1}' in story.model.spec.history[-1].text
+    assert story.model.prompts == [prompts.RECONNECTED]
+
+
+def test_a_resumed_session_is_told_what_its_handle_is_too_old_for(begin):
+    story = begin(tools=effects("book"))
+    story.model.speaks(500, "Good morning.")
+    story.wait(2000)
+    story.model.emit(said.Resumable("old"))
+    caller_asks(story, "Book it.")
+    run_in_turn(story, ("book", {}))
+    for _ in range(2):
+        story.model.emit(said.Failed(said.Fault.DROPPED))
+        story.wait(2000)
+        request, result = (turn.text for turn in story.model.spec.since_handle)
+        assert request == "Book it." and '{"run": 1}' in result
+        story.model.emit(said.Resumable("from before it was told"))
+
+
+@pytest.mark.parametrize("cut_by", ["words", "key"])
+@pytest.mark.parametrize("has_spoken", [True, False])
+@pytest.mark.parametrize(
+    "request_",
+    [
+        ("end_call", {}),
+        ("transfer_call", {"destination": "desk"}),
+        ("send_digits", {"digits": "1"}),
+        ("book", {"day": 1}),
+    ],
+    ids=lambda request: request[0],
+)
+def test_a_response_that_was_talked_over_does_not_act(begin, request_, has_spoken, cut_by):
+    story = begin(tools=effects("book"), keypad={"send": True}, line={"sends_digits": True}, **DESK)
+    story.model.speaks(3000 * has_spoken, finish=False)
+    story.wait(500)
+    story.model.hears_words() if cut_by == "words" else story.caller_presses("1")
+    story.model.emit(said.ToolCalled("a", *request_))
+    story.model.emit(said.ResponseEnded("cancelled"))
+    if cut_by == "words":
+        story.model.ends_turn("Wait, no.")
+    story.wait(1500)
+    story.model.speaks(500)
+    story.wait(3000)
+    assert not (story.call.ended or story.transfers or story.tool_requests or story.line.digits)
+    assert "Not run" in story.model.results[0][1]["error"]
+    (finished,) = story.seen(ToolFinished)
+    assert (finished.name, finished.arguments, finished.outcome) == (*request_, "cancelled")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from bridge.call import call as call_module
-from bridge.call import closing
+from bridge.call import performer
 from bridge.call.events import CallEnded, LineAttached, TransferFinished
+from bridge.call.rules import limits
 from bridge.carriers.base import rest
 from bridge.carriers.base import transfer as pending_transfer
 from bridge.carriers.vonage import dialect as vonage
@@ -30,7 +30,7 @@ keeps_the_stream = pytest.mark.parametrize(
 async def test_a_webhook_whose_stream_went_to_another_node_hangs_nothing_up(
     harness, carrier, monkeypatch
 ):
-    monkeypatch.setattr(call_module, "STREAM_DEADLINE_S", 0.05)
+    monkeypatch.setattr(limits, "STREAM_DEADLINE_S", 0.05)
     bridge = await harness.bridge(carrier=carrier)
     await carrier.phone_class(bridge.carrier).webhook()
     assert await bridge.ending() == "no_stream"
@@ -39,9 +39,9 @@ async def test_a_webhook_whose_stream_went_to_another_node_hangs_nothing_up(
 
 @pytest.mark.parametrize("carrier", [FakeTwilio, FakeSignalWire, FakeTelnyx, FakePlivo])
 async def test_a_transfer_whose_callbacks_are_lost_is_not_hung_up(harness, carrier, monkeypatch):
-    monkeypatch.setattr(closing, "_TRANSFER_SLACK_S", -24)  # of the 25 s of ringing
+    monkeypatch.setattr(performer, "_TRANSFER_SLACK_S", -24)  # of the 25 s of ringing
     bridge, phone, _ = await transferring(harness, carrier)
-    monkeypatch.setattr(call_module, "STREAM_DEADLINE_S", 0)
+    monkeypatch.setattr(limits, "STREAM_DEADLINE_S", 0)
     await phone.transfer_target()
     assert await bridge.ending() == "no_stream"
     assert not phone.hung_up_by_bridge

@@ -5,8 +5,8 @@ from pkgutil import resolve_name
 import pytest
 
 from bridge import carriers
-from bridge.call import playhead
 from bridge.call.events import BargedIn, CallEnded, LineAttached, Paused
+from bridge.call.media import playhead
 from bridge.carriers.base import direct, rest
 from bridge.carriers.base import transfer as pending_transfer
 from bridge.legs.facts import EndReason

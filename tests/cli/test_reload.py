@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from bridge.config import ConfigError, load_config, loading
+from bridge.server import Service, process
 from bridge.tools import importing
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.twilio import FakeTwilio
@@ -119,3 +120,31 @@ def test_a_reload_that_never_ends_is_given_up_on(tmp_path, monkeypatch):
     with pytest.raises(ConfigError, match=r"not read within 0\.05 s"):
         loading.reload_config(tmp_path / "callbridge.toml")
     disk.set()
+
+
+async def test_a_reload_neither_ends_the_process_nor_delays_its_stop(tmp_path, monkeypatch, logs):
+    config, disk, reads = load_config(configure(tmp_path, None)), threading.Event(), []
+
+    def reread():
+        reads.append(config)
+        if len(reads) > 1:
+            disk.wait()
+        return config
+
+    async def reload(service, config):
+        raise OSError(24, "Too many open files")
+
+    monkeypatch.setattr(Service, "reload", reload)
+    monkeypatch.setattr(process.GarbageTimer, "__init__", lambda timer: None)
+    listening = []
+    serving = asyncio.create_task(process.run(config, reread, listening.append))
+    try:
+        await until(lambda: listening)
+        signal.raise_signal(signal.SIGHUP)
+        await until(lambda: [line for line in logs if line["event"].startswith("reload failed")])
+        signal.raise_signal(signal.SIGHUP)
+        await until(lambda: len(reads) == 2)
+        signal.raise_signal(signal.SIGTERM)
+        await asyncio.wait_for(serving, 15)
+    finally:
+        disk.set()

@@ -57,10 +57,10 @@ async def test_a_call_from_the_page(harness, browse):
 
     await page.get_by_role("button", name="Mute").click()
     call = bridge.seen[0][0]
-    await until(lambda: call.hearing.rest_s > 0.5)
+    await until(lambda: call.state.caller.rest_s > 0.5)
     await model.speak(30_000, "One two three four five six. " * 15, pitch_hz=1000)
     await eventually(lambda: page.evaluate("pitch()"), lambda hz: abs(hz - 1000) < 30)
-    await until(lambda: call.floor.playout.unheard_s < 29)
+    await until(lambda: call.state.agent.playout.unheard_s < 29)
     await caller_says(bridge, model, "Stop.")
     await eventually(lambda: page.evaluate("pitch()"), lambda hz: hz == 0)
     barge_in = await bridge.event(BargedIn)

@@ -9,9 +9,11 @@ from functools import partial
 import aiohttp
 import pytest
 
+from bridge.call.actions import StartTransfer
 from bridge.call.events import TransferFinished
 from bridge.cli import common, serve
 from bridge.config import builtin_config
+from bridge.legs.line import Transfer
 from bridge.server import auth
 from tests.harness import ADMIN_TOKEN, PUBLIC_URL
 from tests.records.support import ask
@@ -61,7 +63,7 @@ async def test_a_session_ends_with_its_time_or_its_token(harness, monkeypatch):
     for value in (expired, f"9{good}", "x.y", "é", ADMIN_TOKEN):
         await use(value, 401)
     await ask(bridge, "GET", f"/api/agents?token={ADMIN_TOKEN}", 401, token=None)
-    await bridge.service.reload(bridge.config(server={"admin_token": "another"}))
+    await bridge.service.reload(bridge.config(server={"admin_token": "another-admin-token"}))
     await use(good, 401)
     await bridge.service.reload(bridge.config(server={"admin_token": None}))
     await use(good, 404)
@@ -95,8 +97,7 @@ async def test_the_phone_s_socket(harness):
         await until(lambda: tone_ms(model.heard, 700) >= 180)
         assert bridge.skipped("line") == 4
         call = bridge.seen[0][0]
-        call.floor.spoke_last = True
-        call.closing.transfer("desk")
+        call.post(StartTransfer(Transfer("desk", "+12025550103", 25)))
         assert (await bridge.event(TransferFinished)).outcome == "failed"
         assert call.line and not call.ended
 

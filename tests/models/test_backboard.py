@@ -92,7 +92,7 @@ async def test_the_users_hook_continues_a_thread_for_one_call(harness):
 
 @pytest.mark.parametrize("expires", [True, False])
 async def test_a_call_goes_on_in_its_own_thread(harness, expires, monkeypatch):
-    monkeypatch.setattr("bridge.call.link._MIN_SESSION_S", 0)
+    monkeypatch.setattr("bridge.call.rules.recovery._MIN_SESSION_S", 0)
     bridge = await harness.bridge(FakeBackboard, agent={"instructions": "Take bookings."})
     _, first = await bridge.call()
     await first.end_turn("A table for two.")

@@ -107,7 +107,7 @@ async def test_a_reply_that_is_taken_for_the_tail_of_a_cut_one_is_asked_for_agai
     harness, monkeypatch
 ):
     """After a stall of the network, the two can arrive together with nothing between them."""
-    monkeypatch.setattr("bridge.call.watch._NUDGE_AFTER_S", 0.1)
+    monkeypatch.setattr("bridge.call.rules.answer_watchdog._NUDGE_AFTER_S", 0.1)
     monkeypatch.setattr(backboard_responses, "TAIL_S", 60)
     bridge = await harness.bridge(FakeBackboard)
     phone, model = await bridge.call()

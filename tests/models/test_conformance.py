@@ -231,8 +231,8 @@ async def test_parallel_tools_get_one_answer_each_and_one_response(harness, prov
 
 @providers("takes_tools")
 async def test_the_goodbye_is_heard_before_the_leg_ends(harness, provider, monkeypatch):
-    monkeypatch.setattr("bridge.call.closing._CONTINUATION_S", 0.1)
-    monkeypatch.setattr("bridge.call.closing._PAUSE_IN_SPEECH_S", 0.1)
+    monkeypatch.setattr("bridge.call.rules.last_words._CONTINUATION_S", 0.1)
+    monkeypatch.setattr("bridge.call.rules.last_words._PAUSE_IN_SPEECH_S", 0.1)
     bridge = await harness.bridge(provider)
     phone, model = await bridge.call()
     await model.speak(400, "Goodbye.")
@@ -321,8 +321,8 @@ async def test_a_dropped_session_is_replaced_and_told_what_was_heard(harness, pr
 async def test_a_session_is_renewed_ahead_of_a_limit_that_comes_unannounced(
     harness, name, monkeypatch
 ):
-    monkeypatch.setattr("bridge.call.link._RENEW_FROM_S", 3 * 3600)
-    monkeypatch.setattr("bridge.call.link._MIN_SESSION_S", 0.3)
+    monkeypatch.setattr("bridge.call.rules.recovery._RENEW_FROM_S", 3 * 3600)
+    monkeypatch.setattr("bridge.call.rules.recovery._MIN_SESSION_S", 0.3)
     bridge = await harness.bridge(resolve_name(FAKES[name]))
     await bridge.carrier.ring()
     assert not (await bridge.event(ModelReady, 1)).recovered

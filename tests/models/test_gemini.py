@@ -10,6 +10,7 @@ from aiohttp import web
 from google import genai
 from google.genai import types
 
+from bridge.call.actions import Say
 from bridge.call.events import BargedIn, DigitsEntered, ModelFailed, ModelReady, ToolFinished
 from bridge.config import ConfigError
 from bridge.legs import prompts
@@ -176,7 +177,7 @@ async def test_a_prompt_waits_for_generation_and_its_interruption_is_not_the_cal
     await model.send_tone(5000)
     await until(lambda: phone.played)
     (call,) = bridge.service.switchboard.calls.values()
-    call.prompt("[A note.]")
+    call.post(Say("[A note.]"))
     await caught_up(bridge, model)
     assert model.texts == []
     await model.end_reply("A long answer.")
@@ -214,7 +215,7 @@ async def test_voice_activity_stops_audio_that_outlasts_the_turn(harness):
 
 
 async def test_a_short_answer_that_it_misses_is_brought_to_its_notice(harness, monkeypatch):
-    monkeypatch.setattr("bridge.call.watch._NUDGE_AFTER_S", 0.1)
+    monkeypatch.setattr("bridge.call.rules.answer_watchdog._NUDGE_AFTER_S", 0.1)
     phone, model = await (await harness.bridge(FakeGemini)).call()
     phone.say(speech()[:3200])
     assert await until(lambda: model.texts) == [("user", prompts.UNANSWERED)]
@@ -300,7 +301,7 @@ async def test_an_abandoned_turn_never_reaches_it(harness):
 async def test_after_go_away_it_resumes_at_a_quiet_moment_with_the_last_good_handle(
     harness, monkeypatch
 ):
-    monkeypatch.setattr("bridge.call.link._MIN_SESSION_S", 0.1)
+    monkeypatch.setattr("bridge.call.rules.recovery._MIN_SESSION_S", 0.1)
     bridge = await harness.bridge(FakeGemini, agent={"speak_first": True})
     phone, first = await bridge.call()
     await until(lambda: first.responses_due)

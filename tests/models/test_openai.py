@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
 from bridge.config import ConfigError
-from bridge.legs.model import Fault, Notice, Ready, SessionSpec, Usage
+from bridge.legs.model import Fault, Notice, Ready, ResponseEnded, SessionSpec, Usage
 from bridge.models.base.trial import try_session
 from bridge.models.openai.settings import OpenAISettings
 from bridge.wire import outgoing
@@ -444,9 +444,10 @@ async def test_any_event_is_used_or_skipped(harness):
     bridge = await harness.bridge(agent={"recovery": {"reconnect": False}})
     await bridge.call()
     (call,) = bridge.service.switchboard.calls.values()
-    session = call.model
+    session = call._performer._model
     session.fail = lambda *_: None  # so that one session lasts for all the examples
-    call.link.fail = lambda failure: None
+    admit = call._gate.admit
+    call._gate.admit = lambda step: () if isinstance(step, ResponseEnded) else admit(step)
 
     @settings(max_examples=600, suppress_health_check=list(HealthCheck))
     @given(

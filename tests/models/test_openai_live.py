@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from openai import AsyncOpenAI
 
+from bridge.call.actions import Say
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, ToolFinished, Underrun
 from bridge.config import ConfigError
 from bridge.legs import prompts
@@ -157,7 +158,7 @@ async def test_a_session_that_it_closes_is_billed_to_the_end(harness, reason, fa
 
 
 async def test_it_is_renewed_before_it_expires(harness, monkeypatch):
-    monkeypatch.setattr("bridge.call.link._MIN_SESSION_S", 0.5)
+    monkeypatch.setattr("bridge.call.rules.recovery._MIN_SESSION_S", 0.5)
     bridge = await harness.bridge(FakeLive)
     bridge.provider.lasts_s = 30
     await bridge.carrier.ring()
@@ -303,7 +304,7 @@ def test_stalls_in_an_unbroken_monologue_leave_no_lasting_delay(live):
         story.wait(5000)
         voice.down.stall(900)
     story.wait(30_000)
-    assert story.call.floor.playout.unheard_s < 0.45
+    assert story.call.state.agent.playout.unheard_s < 0.45
     story.wait(10_000)
     assert tone_ms(story.line.heard, 500) == 40 * 1100
 
@@ -337,7 +338,7 @@ def test_a_prompt_in_the_middle_of_speech_breaks_no_word_and_is_not_owed_for_eve
     story, voice = live()
     voice.says(tone(500, 3000))
     story.wait(1000)
-    story.call.prompt("[A note.]")
+    story.call.post(Say("[A note.]"))
     story.wait(14_000)
     assert tone(500, 3000) in story.line.heard
     assert voice.prompts == ["[A note.]"] and not story.seen(ModelFailed)
@@ -401,15 +402,15 @@ def test_the_holding_sound_fills_a_slow_tool_until_the_answer(live):
     voice.calls("find")
     voice.backend("completed")
     story.wait(3000)
-    assert story.call.floor.holding
+    assert story.call.state.agent.is_holding
     seconds_until(story, lambda: voice.received)
     voice.backend("created")
     voice.backend("completed")
     voice.says(1000, tone(1300, 500))
     story.wait(800)
-    assert story.call.floor.holding
+    assert story.call.state.agent.is_holding
     story.wait(10_000)
-    assert tone_ms(story.line.heard, 1300) >= 490 and not story.call.floor.holding
+    assert tone_ms(story.line.heard, 1300) >= 490 and not story.call.state.agent.is_holding
     assert voice.prompts == [] and not story.seen(ModelFailed)
 
 

@@ -64,14 +64,19 @@ async def test_a_whole_call(harness, records, with_tool):
     await until(lambda: phone.has_said_it)
     await caller_says(bridge, model, "When are you open?")
     call = bridge.seen[0][0]
-    await until(lambda: not call.caller_speaking)
+    await until(lambda: not call.state.heard)
     await model.speak(12_000, LONG_REPLY)
     await until(lambda: phone.played_ms > 700)
     await caller_says(bridge, model, "And on Sunday?")
     await model.call_tools(("a", "look_up", {"day": "Sunday"}))
     await until(lambda: model.tool_results)
     await model.speak(100, "We are closed.")
-    await until(lambda: not call.floor.busy and ("agent", "We are closed.") in bridge.transcript())
+    await until(
+        lambda: (
+            not call.state.agent.has_unheard_speech
+            and ("agent", "We are closed.") in bridge.transcript()
+        )
+    )
     assert await listed(bridge, state="live") == [call.facts.id]
     record = await finish(bridge, phone)
 

@@ -7,8 +7,8 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from bridge.call import call as call_module
 from bridge.call.events import CallStarted
+from bridge.call.rules import limits
 from tests.fakes.twilio import TwilioPhone
 from tests.harness import PUBLIC_URL
 from tests.support import http_server, until
@@ -55,7 +55,7 @@ async def test_a_token_admits_one_stream(harness):
 
 
 async def test_an_unused_token_and_its_session_expire(harness, monkeypatch):
-    monkeypatch.setattr(call_module, "STREAM_DEADLINE_S", 0.3)
+    monkeypatch.setattr(limits, "STREAM_DEADLINE_S", 0.3)
     bridge = await harness.bridge()
     phone = TwilioPhone(bridge.carrier)
     await phone.webhook()

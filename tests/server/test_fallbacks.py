@@ -135,7 +135,8 @@ async def test_metrics_need_a_token_and_without_one_set_are_absent(harness):
         async with bridge.request("GET", path, token) as response:
             return response.status
 
-    bridge = await harness.bridge(server={"metrics_token": "scraper"})
-    assert [await status(bridge, token) for token in (None, "é", "scraper")] == [401, 401, 200]
-    assert await status(bridge, "scraper", "/api/calls") == 401
+    scraper = "only-for-the-scraper"
+    bridge = await harness.bridge(server={"metrics_token": scraper})
+    assert [await status(bridge, token) for token in (None, "é", scraper)] == [401, 401, 200]
+    assert await status(bridge, scraper, "/api/calls") == 401
     assert await status(await harness.bridge(server={"admin_token": None}), "any") == 404

@@ -154,7 +154,7 @@ async def test_unsent_bytes_cannot_pile_up_until_the_next_ping(bridge, monkeypat
     model.request.transport.pause_reading()
     *_, call = bridge.service.switchboard.calls.values()
     for _ in range(16):
-        call.model.send_audio(bytes(1 << 20))
+        call._performer._model.send_audio(bytes(1 << 20))
     assert (await bridge.event(ModelFailed)).detail == "socket stalled"
     model.drop()
 

@@ -4,7 +4,7 @@ import gc
 
 import pytest
 
-from bridge.call import call as call_module
+from bridge.call.rules import limits
 from bridge.legs.facts import CallFacts
 from bridge.records import service as record_service
 from tests.fakes.carrier import DIALLED
@@ -28,7 +28,7 @@ def is_kept(phone):
 @pytest.mark.parametrize("course", ["hung up", "no stream", "no model", "refused"])
 async def test_a_recorded_call_leaves_nothing_and_frees_its_place(harness, monkeypatch, course):
     monkeypatch.setattr(record_service, "WRITE_EVERY_S", 0.05)
-    monkeypatch.setattr(call_module, "STREAM_DEADLINE_S", 0.05 if course == "no stream" else 15)
+    monkeypatch.setattr(limits, "STREAM_DEADLINE_S", 0.05 if course == "no stream" else 15)
     bridge = await harness.bridge(server={"max_calls": 1}, records={"audio": True})
     listed = bridge.tables["agents"]["default"] | {"numbers": [DIALLED]}
     await bridge.service.reload(bridge.config(agents={"default": None, "listed": listed}))

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from bridge.call.state import Session
 from bridge.sip import transactions
 from tests.sip.peer import Peer
 from tests.support import until
@@ -58,7 +59,12 @@ class Rig:
         return peer, await self.session()
 
     async def session(self):
-        await until(lambda: self.calls and all(c.line and c.model for c in self.calls.values()))
+        await until(
+            lambda: (
+                self.calls
+                and all(c.line and c.state.session is Session.READY for c in self.calls.values())
+            )
+        )
         return self.bridge.provider.sessions[-1]
 
     async def hang_up(self):

@@ -187,7 +187,7 @@ async def test_a_stall_of_the_bridge_puts_no_silence_into_speech(rig, monkeypatc
     await rig.start()
     phone, session = await rig.call()
     audio, (call,) = tone(930, 400), rig.calls.values()
-    hear = type(call.hearing).on_audio
+    hear = type(call.state.caller).on_audio
 
     def stall_once(hearing, frame):
         if frame == audio[:160]:
@@ -195,7 +195,7 @@ async def test_a_stall_of_the_bridge_puts_no_silence_into_speech(rig, monkeypatc
             time.sleep(0.2)
         hear(hearing, frame)
 
-    monkeypatch.setattr(type(call.hearing), "on_audio", stall_once)
+    monkeypatch.setattr(type(call.state.caller), "on_audio", stall_once)
     phone.say(audio)
     await until(lambda: audio[-160:] in session.heard and tone_ms(session.heard, 930) >= 380)
     assert audio in session.heard

@@ -16,7 +16,7 @@ from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat
 from bridge.audio.played import KEPT_S, PlayedAudio
 from bridge.call.events import AudioTap
-from bridge.call.playhead import Playhead
+from bridge.call.media.playhead import Playhead
 from bridge.call.transcript import Entry
 from bridge.legs.line import Line
 from bridge.legs.schedule import Schedule

@@ -1,16 +1,17 @@
 """The tools that act on the call itself."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from bridge.call.actions import SendDigits
+from bridge.call.dispatch import Message
+from bridge.call.inputs import HangUpWanted, TransferWanted
 from bridge.call.settings import Conversation
+from bridge.call.state import State
+from bridge.legs import prompts
+from bridge.legs.facts import EndReason
 from bridge.legs.tools import END_CALL, SEND_DIGITS, TRANSFER_CALL, ToolError, ToolSpec
-
-if TYPE_CHECKING:
-    from bridge.call.call import Call
 
 
 def _object(required: list[str], **properties: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,26 +38,26 @@ def specs(settings: Conversation) -> list[ToolSpec]:
     return tools
 
 
-def run(call: Call, name: str, arguments: Mapping[str, Any]) -> str:
-    """Act, and return what the model is told."""
+def run(state: State, name: str, arguments: Mapping[str, Any]) -> tuple[Message, str]:
+    """Returns what is to happen, and what the model is told."""
     if name == END_CALL:
-        call.closing.hang_up_for_agent()
-        return (
+        hang_up = HangUpWanted(
+            EndReason.AGENT_HUNG_UP, prompts.GOODBYE, is_cancellable=True, by_agent=True
+        )
+        return hang_up, (
             "The call ends once you have been heard. If the caller speaks first it stays open; "
             "then call end_call again when you are done."
         )
     if name == TRANSFER_CALL:
         destination, summary = arguments.get("destination"), arguments.get("summary")
-        if not isinstance(destination, str) or destination not in call.settings.transfers:
-            raise ToolError(f"destination must be one of: {', '.join(call.settings.transfers)}")
-        call.closing.transfer(
-            destination, summary if isinstance(summary, str) else "", by_agent=True
-        )
-        return "The transfer starts once you have been heard. You will be told if it fails."
+        if not isinstance(destination, str) or destination not in state.settings.transfers:
+            raise ToolError(f"destination must be one of: {', '.join(state.settings.transfers)}")
+        summary = summary if isinstance(summary, str) else ""
+        wanted = TransferWanted(destination, summary, by_agent=True)
+        return wanted, "The transfer starts once you have been heard. You will be told if it fails."
     digits = arguments.get("digits")
     if not isinstance(digits, str) or not re.fullmatch(r"[0-9*#]{1,32}", digits):
         raise ToolError("digits must be 1 to 32 of 0-9, * and #")
-    if call.line is None or not call.line.traits.sends_digits:
+    if state.caller is None or not state.caller.line.sends_digits:
         raise ToolError("This line cannot send keys.")
-    call.line.send_digits(digits)
-    return "The keys were pressed."
+    return SendDigits(digits), "The keys were pressed."

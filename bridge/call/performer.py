@@ -1,0 +1,348 @@
+"""The one place that acts on a call's line, model and audio."""
+
+from collections.abc import Callable, Sequence
+from math import inf
+from typing import Protocol
+
+from bridge.audio.clips import shipped_clip
+from bridge.audio.formats import AudioFormat
+from bridge.audio.tones import holding_sound
+from bridge.call import actions, events, inputs, instructions
+from bridge.call.actions import Action, Say
+from bridge.call.dispatch import Messages, on
+from bridge.call.evidence import Evidence
+from bridge.call.inputs import Input
+from bridge.call.media.caller_audio import CallerAudio
+from bridge.call.media.uplink import Uplink
+from bridge.call.sessions import SessionManager
+from bridge.call.state import Keying, Response, Session, State, Turn
+from bridge.legs import model as said
+from bridge.legs import prompts
+from bridge.legs.call import Call, CallControl
+from bridge.legs.line import ControlError, Line, TransferOutcome
+from bridge.legs.model import Model, ModelListener, ModelSource, PastTurn, SessionSpec
+from bridge.legs.schedule import timeout
+from bridge.legs.tools import ToolSpec
+
+_TRANSFER_SLACK_S = 20
+_KEPT_FOR_NEXT_SESSION_MS = 300  # with nothing unanswered, a word may still have just begun
+_HANDLE_LAG_S = 1.0  # a handle may lack what was on its way to the provider
+_CLIP_LABELS = {"greeting": "recorded greeting", "still-there": "still there?"}
+_BATCH_AFTER_QUIET_MS = 800
+_BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering it
+_TURN_END_MARGIN_S = 0.3  # a model may take a word to have ended this much sooner than we do
+
+
+class _Owner(Call, ModelListener, Protocol):
+    state: State
+    tap: events.AudioTap | None
+    post: Callable[..., None]
+    began_at: float
+
+
+class Performer:
+    """Carries out each action, and yields what came of it. It decides nothing."""
+
+    def __init__(
+        self,
+        call: _Owner,
+        control: CallControl,
+        models: ModelSource,
+        tools: Sequence[ToolSpec],
+        expected_format: AudioFormat,
+    ) -> None:
+        self._call, self._control, self._tools = call, control, tools
+        self._state, self._agent, self._transcript = (
+            call.state,
+            call.state.agent,
+            call.state.transcript,
+        )
+        self._uplink = Uplink(call.schedule)
+        self._sessions = SessionManager(models, call.schedule)
+        self._model: Model | None = None  # set while a session is ready
+        self._line_formats = (expected_format, expected_format)
+        self._handle_s = 0.0  # what happened before then is in the resume handle
+        self._has_session_spoken = False
+
+    @property
+    def _elapsed_s(self) -> float:
+        return self._state.now() - self._call.began_at
+
+    def close(self) -> None:
+        self._uplink.shut()
+        self._sessions.close()
+        self._sessions.source.release()
+        self._model = None
+        del self._call
+
+    async def wait_closed(self) -> None:
+        await self._sessions.wait_closed()
+
+    def settle(self) -> None:
+        """Set the frame path to the state. Frames share a message unless a model waits for one."""
+        state, caller = self._state, self._state.caller
+        self._uplink.keeps = not state.has_talk_key or state.turn is Turn.MANUAL
+        if caller is None:
+            return
+        is_private = state.keying is Keying.PRIVATELY
+        caller.set_filters(
+            self._call.tap, is_muted=state.is_barge_in_blocked, is_private=is_private
+        )
+        is_reported = state.turn is Turn.REPORTED
+        if is_reported or state.has_manual_turns or state.traits.full_duplex:
+            after_quiet_ms = inf
+        elif state.response is not Response.NONE and not state.has_unanswered_speech:
+            after_quiet_ms = _BATCH_AFTER_TURN_MS
+        else:
+            after_quiet_ms = inf if state.is_exchange_in_progress else _BATCH_AFTER_QUIET_MS
+        gap_s = max(0, state.traits.least_silence_s - _TURN_END_MARGIN_S)
+        # Where the bridge pauses by itself, nothing waits for the model to notice speech.
+        caller.set_batching(
+            after_quiet_ms, gap_s if is_reported or state.pauses_instantly else None
+        )
+
+    # The phone leg and the line.
+
+    def attach(self, line: Line) -> CallerAudio:
+        call, state, traits = self._call, self._state, line.traits
+        self._line_formats = (traits.inbound, traits.outbound)
+        self._uplink.set_line_format(traits.inbound)
+        if self._model:
+            self._model.match_line(*self._line_formats)
+        return CallerAudio(
+            traits,
+            self._uplink,
+            self._agent.attach(line, call.tap).played,
+            state.now,
+            call.post,
+            hides_tones=bool(state.private_tools),
+            has_manual_turns=state.has_manual_turns,
+        )
+
+    @on(Input.LINE_LOST)
+    def _detach(self) -> None:
+        self._agent.detach()
+
+    @on(actions.SendDigits)
+    def _send_digits(self, send: actions.SendDigits) -> None:
+        if line := self._call.line:
+            line.send_digits(send.digits)
+
+    @on(actions.StartTransfer)
+    def _start_transfer(self, start: actions.StartTransfer) -> None:
+        self._call.schedule.spawn(self._transfer(self._call, start))
+
+    async def _transfer(self, call: _Owner, start: actions.StartTransfer) -> None:
+        transfer = start.transfer
+        try:
+            async with timeout(transfer.ring_s + transfer.summary_s + _TRANSFER_SLACK_S):
+                outcome = await (start.pending or self._control.transfer(call, transfer))
+        except (ControlError, TimeoutError) as error:
+            call.notice("transfer_error", str(error) or "the carrier reported no outcome")
+            outcome = TransferOutcome.FAILED
+        call.post(events.TransferFinished(transfer.name, outcome))
+
+    @on(actions.End)
+    def _end(self, end: actions.End) -> None:
+        self._call.end(end.reason, end.detail)
+
+    # What the caller hears.
+
+    @on(Say)
+    def _say(self, say: Say) -> Messages:
+        state = self._state
+        if say.is_news:
+            self._transcript.note(say.prompt, self._elapsed_s, is_told=self._model is not None)
+        if say.prompt and self._model and state.traits.takes_text:
+            self._agent.protects_response |= say.is_protected
+            self._model.prompt(say.prompt)
+            yield Input.PROMPTED
+        elif name := say.clip:
+            clip = state.settings.own_clips.get(name) or shipped_clip(name)
+            label = _CLIP_LABELS.get(name) or name.replace("-", " ")
+            self._agent.play(clip, label, is_protected=say.is_protected)
+
+    @on(inputs.ReplyAudio)
+    def _play_reply(self, step: inputs.ReplyAudio) -> Messages:
+        is_protected = self._state.settings.barge_in.mode == "off"
+        if step.reply_id == self._agent.reply_id:
+            self._agent.extend_reply(step.audio)
+        elif self._agent.begin_reply(step.reply_id, is_protected=is_protected):
+            yield from (Input.REPLY_BEGAN, step)  # so that a rule can pause it before it sounds
+
+    @on(said.ResponseStarted, said.ReplyEnded, said.ResponseEnded)
+    def _follow_response(self, step: said.ModelEvent) -> None:
+        if isinstance(step, said.ResponseStarted):
+            self._agent.on_response_started()
+        elif isinstance(step, said.ResponseEnded):
+            self._agent.on_response_ended(is_whole=step.outcome not in ("incomplete", "failed"))
+        elif isinstance(step, said.ReplyEnded) and step.reply_id == self._agent.reply_id:
+            self._agent.end_reply()
+
+    @on(Action.PAUSE, Action.RESUME, Input.LINE_HELD, Input.LINE_RETRIEVED)
+    def _halt_or_go_on(self, step: Action | Input) -> None:
+        if playout := self._agent.playout:
+            if isinstance(step, Input):
+                playout.on_line_held(step is Input.LINE_HELD)
+            elif step is Action.PAUSE:
+                playout.pause()
+            else:
+                playout.resume()
+
+    @on(Action.START_HOLDING_SOUND)
+    def _start_holding(self) -> None:
+        self._agent.start_holding(self._state.settings.hold_sound or holding_sound())
+
+    @on(Action.STOP_HOLDING_SOUND)
+    def _stop_holding(self) -> None:
+        self._agent.stop_holding()
+
+    @on(actions.Interrupt)
+    def _interrupt(self, interrupt: actions.Interrupt) -> Messages:
+        state, cause = self._state, interrupt.cause
+        if self._model and not state.has_held_response:  # else the one to stop is over already
+            self._model.stop_response()
+        heard_ms = self._agent.interrupt()
+        if heard_ms is not None or state.response is not Response.NONE:
+            yield inputs.Interrupted(cause)
+        if heard_ms is not None and cause != "bridge":
+            yield events.BargedIn(cause, heard_ms, interrupt.delay_ms)
+
+    # What the model hears.
+
+    @on(Evidence)
+    def _tally(self, evidence: Evidence) -> None:
+        if caller := self._state.caller:
+            evidence.sound = caller.detector.new_sound()
+
+    @on(actions.Calibrate)
+    def _calibrate(self, step: actions.Calibrate) -> None:
+        if caller := self._state.caller:
+            caller.calibrate(step)
+
+    @on(Input.SPEECH_ANSWERED)
+    def _forget_speech(self) -> None:
+        self._uplink.forget()
+
+    @on(actions.StartTurn)
+    def _start_turn(self, start: actions.StartTurn) -> None:
+        if start.pre_roll_ms is not None:
+            self._uplink.forget(start.pre_roll_ms)
+        if self._model:
+            self._model.start_turn()
+            self._uplink.open(self._model)
+
+    @on(Action.COMMIT_TURN, Action.CLEAR_TURN)
+    def _end_turn(self, step: Action) -> None:
+        self._uplink.shut()
+        if model := self._model:
+            (model.commit_turn if step is Action.COMMIT_TURN else model.clear_turn)()
+
+    @on(
+        Action.STOP_RESPONSE,
+        Action.DROP_ANSWER,
+        Action.DEMAND_SPEECH,
+        actions.Truncate,
+        actions.SendResult,
+    )
+    def _tell_model(self, step: object) -> None:
+        if (model := self._model) is None:
+            return
+        match step:
+            case Action.STOP_RESPONSE:
+                model.stop_response()
+            case Action.DROP_ANSWER:
+                model.decline_turn()
+            case Action.DEMAND_SPEECH:
+                model.demand_speech()
+            case actions.Truncate(reply_id, heard_ms):
+                model.truncate(reply_id, heard_ms)
+            case actions.SendResult(called, output, wants_reply):
+                model.send_tool_result(called.call_id, called.name, output, reply=wants_reply)
+
+    @on(actions.Note)
+    def _note(self, note: actions.Note) -> None:
+        self._transcript.note(note.text, self._elapsed_s, is_told=True)
+
+    # The session.
+
+    @on(Action.OPEN_SESSION)
+    def _open_session(self) -> Messages:
+        state, sessions = self._state, self._sessions
+        if sessions.must_wait:
+            self._call.schedule.spawn(self._open_later(self._call.post))
+            return
+        running = [PastTurn("caller", prompts.tool_running(name)) for name in state.tools.names]
+        spec = SessionSpec(
+            instructions.render(state.settings, state.facts),
+            self._tools,
+            *self._line_formats,
+            manual_turns=state.has_manual_turns,
+            history=()
+            if state.session is Session.OPENING
+            else self._transcript.history() + running,
+            resume_handle=sessions.handle,
+            since_handle=self._transcript.history(self._handle_s) + running
+            if sessions.handle
+            else (),
+            thread_id=state.facts.thread_id,
+        )
+        self._has_session_spoken = False
+        yield sessions.open(spec, self._call) or Action.GIVE_UP_SESSIONS
+
+    async def _open_later(self, post: Callable[..., None]) -> None:
+        await self._sessions.wait()
+        post(Action.OPEN_SESSION)
+
+    @on(said.Ready)
+    def _on_ready(self, ready: said.Ready) -> Messages:
+        state, self._model = self._state, self._sessions.model
+        assert self._model is not None
+        yield said.FormatsChanged(ready.input, ready.output)
+        self._model.match_line(*self._line_formats)
+        setup_ms = round((state.now() - self._sessions.opened_at) * 1000)
+        is_recovery = state.session is Session.RECOVERING
+        yield events.ModelReady(state.model.name, ready.input, ready.output, setup_ms, is_recovery)
+
+    @on(events.ModelReady)
+    def _catch_up(self) -> Messages:
+        if self._model and not self._state.has_manual_turns:
+            self._uplink.open(self._model)
+        if news := self._transcript.take_untold_notes():
+            yield Say("\n".join(news))
+
+    @on(said.FormatsChanged)
+    def _set_formats(self, formats: said.FormatsChanged) -> None:
+        self._uplink.set_model_format(formats.input)
+        self._agent.reply_format = formats.output
+
+    @on(Input.REPLY_SOUNDED)
+    def _on_spoken(self) -> None:
+        self._has_session_spoken = True
+        self._sessions.source.succeeded()
+
+    @on(said.Resumable)
+    def _keep_handle(self, resumable: said.Resumable) -> None:
+        self._sessions.handle = resumable.handle
+        if self._has_session_spoken:  # its first handles may predate what it was told at its start
+            self._handle_s = self._elapsed_s - _HANDLE_LAG_S
+
+    @on(actions.CloseSession)
+    def _close_session(self, close: actions.CloseSession) -> Messages:
+        was_ready, self._model = self._model is not None, None
+        self._uplink.shut()
+        self._sessions.close(close.failure)
+        yield inputs.SessionLost(was_ready)
+
+    @on(inputs.SessionLost)
+    def _on_session_lost(self, lost: inputs.SessionLost) -> None:
+        self._agent.on_session_lost()
+        if lost.was_ready and self._state.has_unanswered_speech:
+            self._transcript.on_session_lost(self._uplink.kept_since - self._call.began_at)
+        elif lost.was_ready:
+            self._transcript.on_session_lost(inf)
+            self._uplink.forget(_KEPT_FOR_NEXT_SESSION_MS)
+
+    @on(Action.GIVE_UP_SESSIONS)
+    def _release(self) -> None:
+        self._sessions.source.release()

@@ -1,0 +1,57 @@
+"""The first words of a call."""
+
+from bridge.call.actions import Say
+from bridge.call.dispatch import Messages, on
+from bridge.call.events import LineAttached, ModelReady
+from bridge.call.inputs import Input
+from bridge.call.rules.rule import Rule
+from bridge.call.state import Keying, Session
+from bridge.legs import prompts
+
+_LOOK_AGAIN_S = 0.2
+
+
+class Greeting(Rule):
+    def _set_up(self) -> None:
+        self._settings = self._state.settings.greeting
+        self._wait = self._timer(self._begin)
+        self._has_begun = False
+        self._is_owed = self._state.settings.model_greets  # until some session has spoken
+
+    @on(Input.ANSWERED)
+    def _on_answered(self) -> Messages:
+        """An inbound greeting is asked for at once, so that it is ready when the stream opens."""
+        return () if self._state.facts.outbound else self._begin()
+
+    @on(LineAttached)
+    def _on_line(self) -> None:
+        """Whoever answers a call of ours speaks first, so they are given a moment to."""
+        if not self._has_begun:
+            self._wait.start(0 if self._settings.file else self._settings.outbound_wait_s)
+
+    @on(Input.TURN_TAKEN)
+    def _on_caller_spoke(self) -> None:
+        has_spoken = self._state.has_unanswered_speech and self._state.keying is Keying.NONE
+        if self._wait.running and has_spoken and not self._settings.file:
+            self._wait.stop()
+            self._has_begun, self._is_owed = True, False
+
+    @on(Input.REPLY_SOUNDED)
+    def _on_reply(self) -> None:
+        self._is_owed = False
+
+    def _begin(self) -> Messages:
+        if self._settings.file:
+            yield Say(clip="greeting", is_protected=self._settings.is_protected)
+        elif self._state.caller_may_be_talking:
+            self._wait.start(_LOOK_AGAIN_S)
+            return
+        self._has_begun = True
+        yield from self._ask_model()
+
+    @on(ModelReady)
+    def _ask_model(self) -> Messages:
+        settings = self._settings
+        if self._has_begun and self._is_owed and self._state.session is Session.READY:
+            prompt = prompts.greet_with(settings.text) if settings.text else prompts.GREET
+            yield Say(prompt, is_protected=settings.is_protected and not settings.file)

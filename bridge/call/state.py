@@ -1,0 +1,370 @@
+"""Where a call stands. Only this file changes it, and only here are questions about it answered."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+from math import inf
+
+from bridge.audio.speech import Heard
+from bridge.call.actions import Action, CloseSession, StartTransfer, StartTurn
+from bridge.call.dispatch import Messages, on
+from bridge.call.events import ModelReady
+from bridge.call.evidence import Evidence
+from bridge.call.inputs import (
+    CallerHeard,
+    Input,
+    InstantPausesOff,
+    Interrupted,
+    ResponseAnnounced,
+    ToolsRunning,
+    TurnClosed,
+)
+from bridge.call.media.agent_audio import AgentAudio
+from bridge.call.media.caller_audio import CallerAudio
+from bridge.call.sessions import SessionOpened
+from bridge.call.settings import Conversation
+from bridge.call.transcript import Transcript
+from bridge.legs.facts import CallFacts
+from bridge.legs.model import (
+    ModelTraits,
+    ResponseEnded,
+    ResponseStarted,
+    SpeechStarted,
+    SpeechStopped,
+    ToolCalled,
+)
+from bridge.legs.tools import ToolSpec
+from bridge.prices import Bill
+
+_PAUSE_IN_SPEECH_S = 3
+
+
+class Session(Enum):
+    NONE = auto()
+    OPENING = auto()  # the call's first
+    READY = auto()
+    RENEWING = auto()
+    RECOVERING = auto()
+    EXHAUSTED = auto()  # no model is left
+
+
+class Turn(Enum):
+    """The caller's."""
+
+    NONE = auto()
+    REPORTED = auto()  # the model hears them speak
+    MANUAL = auto()  # the bridge has begun it, and will end it
+
+
+class Request(Enum):
+    """Why a response that has not begun is expected."""
+
+    NONE = auto()
+    REACTION = auto()  # the caller has spoken, and the model may not have noticed
+    TURN = auto()
+    PROMPT = auto()
+    RETRY = auto()  # it will be asked for when a rate limit has lifted
+
+
+class Response(Enum):
+    NONE = auto()
+    RUNNING = auto()
+    TALKED_OVER = auto()  # it runs on, but nothing more of it counts
+
+
+class LastReply(Enum):
+    WHOLE = auto()  # so far
+    INTERRUPTED = auto()
+    CUT_BY_PROVIDER = auto()  # and the caller has not taken the turn
+
+
+class Keying(Enum):
+    NONE = auto()
+    OPENLY = auto()
+    PRIVATELY = auto()
+
+
+class Ending(Enum):
+    NONE = auto()
+    CANCELLABLE_GOODBYE = auto()
+    FORCED_GOODBYE = auto()
+    ANNOUNCING_TRANSFER = auto()
+    TRANSFERRING = auto()
+
+
+class State:
+    """Sees each message before the rules do. A rule sets a named value by yielding it.
+
+    Rules may also read `agent`, `caller` and `transcript`, but act on them only through actions.
+    """
+
+    def __init__(
+        self,
+        facts: CallFacts,
+        settings: Conversation,
+        tools: Sequence[ToolSpec],
+        bill: Bill,
+        now: Callable[[], float],
+        agent: AgentAudio,
+        transcript: Transcript,
+    ) -> None:
+        self.facts, self.settings, self.bill, self.now = facts, settings, bill, now
+        self.agent, self.transcript = agent, transcript
+        self.private_tools = [tool.name for tool in tools if tool.private_entry]
+        self.has_manual_turns = settings.turns.ended_by != "model"
+        self.has_talk_key = settings.turns.ended_by == "key"
+        self.caller: CallerAudio | None = None  # None while there is no line
+        self.model = SessionOpened("", ModelTraits(), has_fallback=False)  # the latest
+        self.traits = self.model.traits
+
+        self.session = Session.NONE
+        self.turn = Turn.NONE
+        self.request = Request.NONE
+        self.response = Response.NONE
+        self.last_reply = LastReply.WHOLE
+        self.keying = Keying.NONE
+        self.ending = Ending.NONE
+        self.tools = ToolsRunning()
+        self.evidence: Evidence | None = None  # on the latest sound that may be a turn
+        self.is_answered = False
+        self.is_line_held = False
+        self.has_unanswered_speech = False
+        self.has_held_response = False
+        self.agent_spoke_last = False
+        self._instant_pauses_from = -inf
+
+    # Questions.
+
+    @property
+    def heard(self) -> Heard:
+        """What the bridge's own detector hears now."""
+        return self.caller.heard if self.caller else Heard.NOTHING
+
+    @property
+    def caller_has_turn(self) -> bool:
+        """Whether they are saying something that is meant for the model."""
+        return self.turn is Turn.MANUAL or (bool(self.heard) and not self.has_talk_key)
+
+    @property
+    def caller_may_be_talking(self) -> bool:
+        """Unlike `heard`, it spans their pauses, and is false for a noise that lasts."""
+        if self.has_talk_key:
+            return self.caller_has_turn
+        pause_s = _PAUSE_IN_SPEECH_S + self.traits.turn_patience_s
+        if self.caller and self.caller.since_words_s < pause_s:
+            return True
+        return self.evidence is not None and self.evidence.may_be_ongoing(self.now())
+
+    @property
+    def caller_waits(self) -> bool:
+        return self.has_unanswered_speech and not self.heard
+
+    @property
+    def is_barge_in_blocked(self) -> bool:
+        return self.agent.is_protected or self.is_caller_leaving
+
+    @property
+    def is_caller_leaving(self) -> bool:
+        """Whether nothing that they say or press counts any more."""
+        return self.ending is Ending.FORCED_GOODBYE or self.ending is Ending.TRANSFERRING
+
+    @property
+    def pauses_instantly(self) -> bool:
+        """Whether the bridge pauses at a voice by itself, with no wait for the model."""
+        is_able = self.caller is not None and self.caller.line.flushes_promptly
+        is_wanted = self.settings.barge_in.mode == "instant" and not self.traits.full_duplex
+        return is_able and is_wanted and self.now() >= self._instant_pauses_from
+
+    @property
+    def is_response_due(self) -> bool:
+        """Whether one is certain to be needed, and has not begun."""
+        return self.request is not Request.NONE and self.request is not Request.REACTION
+
+    @property
+    def is_response_pending(self) -> bool:
+        return self.response is not Response.NONE or self.is_response_due
+
+    @property
+    def is_exchange_in_progress(self) -> bool:
+        """From the first sign of a turn until the end of its response."""
+        is_expected = self.request is not Request.NONE or self.turn is Turn.REPORTED
+        return is_expected or self.response is not Response.NONE
+
+    @property
+    def is_free_to_talk(self) -> bool:
+        """Whether both legs are up, and nothing but the conversation is going on."""
+        is_up = self.session is Session.READY and self.caller is not None
+        is_occupied = bool(self.tools.names) or self.keying is not Keying.NONE
+        return is_up and not is_occupied and self.ending is Ending.NONE
+
+    @property
+    def is_quiet(self) -> bool:
+        """Whether nobody speaks, or is about to."""
+        speaks = self.caller_has_turn or self.agent.has_unheard_speech
+        return not (speaks or self.is_exchange_in_progress)
+
+    # Values that a rule sets.
+
+    @on(Request)
+    def _set_request(self, request: Request) -> None:
+        self.request = request
+
+    @on(LastReply)
+    def _set_last_reply(self, last_reply: LastReply) -> None:
+        self.last_reply = last_reply
+
+    @on(Keying)
+    def _set_keying(self, keying: Keying) -> None:
+        self.keying = keying
+
+    @on(Ending)
+    def _set_ending(self, ending: Ending) -> None:
+        self.ending = ending
+
+    @on(ToolsRunning)
+    def _set_tools(self, tools: ToolsRunning) -> None:
+        self.tools = tools
+
+    @on(Evidence)
+    def _set_evidence(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+
+    @on(InstantPausesOff)
+    def _set_instant_pauses(self, off: InstantPausesOff) -> None:
+        self._instant_pauses_from = off.until
+
+    # The line.
+
+    @on(Input.ANSWERED)
+    def _on_answered(self) -> None:
+        self.is_answered, self.session = True, Session.OPENING
+
+    @on(CallerAudio)
+    def _on_line(self, caller: CallerAudio) -> None:
+        self.caller, self.is_line_held = caller, False
+
+    @on(Input.LINE_LOST)
+    def _on_line_lost(self) -> None:
+        self.caller = self.evidence = None
+
+    @on(Input.LINE_HELD, Input.LINE_RETRIEVED)
+    def _on_line_held(self, change: Input) -> None:
+        self.is_line_held = change is Input.LINE_HELD
+
+    @on(StartTransfer)
+    def _on_transfer(self) -> None:
+        self.ending = Ending.TRANSFERRING
+
+    # The session.
+
+    @on(SessionOpened)
+    def _on_session_opened(self, opened: SessionOpened) -> None:
+        self.model, self.traits = opened, opened.traits
+
+    @on(ModelReady)
+    def _on_session_ready(self) -> None:
+        self.session = Session.READY
+
+    @on(CloseSession)
+    def _on_session_closed(self, close: CloseSession) -> None:
+        if self.ending is Ending.FORCED_GOODBYE:
+            self.session = Session.NONE
+        else:
+            self.session = Session.RECOVERING if close.failure else Session.RENEWING
+        self.request, self.response, self.has_held_response = Request.NONE, Response.NONE, False
+        if self.turn is Turn.REPORTED:
+            self.turn = Turn.NONE
+        self._forget_cut_by_provider()
+
+    @on(Action.GIVE_UP_SESSIONS)
+    def _on_exhausted(self) -> None:
+        self.session = Session.EXHAUSTED
+
+    # The caller's turn.
+
+    @on(CallerHeard)
+    def _on_heard(self, change: CallerHeard) -> None:
+        """Only words are owed an answer, unless the sound is part of a turn anyway."""
+        is_speech = Heard.WORDS in (change.before, change.heard) or self.has_manual_turns
+        if change.heard and is_speech and self.caller_has_turn:
+            self.has_unanswered_speech = True
+
+    @on(SpeechStarted)
+    def _on_speech_started(self) -> None:
+        self.has_unanswered_speech = True
+        if self.traits.reports_turns and self.turn is Turn.NONE:
+            self.turn = Turn.REPORTED
+
+    @on(SpeechStopped)
+    def _on_speech_stopped(self) -> Messages:
+        yield TurnClosed(was_answer_due=self.is_response_due)
+        if self.turn is Turn.REPORTED:
+            self.turn = Turn.NONE
+        self._expect_answer()
+
+    @on(StartTurn)
+    def _on_manual_turn_started(self) -> None:
+        self.turn = Turn.MANUAL
+
+    @on(Input.MANUAL_TURN_ENDED, Action.COMMIT_TURN, Action.CLEAR_TURN)
+    def _on_manual_turn_ended(self, step: Input | Action) -> None:
+        self.turn, self.has_unanswered_speech = Turn.NONE, step is not Action.CLEAR_TURN
+        if step is Action.COMMIT_TURN:
+            self._expect_answer()
+
+    @on(Input.TURN_TAKEN)
+    def _on_turn_taken(self) -> None:
+        self.agent_spoke_last = False
+        self._forget_cut_by_provider()
+
+    @on(Input.SPEECH_ANSWERED, Input.FALSE_ALARM, Input.TURN_DISMISSED)
+    def _on_speech_settled(self, how: Input) -> None:
+        self.has_unanswered_speech = False
+        if how is Input.TURN_DISMISSED and self.request is Request.TURN:
+            self.request = Request.NONE
+
+    # The response.
+
+    @on(Input.PROMPTED)
+    def _on_prompted(self) -> None:
+        self.request = Request.PROMPT
+        self._forget_cut_by_provider()
+
+    @on(ResponseAnnounced)
+    def _on_response_announced(self, announced: ResponseAnnounced) -> None:
+        self.has_held_response = announced.is_held
+
+    @on(Input.ANSWER_DROPPED)
+    def _on_answer_dropped(self) -> None:
+        self.has_held_response = False
+
+    @on(ResponseStarted)
+    def _on_response_started(self) -> None:
+        self.request, self.response, self.has_held_response = Request.NONE, Response.RUNNING, False
+
+    @on(Input.REPLY_SOUNDED, ToolCalled)
+    def _on_output(self, output: object) -> None:
+        self.last_reply = LastReply.WHOLE
+        self.agent_spoke_last |= output is Input.REPLY_SOUNDED
+
+    @on(Interrupted)
+    def _on_interrupted(self) -> None:
+        self.last_reply = LastReply.INTERRUPTED
+        if self.response is Response.RUNNING:
+            self.response = Response.TALKED_OVER
+
+    @on(ResponseEnded)
+    def _on_response_ended(self, ended: ResponseEnded) -> None:
+        if ended.outcome != "cancelled":
+            if self.response is Response.NONE:  # it ended without beginning
+                self.request = Request.NONE
+        elif self.response is Response.RUNNING and self.last_reply is LastReply.WHOLE:
+            self.last_reply = LastReply.CUT_BY_PROVIDER
+        self.response = Response.NONE
+
+    def _expect_answer(self) -> None:
+        if self.request is not Request.PROMPT:
+            self.request = Request.TURN
+
+    def _forget_cut_by_provider(self) -> None:
+        if self.last_reply is LastReply.CUT_BY_PROVIDER:
+            self.last_reply = LastReply.WHOLE

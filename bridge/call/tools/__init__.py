@@ -1,0 +1,1 @@
+"""What becomes of the tool calls of a model."""
