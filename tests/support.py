@@ -1,13 +1,13 @@
 """Small things that many tests use. The sound helpers share no code with the bridge."""
 
 import asyncio
-import audioop
 import contextlib
 import os
 import shutil
 import wave
 from pathlib import Path
 
+import audioop
 import numpy as np
 import pytest
 import soundfile

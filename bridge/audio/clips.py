@@ -1,14 +1,12 @@
 """Recordings: reading any ordinary sound file, and writing WAV."""
 
-from __future__ import annotations
-
-import audioop
 import os
 import re
 import wave
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import audioop
 import numpy as np
 import soundfile
 from numpy.typing import NDArray

@@ -63,7 +63,7 @@ class EchoPath:
         played, heard = spectra_of(pcm, 8000), spectra[-_ROWS:]
         last, likeness = _align(heard, played)
         powers = power_of(heard)
-        loud_rows = np.count_nonzero(powers > max(powers.max() / 100, noise_level**2))
+        loud_rows = np.count_nonzero(powers > max(float(powers.max()) / 100, noise_level**2))
         if self.is_known and likeness < _POSSIBLE_LIKENESS and self._has_stopped(powers, played):
             self.is_known, self._powers = False, _UNLEARNT
             self.suspect()

@@ -1,9 +1,10 @@
 """The raw mono formats that lines and models speak."""
 
-import audioop
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
+
+import audioop
 
 
 class Encoding(StrEnum):

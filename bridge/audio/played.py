@@ -1,8 +1,9 @@
 """What a line has lately played, and when: the reference against which echo is recognised."""
 
-import audioop
 import math
 from collections import deque
+
+import audioop
 
 from bridge.audio.formats import PCM_8K, AudioFormat
 

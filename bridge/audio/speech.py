@@ -5,11 +5,12 @@ far fainter than this caller, goes on to the classifier in `voice`, and then onl
 Levels are RMS on the 16-bit scale.
 """
 
-import audioop
 import math
 from collections import deque
 from dataclasses import dataclass
 from enum import IntEnum
+
+import audioop
 
 from bridge.audio import voice
 from bridge.audio.echo_path import EchoPath

@@ -26,7 +26,7 @@ def keypad_tone(key: str, duration_ms: int = 100) -> Clip:
 @cache
 def _keypad_basis(rate_hz: int) -> NDArray[np.complex128]:
     seconds = np.arange(rate_hz * _WINDOW_MS // 1000) / rate_hz
-    return np.exp(2j * np.pi * np.outer(seconds, _ROW_HZ + _COLUMN_HZ))
+    return np.asarray(np.exp(2j * np.pi * np.outer(seconds, _ROW_HZ + _COLUMN_HZ)), np.complex128)
 
 
 def has_keypad_tone(pcm: bytes, rate_hz: int) -> bool:

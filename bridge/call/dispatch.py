@@ -4,25 +4,24 @@ import inspect
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 # An input, an action, an event of the model's or for observers, or a new value of the state.
 Message = object
 Messages = Iterable[Message]
 _Handler = Callable[..., Messages | None]
-_H = TypeVar("_H", bound=_Handler)
 
 _MAX_ROUNDS = 20_000  # of settling; only rules that undo each other's work get there
 _kinds: dict[_Handler, tuple[object, ...]] = {}
 
 
-def on(*kinds: object) -> Callable[[_H], _H]:
+def on[H: _Handler](*kinds: object) -> Callable[[H], H]:
     """Makes a method handle those kinds: classes, or members of `Input` and `Action`.
 
     It is passed the message if it has a parameter for it, and may yield further messages.
     """
 
-    def register(handler: _H) -> _H:
+    def register(handler: H) -> H:
         _kinds[handler] = kinds
         return handler
 

@@ -32,7 +32,7 @@ class Entry:
     length_ms: int = 0
     from_bridge: bool = False  # a note for the model's memory; nobody spoke it
 
-    def __lt__(self, other: "Entry") -> bool:
+    def __lt__(self, other: Entry) -> bool:
         return (self.starts_s, self.number) < (other.starts_s, other.number)
 
     @property

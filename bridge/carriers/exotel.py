@@ -1,7 +1,5 @@
 """Exotel: the Voicebot applet."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

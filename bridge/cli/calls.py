@@ -124,7 +124,7 @@ def _print_list(page: Row) -> None:
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        _print("  ".join(map(str.ljust, row, widths)))
+        _print("  ".join(map(str.ljust, row, widths, strict=False)))
     if page["next"]:
         print("There are older calls: use --until, --limit or `calls export`.", file=sys.stderr)
 

@@ -44,9 +44,9 @@ async def run(options: Namespace) -> None:
         ) from None
     except aiohttp.ClientSSLError:
         raise CommandError(f"{url} does not speak TLS, or its certificate is not valid.") from None
-    except (aiohttp.ClientConnectorError, aiohttp.InvalidURL):
+    except aiohttp.ClientConnectorError, aiohttp.InvalidURL:
         raise CommandError(f"Nothing answers at {url}; is `callbridge serve` running?") from None
-    except (aiohttp.ClientError, TimeoutError):
+    except aiohttp.ClientError, TimeoutError:
         raise CommandError(
             f"{url} gave no answer, yet it may have dialled; see `callbridge calls`."
         ) from None

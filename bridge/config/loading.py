@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future, wait
 from io import StringIO
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from dotenv.parser import parse_stream
 from pydantic import ValidationError
@@ -20,7 +20,6 @@ from bridge.tools.settings import ToolSettings
 
 RELOAD_DEADLINE_S = 30
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{|^\$[A-Z][A-Z0-9_]+$")
-TableT = TypeVar("TableT", bound=Table)
 
 
 class ConfigError(Exception):
@@ -101,7 +100,7 @@ def builtin_config(*, keeps_records: bool = False, **server: Any) -> Config:
     return parse_config(tables, Path("callbridge.toml"), {})
 
 
-def _checked(
+def _checked[TableT: Table](
     kind: type[TableT],
     tables: Mapping[str, Any],
     path: Path,

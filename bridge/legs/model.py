@@ -141,7 +141,7 @@ class Usage:
     billed_seconds: float = 0.0
     charged_usd: float = 0.0
 
-    def __add__(self, other: "Usage") -> "Usage":
+    def __add__(self, other: Usage) -> Usage:
         return Usage(**{kind: count + vars(other)[kind] for kind, count in vars(self).items()})
 
 

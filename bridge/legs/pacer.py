@@ -1,7 +1,5 @@
 """Real-time pacing for lines that have no queue, flush or marks of their own."""
 
-from __future__ import annotations
-
 import asyncio
 from abc import ABC, abstractmethod
 from collections import deque

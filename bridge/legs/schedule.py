@@ -7,11 +7,9 @@ that they wait for lie unread in its sockets. So a timer that fires late first a
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import structlog
-
-T = TypeVar("T")
 
 _LATE_S = 0.25
 _MAX_GRACE_S = 2.0
@@ -111,7 +109,7 @@ class Schedule:
             self._timers.append(timer)
         return timer
 
-    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    def spawn[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self.loop.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._on_done)

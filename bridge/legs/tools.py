@@ -60,7 +60,7 @@ class Toolbox(Protocol):
 def parse_arguments(arguments: Any) -> dict[str, Any]:
     try:
         value = msgspec.json.decode(arguments or "{}") if isinstance(arguments, str) else arguments
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except msgspec.DecodeError, ValueError, RecursionError:
         raise ToolError("The arguments are not valid JSON.") from None
     if not isinstance(value, dict | None):
         raise ToolError("The arguments must be a JSON object.")

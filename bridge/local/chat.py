@@ -9,7 +9,6 @@ from typing import Any
 
 import ctranslate2
 from tokenizers import Tokenizer
-from tokenizers.decoders import DecodeStream
 
 from bridge.echo.responder import ResponderError
 from bridge.local.conversion import converted
@@ -30,8 +29,8 @@ class BuiltInChat:
     understands_keys = False
 
     def __init__(self, source: str, threads: int = 1) -> None:
-        self._tokenizer = tokenizer = Tokenizer.from_file(str(model_file(source, "tokenizer.json")))
-        tokenizer.encode_special_tokens = True  # what a caller says stays text
+        path = str(model_file(source, "tokenizer.json"))
+        self._tokenizer = tokenizer = Tokenizer.from_file(path).compile()
         vocabulary = [tokenizer.id_to_token(at) for at in range(tokenizer.get_vocab_size())]
         folder = str(converted(source, vocabulary))
         self._load = partial(ctranslate2.Generator, folder, intra_threads=threads)
@@ -42,10 +41,10 @@ class BuiltInChat:
     async def reply(self, messages: Sequence[Message]) -> AsyncGenerator[str]:
         loop, unwanted = asyncio.get_running_loop(), threading.Event()
         pieces: asyncio.Queue[str | None] = asyncio.Queue()  # _MAX_REPLY_TOKENS at most
-        decoder = DecodeStream(skip_special_tokens=True)
+        decoder = self._tokenizer.decode_stream(skip_special_tokens=True)
 
         def ends_with(step: Any) -> bool:
-            piece = decoder.step(self._tokenizer, step.token_id) or ""
+            piece = decoder.step(step.token_id) or ""
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
             enough = step.step >= _ENOUGH_TOKENS and piece.endswith((".", "?", "!"))
             return enough or unwanted.is_set()
@@ -83,4 +82,6 @@ class BuiltInChat:
         )
 
     def _tokens(self, text: str) -> list[str]:
-        return list(self._tokenizer.encode(text).tokens)
+        """What a caller says stays text, even if it spells a special token."""
+        ids = self._tokenizer.encode(text, encode_special_tokens=True).ids
+        return [self._tokenizer.id_to_token(each) for each in ids]

@@ -59,7 +59,7 @@ class LocalProcess:
         self._command = [*COMMAND, *arguments]
         self._environment = os.environ | {KEY_VARIABLE: self.key, CHAT_KEY_VARIABLE: chat_key}
 
-    async def __aenter__(self) -> "LocalProcess":
+    async def __aenter__(self) -> LocalProcess:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = url_of(self._listener)
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()

@@ -19,7 +19,7 @@ class Recogniser:
 
     def __init__(self, source: str, threads: int = 1) -> None:
         self._config = json.loads(model_file(source, "config.json").read_bytes())
-        self._tokenizer = Tokenizer.from_file(str(model_file(source, "tokenizer.json")))
+        self._tokenizer = Tokenizer.from_file(str(model_file(source, "tokenizer.json"))).compile()
         self._encoder, self._decoder = (
             onnx_model(model_file(source, f"onnx/{part}_quantized.onnx"), threads)
             for part in ("encoder_model", "decoder_model_merged")

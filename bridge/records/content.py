@@ -18,7 +18,7 @@ def storable(value: Any) -> Any:
             # Drop a number that the cut splits: part of a card would escape masking.
             return _LAST_NUMBER.sub("", text[:MAX_VALUE_CHARS]) + "…"
         return _shallow(json.loads(text, parse_constant=str), _MAX_DEPTH)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return "…"
 
 

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError, SQLAlchemyError
@@ -20,9 +20,6 @@ WRITE_DEADLINE_S = 5
 READ_DEADLINE_S = 10
 MAINTENANCE_DEADLINE_S = 120
 _CLOSE_DEADLINE_S = 2
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Database:
@@ -45,21 +42,21 @@ class Database:
         self._writer, self._reader = Worker("writer"), Worker("reader")
         self._maintenance_worker, self._lock_worker = Worker("maintenance"), Worker("node lock")
 
-    async def write(
+    async def write[**P, T](
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return await self._transact(
             self._writer, WRITE_DEADLINE_S, lambda db: job(db, *args, **kwargs)
         )
 
-    async def read(
+    async def read[**P, T](
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         return await self._transact(
             self._reader, READ_DEADLINE_S, lambda db: job(db, *args, **kwargs)
         )
 
-    async def maintain(
+    async def maintain[**P, T](
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run a slow job, then pause: writers poll for SQLite's lock, and would never get it."""
@@ -85,7 +82,7 @@ class Database:
             worker.stop()
         self.audio.close()
 
-    async def _transact(
+    async def _transact[T](
         self, worker: Worker, deadline_s: float, job: Callable[[Connection], T]
     ) -> T:
         def in_transaction() -> T:
@@ -94,7 +91,7 @@ class Database:
 
         return await self._run(worker, deadline_s, in_transaction)
 
-    async def _run(self, worker: Worker, deadline_s: float, job: Callable[[], T]) -> T:
+    async def _run[T](self, worker: Worker, deadline_s: float, job: Callable[[], T]) -> T:
         try:
             return await worker.run(job, deadline_s)
         except TimeoutError:

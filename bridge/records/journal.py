@@ -237,7 +237,7 @@ class Journal:
             if written.get(entry.number, -1) != entry.ends_s or entry.status == "open":
                 self._on_said(events.Said(entry))
 
-    _HANDLERS: ClassVar[dict[type, Callable[["Journal", Any], None]]] = {
+    _HANDLERS: ClassVar[dict[type, Callable[[Journal, Any], None]]] = {
         events.Said: _on_said,
         events.Answered: _on_answered,
         events.BargedIn: _on_barged_in,

@@ -26,11 +26,11 @@ class _Text:
     in_card: set[int] = field(default_factory=set)
 
     @classmethod
-    def of(cls, text: str) -> "_Text":
+    def of(cls, text: str) -> _Text:
         numerals = find_numerals(text)
         return cls(text, numerals, gaps_before(text, numerals))
 
-    def gap_to(self, following: "_Text") -> Gap:
+    def gap_to(self, following: _Text) -> Gap:
         ending = self.text[self.numerals[-1].end :]
         opening = following.text[: following.numerals[0].start]
         return max(gap_of(f"{ending} {opening}"), Gap.TURN)

@@ -4,7 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import psycopg
 import sqlalchemy as sa
@@ -39,8 +39,6 @@ _NAME_KEY = "hashtextextended(:node, 'calls'::regclass::oid::bigint)"
 _LOCK_NAME = sa.text(f"SELECT pg_try_advisory_xact_lock({_NAME_KEY})")
 _PROBE_NAME = sa.text(f"SELECT pg_try_advisory_xact_lock_shared({_NAME_KEY})")
 
-T = TypeVar("T")
-
 
 class _SilenceLimit(threading.local):
     seconds: float = PING_DEADLINE_S
@@ -59,10 +57,10 @@ class _Connection(psycopg.Connection[Any]):
     TCP's own timeouts miss a frozen server or proxy, whose kernel still acknowledges packets.
     """
 
-    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
+    def wait[T](self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         return super().wait(self._until_silent(gen), *args, **kwargs)
 
-    def _until_silent(self, steps: PQGen[T]) -> PQGen[T]:
+    def _until_silent[T](self, steps: PQGen[T]) -> PQGen[T]:
         """The driver resumes this ten times a second, also when the socket is not ready."""
         heard_at = time.monotonic()
         try:

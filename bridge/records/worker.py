@@ -6,15 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 _MAX_WAITING_JOBS = 256
 _SLICE_S = 0.001
 
-T = TypeVar("T")
 
-
-def throttled(items: Iterable[T]) -> Iterator[T]:
+def throttled[T](items: Iterable[T]) -> Iterator[T]:
     """For a thread's long loops: after a millisecond or more of work, rest for as long.
 
     Otherwise the event loop waits a whole switch interval for the GIL after each system call.
@@ -35,7 +33,7 @@ class Worker:
         self._jobs = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name=name, daemon=True)
 
-    async def run(self, job: Callable[[], T], deadline_s: float) -> T:
+    async def run[T](self, job: Callable[[], T], deadline_s: float) -> T:
         """Raises `TimeoutError` when it is late. A job that had begun by then may still finish."""
         if self._jobs.qsize() >= _MAX_WAITING_JOBS:
             raise TimeoutError

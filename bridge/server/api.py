@@ -53,7 +53,7 @@ def _cut_off_on_failure(request: web.Request) -> Iterator[None]:
     """Abort the connection, so that a truncated download does not look complete."""
     try:
         yield
-    except (StoreError, ConnectionError, TimeoutError):
+    except StoreError, ConnectionError, TimeoutError:
         if request.transport:
             request.transport.abort()
 

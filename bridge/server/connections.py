@@ -37,7 +37,7 @@ class Connections:
         connection = request.protocol
         try:
             await request.read()
-        except (ConnectionError, web.RequestPayloadError):
+        except ConnectionError, web.RequestPayloadError:
             raise web.HTTPBadRequest(text="The body is incomplete or malformed.") from None
         if timer := self._waiting.pop(connection, None):
             timer.dispose()

@@ -1,7 +1,5 @@
 """The requests that we send within one call or one registration (RFC 3261, 12)."""
 
-from __future__ import annotations
-
 import asyncio
 import copy
 import re

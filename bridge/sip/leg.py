@@ -28,7 +28,7 @@ class Leg:
         call: Call,
         dialog: Dialog,
         media: Media,
-        forget: Callable[["Leg"], None],
+        forget: Callable[[Leg], None],
     ) -> None:
         self.call, self.dialog = call, dialog
         self._admission, self._media, self._forget = admission, media, forget

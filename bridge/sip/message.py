@@ -65,7 +65,7 @@ class Peer(NamedTuple):
     def uri_host(self) -> str:
         return f"{bracketed(self.host)}:{self.port}"
 
-    def listening_at(self, via: Via) -> "Peer":
+    def listening_at(self, via: Via) -> Peer:
         return self._replace(port=via.port if via.port and 0 < via.port <= 65535 else SIP_PORT)
 
 

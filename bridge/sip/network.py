@@ -1,7 +1,5 @@
 """SIP's sockets: one port, over UDP and TCP."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import re

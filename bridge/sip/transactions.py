@@ -1,7 +1,5 @@
 """Makes an exchange of messages reliable: repeats ours, and absorbs the peer's (RFC 3261, 17)."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import secrets

@@ -1,7 +1,6 @@
 """A phone that plays what it is sent in real time, as a carrier's line does."""
 
 import asyncio
-import audioop
 import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 import aiohttp
+import audioop
 
 from bridge.audio.clips import Clip, read_clip, write_stereo_wav
 from bridge.audio.formats import pcm16
@@ -175,7 +175,7 @@ class Phone:
             raise CallFailed(f"{url} answered HTTP {error.status}; {advice}") from None
         except aiohttp.ClientSSLError:
             raise CallFailed(f"{url} does not speak TLS, or its certificate is not valid") from None
-        except (OSError, aiohttp.ClientError):
+        except OSError, aiohttp.ClientError:
             raise CallFailed(f"nothing answers at {url}; is `callbridge serve` running?") from None
         self.connected, self._connected_at = True, self._now()
         self._note("connected")

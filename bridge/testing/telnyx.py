@@ -1,10 +1,11 @@
 """Telnyx's part in a call."""
 
-import audioop
 import base64
 import uuid
 from typing import Any
 from urllib.parse import urlencode
+
+import audioop
 
 from bridge.carriers.telnyx import signature
 from bridge.testing.link import CallFailed

@@ -60,7 +60,7 @@ def import_function(path: str, folder: Path, *, is_reload: bool) -> Function:
         raise ValueError(f"{source} has no function {name}{advice}")
     try:
         return Function(folder, path, function, inspect.signature(function))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise ValueError("does not state its parameters; wrap it in a function of yours") from None
 
 

@@ -56,7 +56,7 @@ class ToolSettings(Signed):
         )
 
     @cached_property
-    def argument_schema(self) -> "ArgumentSchema":
+    def argument_schema(self) -> ArgumentSchema:
         from bridge.tools.schema import ArgumentSchema
 
         return ArgumentSchema(self.parameters)

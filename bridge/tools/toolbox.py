@@ -84,7 +84,7 @@ def _result_of(body: bytes) -> Any:
         return {"note": _TOO_LONG, "result_begins": text.rstrip("0123456789 .-")}
     try:
         return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return text or "Done."
 
 

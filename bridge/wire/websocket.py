@@ -1,7 +1,5 @@
 """A WebSocket that delivers each message in a plain call, within bounds and deadlines."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

@@ -4,7 +4,7 @@
 #       -v "$PWD/callbridge.toml:/etc/callbridge/callbridge.toml:ro" -v calls:/var/lib/callbridge callbridge
 # The config must take its host and data_dir from the variables below, as one from `init` does.
 
-FROM python:3.13-slim
+FROM python:3.14-slim
 ARG EXTRAS=postgres
 COPY pyproject.toml README.md /src/
 COPY bridge /src/bridge

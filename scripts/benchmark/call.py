@@ -1,9 +1,10 @@
 """The script of one benchmark call, and its scoring."""
 
 import asyncio
-import audioop
 import math
 from time import perf_counter as now
+
+import audioop
 
 from .phone import Phone
 from .realtime import DELTA_MS

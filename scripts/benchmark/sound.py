@@ -1,11 +1,12 @@
 """The sounds of a benchmark call. A format is an encoding and a rate."""
 
-import audioop
 import math
 import random
 import struct
 import wave
 from functools import cache
+
+import audioop
 
 MULAW = ("mulaw", 8000)
 LOUD = 2000

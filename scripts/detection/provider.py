@@ -1,12 +1,12 @@
 """A Realtime endpoint whose turn detection is told the truth, or else is fooled by any sound."""
 
 import asyncio
-import audioop
 import base64
 import itertools
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
 
+import audioop
 from aiohttp import web
 
 NOTICES_AFTER_S = 0.3

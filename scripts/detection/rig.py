@@ -54,7 +54,7 @@ class Speech:
     text: str
     onset_s: float | None = None
 
-    def later_by(self, delay_s: float) -> "Speech":
+    def later_by(self, delay_s: float) -> Speech:
         onset_s = None if self.onset_s is None else self.onset_s + delay_s
         return Speech(self.start_s + delay_s, self.end_s + delay_s, self.text, onset_s)
 
@@ -184,7 +184,7 @@ class Rig:
         self._dialling = asyncio.Lock()
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator["Rig"]:
+    async def running(self) -> AsyncIterator[Rig]:
         async with contextlib.AsyncExitStack() as stack:
             runner, our_port = web.ServerRunner(web.Server(self._on_request)), unused_port()
             await runner.setup()

@@ -1,11 +1,12 @@
 """A real `Call` in virtual time, between a simulated line and a scripted model."""
 
 import asyncio
-import audioop
 import itertools
 import random
 import selectors
 from collections import deque
+
+import audioop
 
 from bridge.audio.formats import MULAW
 from bridge.call.call import Call

@@ -1,8 +1,8 @@
 """The caller's audio on its way to the model, and manual turns."""
 
-import audioop
 import random
 
+import audioop
 import pytest
 
 from bridge.legs import model as said

@@ -1,7 +1,6 @@
 """The agent stops for people, and for nothing else."""
 
 import audioop
-
 import numpy as np
 import pytest
 

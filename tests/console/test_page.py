@@ -1,7 +1,6 @@
 """The console in Chromium."""
 
 import audioop
-
 import numpy as np
 import pytest
 from aiohttp import web

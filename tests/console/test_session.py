@@ -105,6 +105,7 @@ async def test_the_phone_s_socket(harness):
 async def test_with_no_config_serve_prints_a_link(tmp_path, monkeypatch, capsys, logs):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(common, "builtin_config", partial(builtin_config, port=0))  # not 8080
+    monkeypatch.setattr(serve.output, "make_non_blocking", lambda: None)
     monkeypatch.setattr(serve.logs, "configure", lambda *settings: None)
     monkeypatch.setattr(serve.sys, "setswitchinterval", lambda interval_s: None)
     serving = asyncio.create_task(serve.run(Namespace(config=None)))

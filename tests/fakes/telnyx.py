@@ -1,6 +1,5 @@
 """Telnyx's TeXML. Its SDK cannot sign, so PyNaCl does, and a test has the SDK check that."""
 
-import audioop
 import base64
 import itertools
 import json
@@ -11,6 +10,7 @@ from datetime import UTC, datetime
 from urllib.parse import urlencode
 from xml.etree import ElementTree
 
+import audioop
 from aiohttp import web
 from nacl.signing import SigningKey
 

@@ -1,13 +1,13 @@
 """xAI. It has no SDK for this socket: the events that it shares are checked against OpenAI's
 types, and the session object against a schema written from its reference."""
 
-import audioop
 import base64
 import ctypes
 import ctypes.util
 import json
 import os
 
+import audioop
 import jsonschema
 import pytest
 from openai.types import realtime as ga

@@ -12,7 +12,6 @@ from bridge.audio.clips import Clip
 from bridge.audio.formats import MULAW, PCM_8K
 from bridge.echo.responder import ResponderError
 from bridge.local.options import install_hint
-from bridge.local.recogniser import Recogniser
 from scripts import measure_word_errors as measure
 
 needs_extra = pytest.mark.usefixtures("extra")
@@ -30,6 +29,10 @@ def extra():
 
 @pytest.fixture(scope="module")
 def recognise():
+    if install_hint():
+        unavailable("the local extra is not installed")
+    from bridge.local.recogniser import Recogniser
+
     try:
         return Recogniser("onnx-community/moonshine-tiny-ONNX")
     except ResponderError as error:

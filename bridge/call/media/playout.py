@@ -4,8 +4,6 @@ A model speaks far faster than a phone plays. The playout keeps all that is unhe
 line a bounded lead, and can say at any moment how much of each utterance the caller has heard.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,13 +1,11 @@
 """What the server needs of a carrier, and what it gives one."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar
 
 import aiohttp
 from aiohttp import web
@@ -84,10 +82,7 @@ class CarrierSettings(Table):
         return f"it needs {' and '.join(missing)}" if missing else None
 
 
-SettingsT = TypeVar("SettingsT", bound=CarrierSettings)
-
-
-class Carrier(ABC, Generic[SettingsT]):
+class Carrier[SettingsT: CarrierSettings](ABC):
     """Takes calls from one carrier, and is their `CallControl`.
 
     It lives as long as the process. It authenticates each request, gets the call from `admission`

@@ -15,7 +15,7 @@ from aiohttp import encode_basic_auth, web
 from pydantic import Field, SecretStr
 
 from bridge.audio.formats import AudioFormat
-from bridge.carriers.base.carrier import Carrier, CarrierContext, SettingsT
+from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings
 from bridge.carriers.base.transfer import PendingTransfer
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts
@@ -39,7 +39,7 @@ class _DialplanTransfer:
     returning: bool  # the next stream with this id is the same caller
 
 
-class DirectCarrier(Carrier[SettingsT]):
+class DirectCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
     """Matches each stream to a new or a transferred call, by the id that the peer gives it."""
 
     # If the peer may reuse an id, a stream counts as a return only after a reported failure.

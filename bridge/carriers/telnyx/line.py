@@ -1,12 +1,12 @@
 """Telnyx's media stream."""
 
-import audioop
 import heapq
 import itertools
 from datetime import datetime
 from math import inf
 from typing import Any
 
+import audioop
 import msgspec
 from msgspec import Struct
 
@@ -107,7 +107,7 @@ class TelnyxLine(JsonLine):
     def _hold_key(self, digit: str, when: str) -> None:
         try:
             pressed_at = datetime.fromisoformat(when).timestamp()
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             pressed_at = inf
         heapq.heappush(self._keys, (pressed_at, next(self._arrivals), digit))
         Timer(self.call.schedule.loop, self._release_key).start(_KEY_WAIT_S)

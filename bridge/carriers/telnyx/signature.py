@@ -43,6 +43,6 @@ def verify(keys: Iterable[Ed25519PublicKey], webhook: Webhook) -> bool:
             signature = base64.b64decode(webhook.headers.get("Telnyx-Signature-Ed25519", ""))
             key.verify(signature, f"{sent_at}|".encode() + webhook.body)
             return abs(int(time.time()) - int(sent_at)) <= _MAX_AGE_S
-        except (InvalidSignature, ValueError):
+        except InvalidSignature, ValueError:
             continue
     return False

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from aiohttp import web
 
-from bridge.carriers.base.carrier import SettingsT
+from bridge.carriers.base.carrier import CarrierSettings
 from bridge.carriers.base.transfer import PendingTransfer
 from bridge.carriers.webhook import markup
 from bridge.carriers.webhook.callbacks import ENDINGS, CallbackReport, dial_outcome
@@ -26,7 +26,7 @@ _ANSWERED_BY: dict[str, AnsweredBy] = {
 }
 
 
-class TwimlDialect(Dialect[SettingsT]):
+class TwimlDialect[SettingsT: CarrierSettings](Dialect[SettingsT]):
     """A vendor adds its signature, its line and its REST API."""
 
     @abstractmethod

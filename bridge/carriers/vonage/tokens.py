@@ -28,7 +28,7 @@ def read_private_key(value: object, info: ValidationInfo) -> RSAPrivateKey:
         key = load_pem_private_key(pem, None)
     except OSError as error:
         raise ValueError(f"names a file that cannot be read ({error.strerror})") from None
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         key = None
     if not isinstance(key, RSAPrivateKey):
         raise ValueError("must be the application's private.key, or that file's name")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import structlog
 from aiohttp import web
 
-from bridge.carriers.base.carrier import Carrier, CarrierContext, SettingsT
+from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings
 from bridge.carriers.webhook.dialect import Dialect
 from bridge.carriers.webhook.flow import CallFlow
 from bridge.carriers.webhook.request import Webhook
@@ -16,7 +16,7 @@ from bridge.wire.upgrade import is_upgrade
 log = structlog.get_logger()
 
 
-class WebhookCarrier(Carrier[SettingsT]):
+class WebhookCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
     """Authenticates each request and finds its call, then passes both to the `CallFlow`.
 
     Every such carrier is this class with its vendor's `Dialect`.

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, Generic
+from typing import ClassVar
 
 from aiohttp import web
 
 from bridge.audio.formats import AudioFormat
-from bridge.carriers.base.carrier import Carrier, SettingsT
+from bridge.carriers.base.carrier import Carrier, CarrierSettings
 from bridge.carriers.base.codecs import configured_format
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.base.transfer import PendingTransfer
@@ -20,7 +20,7 @@ from bridge.legs.line import ControlError, Transfer
 DETECTION_S = 4  # how long the greeting waits for a machine verdict that comes as its own callback
 
 
-class Dialect(ABC, Generic[SettingsT]):
+class Dialect[SettingsT: CarrierSettings](ABC):
     """One vendor's signature, fields, markup and REST requests.
 
     It translates and keeps nothing about a call: `CallFlow` decides what happens when.

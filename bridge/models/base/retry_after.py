@@ -24,7 +24,7 @@ def from_header(value: str) -> float:
     try:
         date = parsedate_to_datetime(value)
         return _bounded(date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0
 
 

@@ -1,9 +1,9 @@
 """Omnia's binary frames: a 32-byte header, JSON metadata, then the payload."""
 
-import audioop
 import struct
 from typing import NamedTuple
 
+import audioop
 import msgspec
 
 from bridge.wire.messages import BAD_JSON

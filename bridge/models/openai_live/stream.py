@@ -1,7 +1,8 @@
 """GPT-Live's continuous audio: keeps its delay from growing, and divides it into responses."""
 
-import audioop
 from collections.abc import Callable
+
+import audioop
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat

@@ -104,7 +104,7 @@ class Item(Struct):
 class Tokens(Struct):
     text_tokens: int | None = None
     audio_tokens: int | None = None
-    cached_tokens_details: "Tokens | None" = None
+    cached_tokens_details: Tokens | None = None
 
 
 class TokenUsage(Struct):

@@ -1,7 +1,5 @@
 """A session with xAI: the Realtime protocol's events, with habits of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 

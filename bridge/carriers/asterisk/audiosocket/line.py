@@ -1,7 +1,5 @@
 """AudioSocket's packets: a type, a length and a payload. The far end has no queue, so we pace."""
 
-from __future__ import annotations
-
 import asyncio
 import struct
 from collections.abc import Callable
