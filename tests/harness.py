@@ -45,6 +45,10 @@ class Harness:
         return bridge
 
 
+def is_up(call):
+    return call.line and call.state.session is Session.READY
+
+
 class Bridge:
     def __init__(self, provider, carrier, tables, folder):
         self.provider, self.carrier, self.tables, self.folder = provider, carrier, tables, folder
@@ -59,13 +63,7 @@ class Bridge:
         known = set(self.service.switchboard.calls)
         phone = await self.carrier.ring(**options)
         calls = self.service.switchboard.calls
-        await until(
-            lambda: any(
-                c.line and c.state.session is Session.READY
-                for key, c in calls.items()
-                if key not in known
-            )
-        )
+        await until(lambda: any(is_up(call) for key, call in calls.items() if key not in known))
         return phone, await self.provider.session(number)
 
     def events(self, kind):

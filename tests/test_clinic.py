@@ -26,7 +26,9 @@ async def test_a_caller_hears_the_notice_books_and_is_put_through(harness):
     assert "Harbour Dental, how can I help?" in model.texts[0][1] and "{{" not in model.instructions
     await model.speak(100)
     notice = (FOLDER / "notice.wav").read_bytes()[-8001:-1].replace(b"\x7f", b"\xff")
-    await until(lambda: bridge.transcript()[1:] and not bridge.seen[0][0].floor.busy)
+    await until(
+        lambda: bridge.transcript()[1:] and not bridge.seen[0][0].state.agent.has_unheard_speech
+    )
     assert notice in phone.played and not phone.flushes
 
     calls = [("book", SLOT), ("book", SLOT), ("free_slots", {"day": SLOT["day"]})]

@@ -26,7 +26,6 @@ from bridge.legs.tools import ToolSpec
 
 _TRANSFER_SLACK_S = 20
 _KEPT_FOR_NEXT_SESSION_MS = 300  # with nothing unanswered, a word may still have just begun
-_HANDLE_LAG_S = 1.0  # a handle may lack what was on its way to the provider
 _CLIP_LABELS = {"greeting": "recorded greeting", "still-there": "still there?"}
 _BATCH_AFTER_QUIET_MS = 800
 _BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering it
@@ -325,7 +324,7 @@ class Performer:
     def _keep_handle(self, resumable: said.Resumable) -> None:
         self._sessions.handle = resumable.handle
         if self._has_session_spoken:  # its first handles may predate what it was told at its start
-            self._handle_s = self._elapsed_s - _HANDLE_LAG_S
+            self._handle_s = self._elapsed_s
 
     @on(actions.CloseSession)
     def _close_session(self, close: actions.CloseSession) -> Messages:

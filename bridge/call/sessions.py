@@ -44,8 +44,11 @@ class _Listener:
             self._on_crash(error)
 
     def on_model_event(self, event: ModelEvent) -> None:
-        if self.is_open or isinstance(event, self.late_kinds):
-            self._call.on_model_event(event)
+        try:
+            if self.is_open or isinstance(event, self.late_kinds):
+                self._call.on_model_event(event)
+        except Exception as error:
+            self._on_crash(error)
 
 
 class SessionManager:

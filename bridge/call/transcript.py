@@ -14,6 +14,7 @@ _MAX_HISTORY_TURNS = 60
 _MAX_HISTORY_CHARS = 16_000
 _LEAST_NOTE_CHARS = 300
 _SAME_TURN_S = 1.0
+_IN_FLIGHT_S = 1.0
 _TRANSCRIPT_LAG_S = 5.0
 _BRISK_CHARS_PER_MS = 0.02
 
@@ -142,7 +143,7 @@ class Transcript:
         """
         left_out = {*self._resent, *self._untold}
         entries = [entry for entry in self if entry.heard_text and entry not in left_out]
-        entries = [entry for entry in entries[-_MAX_HISTORY_TURNS:] if entry.starts_s >= since_s]
+        entries = [each for each in entries[-_MAX_HISTORY_TURNS:] if _known_s(each) >= since_s]
         note_chars = _MAX_ENTRY_CHARS
         while True:
             turns = [PastTurn(each.speaker, _shortened(each, note_chars)) for each in entries]
@@ -153,6 +154,13 @@ class Transcript:
         while surplus > 0 and len(turns) > 1:
             surplus -= len(turns.pop(0).text)
         return [PastTurn(turn.speaker, turn.text[:_MAX_HISTORY_CHARS]) for turn in turns]
+
+
+def _known_s(entry: Entry) -> float:
+    """By when the provider had all of it."""
+    if entry.speaker == "agent":
+        return entry.starts_s
+    return (entry.ends_s or entry.starts_s) + _IN_FLIGHT_S
 
 
 def _shortened(entry: Entry, note_chars: int) -> str:

@@ -190,12 +190,15 @@ async def test_vonage_is_given_nothing_new_to_do_while_a_transfer_is_up(harness)
 
 
 @pytest.mark.parametrize("carrier", [FakeTwilio, FakeSignalWire, FakeTelnyx])
-async def test_a_repeated_answer_or_outcome_does_not_hang_up(harness, carrier):
+async def test_a_repeated_answer_does_not_hang_up(harness, carrier):
     bridge = await dialling(harness, carrier)
     phone = await ringing(bridge)
     await phone.pick_up()
     assert await phone.post(phone.order["Url"]) == 409
 
+
+@pytest.mark.parametrize("carrier", [FakeTwilio, FakeSignalWire, FakeTelnyx])
+async def test_a_repeated_outcome_does_not_hang_up(harness, carrier):
     bridge, phone, _ = await transferring(harness, carrier)
     await phone.transfer_target()
     await phone.refuse_transfer()
@@ -209,6 +212,8 @@ async def test_vonages_late_news_does_not_replace_or_end_a_live_stream(harness):
     await phone.pick_up("human")
     assert await phone.ask(phone.order["answer_url"][0], "GET") == 204
 
+
+async def test_nor_do_its_late_outcomes_of_a_transfer(harness):
     bridge, phone, _ = await transferring(harness, FakeVonage)
     await phone.transfer_target()
     await phone.refuse_transfer()

@@ -119,7 +119,7 @@ async def queue_full(bridge):
 async def test_nothing_is_sent_or_lost_while_asterisks_queue_is_full(harness):
     bridge = await harness.bridge(carrier=FakeAsterisk)
     phone = await queue_full(bridge)
-    await until(lambda: bridge.seen[0][0].floor.playout.utterances)
+    await until(lambda: bridge.seen[0][0].state.agent.playout.utterances)
     phone.queue_is_full = False
     await phone.send("MEDIA_XON")
     await until(lambda: tone_ms(phone.played, 500) == 1000)

@@ -27,14 +27,18 @@ def extra():
         unavailable("the local extra is not installed")
 
 
+def recogniser(source):
+    try:
+        from bridge.local.recogniser import Recogniser
+    except ImportError as error:
+        unavailable(str(error))
+    return Recogniser(source)
+
+
 @pytest.fixture(scope="module")
 def recognise():
-    if install_hint():
-        unavailable("the local extra is not installed")
-    from bridge.local.recogniser import Recogniser
-
     try:
-        return Recogniser("onnx-community/moonshine-tiny-ONNX")
+        return recogniser("onnx-community/moonshine-tiny-ONNX")
     except ResponderError as error:
         unavailable(str(error))
 
@@ -50,7 +54,7 @@ def test_silence_has_no_words(recognise):
 
 def test_a_folder_that_lacks_a_file_says_which(tmp_path):
     with pytest.raises(ResponderError, match=r"has no config\.json"):
-        Recogniser(str(tmp_path))
+        recogniser(str(tmp_path))
 
 
 async def test_the_bridge_adds_no_word_errors(recognise):

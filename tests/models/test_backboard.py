@@ -98,7 +98,7 @@ async def test_a_call_goes_on_in_its_own_thread(harness, expires, monkeypatch):
     await first.end_turn("A table for two.")
     await until(lambda: first.heard)
     if expires:
-        the_call(bridge).link.on_model_event(Expiring(0))
+        the_call(bridge).on_model_event(Expiring(0))
     else:
         await first.emit("session.ended")
     second = await bridge.provider.session(1)

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from bridge.call.actions import Say
 from bridge.call.events import BargedIn, ModelFailed, ToolFinished
 from bridge.legs import prompts
 from bridge.models.backboard import responses as backboard_responses
@@ -44,7 +45,9 @@ async def test_text_finds_its_reply_whenever_it_comes(harness, order, item_id):
         lambda: bridge.transcript() == [("agent", "First reply."), ("agent", "Second reply.")]
     )
     await until(lambda: [e.status for e in the_call(bridge).transcript] == ["heard"] * 2)
-    assert not the_call(bridge).watch.owed and not problems(bridge) and phone.streaming
+    assert (
+        not the_call(bridge).state.is_response_pending and not problems(bridge) and phone.streaming
+    )
 
 
 async def test_half_a_transcript_survives_a_drop(harness):
@@ -63,8 +66,8 @@ async def test_prompts_wait_for_the_running_response_and_are_not_the_callers_wor
     await model.begin_reply()
     await model.send_tone(100)
     await until(lambda: phone.played)
-    the_call(bridge).prompt("[One.]")
-    the_call(bridge).prompt("[Two.]")
+    the_call(bridge).post(Say("[One.]"))
+    the_call(bridge).post(Say("[Two.]"))
     await model.emit("transcript.final", role="user", item_id="u", text="Hm.")
     await until(lambda: ("caller", "Hm.") in bridge.transcript())
     await model.end_reply("Well.")
@@ -83,7 +86,7 @@ async def test_with_no_signal_the_bridge_interrupts_and_cancels(harness):
     phone.say(speech())
     assert (await bridge.event(BargedIn)).cause == "speech"
     phone.fall_silent()
-    await until(lambda: model.count("cancel") == 1 and not the_call(bridge).caller_speaking)
+    await until(lambda: model.count("cancel") == 1 and not the_call(bridge).state.heard)
     await model.end_response()
     await model.speak(200, pitch_hz=1300)
     await until(lambda: tone_ms(phone.played, 1300) >= 180)
@@ -97,7 +100,7 @@ async def test_the_next_reply_plays_when_a_cut_one_is_never_done(harness):
     await until(lambda: phone.played)
     await model.emit("interrupted")
     await model.emit("provider.event", event={"serverContent": {"interrupted": True}})
-    await until(lambda: not the_call(bridge).watch.responding)
+    await until(lambda: not the_call(bridge).state.is_response_pending)
     await model.speak(200, pitch_hz=1300)
     await until(lambda: tone_ms(phone.played, 1300) >= 180)
     assert len(bridge.events(BargedIn)) == 1 and model.count("cancel") == 0
@@ -170,7 +173,9 @@ async def test_a_tool_round_leaves_nothing_owed(harness, order):
         )
     assert await until(lambda: model.tool_results) == [("a", {"table": 4})]
     await model.speak(100)
-    await until(lambda: tone_ms(phone.played, 500) >= 80 and not the_call(bridge).watch.owed)
+    await until(
+        lambda: tone_ms(phone.played, 500) >= 80 and not the_call(bridge).state.is_response_pending
+    )
     assert model.responses_due == 2 and not problems(bridge)
 
 
@@ -195,7 +200,7 @@ async def test_a_cancelled_tool_is_stopped(harness):
     await model.hear_speech()
     await model.cancel_tools("a")
     assert (await bridge.event(ToolFinished)).outcome == "cancelled"
-    await until(lambda: not the_call(bridge).watch.owed)
+    await until(lambda: not the_call(bridge).state.is_response_pending)
     assert model.received == []
 
 

@@ -139,7 +139,7 @@ async def says_over_a_reply(harness, provider, text, *, is_cancelled=False):
 async def test_a_backchannel_leaves_the_reply_whole_and_its_answer_unheard(harness, provider):
     bridge, phone, model = await says_over_a_reply(harness, provider, "Mm-hmm.")
     await until(lambda: ("agent", "We are open.") in bridge.transcript() and bridge.events(Resumed))
-    await until(lambda: not bridge.seen[0][0].floor.busy)
+    await until(lambda: not bridge.seen[0][0].state.agent.has_unheard_speech)
     assert tone_ms(phone.played, 500) >= 3480 and tone_ms(phone.received, 1300) == 0
     assert not bridge.events((BargedIn, ModelFailed)) and model.responses_due == 0
     assert [ms for _, ms in model.truncations] == [0] * provider.truncates
@@ -156,7 +156,7 @@ async def test_a_short_no_ends_the_reply_and_is_answered(harness, provider):
 async def test_a_reply_that_it_cancelled_for_a_backchannel_is_asked_for_again(harness, provider):
     bridge, phone, model = await says_over_a_reply(harness, provider, "Okay.", is_cancelled=True)
     await until(lambda: model.responses_due == 1)
-    assert "Go on with your earlier reply" in model.texts[-1][1]
+    assert "Go on from where it stopped" in model.texts[-1][1]
     await model.speak(200, pitch_hz=900)
     await until(lambda: tone_ms(phone.played, 900) >= 180)
     assert tone_ms(phone.played, 500) >= 3480 and tone_ms(phone.received, 1300) == 0

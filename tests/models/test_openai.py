@@ -230,7 +230,7 @@ async def test_a_truncate_is_sent_only_inside_its_item(harness, audio):
     reply_id = await model.speak(3700)
     await until(bridge.transcript)
     for heard_ms in (3760, 3690):
-        bridge.seen[0][0].model.truncate(reply_id, heard_ms)
+        bridge.seen[0][0]._performer._model.truncate(reply_id, heard_ms)
     assert (await until(lambda: model.truncations))[0] == (reply_id, 3690)
 
 

@@ -190,7 +190,7 @@ class Voice:
         self.closed = False
         self._dither = encode(b"\x14\0\xec\xff" * 400, MULAW)
 
-    async def connect(self, url, headers):
+    async def connect(self, url, headers, use_proxy):
         self.emit("session.started", session={})
         self._tick()
 

@@ -45,7 +45,7 @@ async def test_a_realtime_call_is_carried_through_a_barge_in(harness, provider, 
     phone, model = await bridge.call()
     await until(lambda: model.responses_due)
     await model.speak(20, "Hello.")
-    await until(lambda: bridge.transcript() and not the_call(bridge).floor.busy)
+    await until(lambda: bridge.transcript() and not the_call(bridge).state.agent.has_unheard_speech)
     await model.hear_speech()
     await model.end_turn("A table.")
     await model.begin_reply()
@@ -56,7 +56,12 @@ async def test_a_realtime_call_is_carried_through_a_barge_in(harness, provider, 
     await model.end_reply("", cancelled=True)
     await model.end_turn("For two.")
     await model.speak(60, "Certainly.", pitch_hz=1300)
-    await until(lambda: tone_ms(phone.played, 1300) >= 50 and not the_call(bridge).floor.busy)
+    await until(
+        lambda: (
+            tone_ms(phone.played, 1300) >= 50
+            and not the_call(bridge).state.agent.has_unheard_speech
+        )
+    )
     assert tone_ms(phone.received, 900) == 0 and len(bridge.events(BargedIn)) == 1
     texts = ["Hello.", "A table.", "For two.", "Certainly."]
     assert [text for _, text in bridge.transcript()] == texts

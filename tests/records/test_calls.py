@@ -134,7 +134,11 @@ async def keyed_call(bridge):
     await model.call_tools(("a", "look_up", {"account": 90817263, "who": "Rapunzel"}))
     await until(lambda: model.tool_results)
     await model.speak(20, "Account 9081 7263 has 250 dollars.")
-    await until(lambda: len(bridge.transcript()) == 2 and not bridge.seen[0][0].floor.busy)
+    await until(
+        lambda: (
+            len(bridge.transcript()) == 2 and not bridge.seen[0][0].state.agent.has_unheard_speech
+        )
+    )
     record = await finish(bridge, phone)
     return record, {event["type"]: event for event in record["events"]}
 

@@ -104,7 +104,7 @@ async def test_metrics_follow_a_call(harness):
     phone.say(speech()[:4000])
     await until(lambda: phone.flushes)
     await model.hear_speech()
-    await until(lambda: phone.has_said_it and not bridge.seen[0][0].caller_speaking)
+    await until(lambda: phone.has_said_it and not bridge.seen[0][0].state.heard)
     await model.end_turn("Wait.")
     await model.speak(100)
     await model.call_tools(("a", "made up by the model", {}))

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from bridge.call.state import Session
 from bridge.sip import transactions
+from tests.harness import is_up
 from tests.sip.peer import Peer
 from tests.support import until
 
@@ -59,12 +59,7 @@ class Rig:
         return peer, await self.session()
 
     async def session(self):
-        await until(
-            lambda: (
-                self.calls
-                and all(c.line and c.state.session is Session.READY for c in self.calls.values())
-            )
-        )
+        await until(lambda: self.calls and all(map(is_up, self.calls.values())))
         return self.bridge.provider.sessions[-1]
 
     async def hang_up(self):

@@ -153,7 +153,7 @@ async def test_a_person_on_baresip_logs_in_is_heard_and_interrupts(rig, tmp_path
     async with baresip(rig, tmp_path, account, pcm, f"/dial sip:{DIALLED}@{host}"):
         session = await rig.session()
         reply_id = await session.speak(20_000)
-        await until(lambda: rig.calls and next(iter(rig.calls.values())).caller_speaking)
+        await until(lambda: rig.calls and next(iter(rig.calls.values())).state.heard)
         await session.hear_speech()
         await bridge.event(BargedIn)
         assert await bridge.ending() == "caller_hung_up"

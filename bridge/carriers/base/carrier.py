@@ -100,10 +100,10 @@ class Carrier[SettingsT: CarrierSettings](ABC):
     @abstractmethod
     def routes(self) -> Sequence[web.RouteDef]: ...
 
-    async def start(self) -> None:
+    async def start(self) -> None:  # noqa: B027
         """Open any listener of its own."""
 
-    async def stop(self) -> None:
+    async def stop(self) -> None:  # noqa: B027
         """Runs after the last call has closed."""
 
     @abstractmethod
