@@ -279,7 +279,7 @@ def _zone_meant(name: str) -> str:
         if re.fullmatch(abbreviations, name, re.IGNORECASE):
             return places
     zones = sorted(zone for zone in available_timezones() if not re.match(_FIXED_OFFSET, zone))
-    by_city = {zone.rpartition("/")[2].lower(): zone for zone in zones if zone != "localtime"}
+    by_city = {zone.rpartition("/")[2].lower(): zone for zone in zones if "localtime" not in zone}
     city = name.rpartition("/")[2].lower().replace(" ", "_")
     close = difflib.get_close_matches(city, by_city, 1, cutoff=0.8)
     return f'"{by_city[close[0]]}"' if close else 'a place, such as "Europe/London"'

@@ -108,6 +108,7 @@ async def through_bridge(
         model["turn_detection"] = {"silence_duration_ms": _END_OF_TURN_MS}
         tables = {
             "server": {"port": 0, "max_lag_ms": 60_000},
+            "records": {"enabled": False},
             "carriers": {"twilio": {"auth_token": "made-up", "api_url": "http://127.0.0.1"}},
             "agents": {
                 "default": {"speak_first": False, "recovery": {"mute_s": 60}, "model": model}

@@ -297,6 +297,7 @@ class Performer:
     def _on_ready(self, ready: said.Ready) -> Messages:
         state, self._model = self._state, self._sessions.model
         assert self._model is not None
+        self._sessions.source.opened()
         yield said.FormatsChanged(ready.input, ready.output)
         self._model.match_line(*self._line_formats)
         setup_ms = round((state.now() - self._sessions.opened_at) * 1000)

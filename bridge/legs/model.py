@@ -184,10 +184,6 @@ class Fault(StrEnum):
     NO_QUOTA = "no_quota"
     REJECTED = "rejected"  # it refused the settings, or chose a format that we did not ask for
 
-    @property
-    def worth_retrying(self) -> bool:
-        return self not in {self.BUSY, self.BAD_KEY, self.NO_QUOTA, self.REJECTED}
-
 
 @dataclass(frozen=True)
 class Failed:
@@ -282,6 +278,9 @@ class ModelSource(Protocol):
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
         """The best session that is left, or None. A handle goes only to the model that gave it."""
+
+    def opened(self) -> None:
+        """The latest session is ready."""
 
     def succeeded(self) -> None:
         """The latest session has spoken."""

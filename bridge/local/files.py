@@ -6,10 +6,15 @@ from pathlib import Path
 
 import huggingface_hub
 import onnxruntime
+from huggingface_hub import constants
 
 from bridge.echo.responder import ResponderError
 
 logging.getLogger("huggingface_hub").propagate = False  # it has a handler of its own
+
+# Mirrors advise a timeout of decades, which is more than a socket takes.
+_MAX_METADATA_WAIT_S = 3600
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _MAX_METADATA_WAIT_S)
 
 
 def model_file(source: str, name: str) -> Path:

@@ -6,6 +6,7 @@ import aiohttp
 import sqlalchemy as sa
 import structlog
 
+from bridge.legs.schedule import timeout
 from bridge.records import reading
 from bridge.records.database import Database
 from bridge.records.schema import Row, calls, now_us
@@ -75,7 +76,7 @@ class EndHookSender:
         del record["webhook"]
         payload = {"type": "call.end", "call": record}
         try:
-            async with asyncio.timeout(hook.timeout_s):
+            async with timeout(hook.timeout_s):
                 await hook.post(self._http, hook.url, webhook_id, payload)
             self.problem = ""
         except (WebhookError, TimeoutError) as error:

@@ -11,6 +11,7 @@ import structlog
 
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
+from bridge.legs.schedule import timeout
 from bridge.records.folders import DISK_DEADLINE_S
 from bridge.records.mixdown import RATE_HZ, Frames, Mixdown, Sounds
 from bridge.records.worker import Worker
@@ -140,7 +141,7 @@ class Recordings:
         if self._is_stalled:
             return
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FINISH_WAIT_S):
+            async with timeout(_FINISH_WAIT_S):
                 while self._finishing and not self._finishing.done():  # it may have missed some
                     await asyncio.shield(self._finishing)
                 self._finishing = asyncio.create_task(self.write(only_ended=True))

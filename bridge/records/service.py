@@ -13,6 +13,7 @@ import structlog
 
 from bridge.call.call import Call
 from bridge.call.events import CallClosed, CallEnded, CallEvent, CallStarted
+from bridge.legs.schedule import timeout
 from bridge.records import deleting, reading, writing
 from bridge.records.backend import StoreError
 from bridge.records.database import Database
@@ -107,9 +108,9 @@ class RecordService:
         """After the last call has closed."""
         if self._tasks or (self._changed and not self._name.is_taken):
             with contextlib.suppress(TimeoutError, StoreError):
-                async with asyncio.timeout(_LAST_WRITE_S):
+                async with timeout(_LAST_WRITE_S):
                     await self.flush()
-                async with asyncio.timeout(_LAST_HOOKS_S):  # the rest stay due in the database
+                async with timeout(_LAST_HOOKS_S):  # the rest stay due in the database
                     await self.send_hooks()
         for task in self._tasks:
             task.cancel()

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
+from bridge.legs.schedule import timeout
+
 _MAX_WAITING_JOBS = 256
 _SLICE_S = 0.001
 
@@ -41,7 +43,7 @@ class Worker:
             self._thread.start()
         result: Future[T] = Future()
         self._jobs.put((result, job))
-        async with asyncio.timeout(deadline_s):
+        async with timeout(deadline_s):
             return await asyncio.wrap_future(result)
 
     def stop(self) -> None:

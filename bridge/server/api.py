@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from bridge.config.mistakes import explain
 from bridge.legs.facts import EndReason
+from bridge.legs.schedule import timeout
 from bridge.records import deleting, reading
 from bridge.records.backend import StoreError
 from bridge.records.export import MEDIA_TYPES, export
@@ -182,7 +183,7 @@ class Api:
         with _cut_off_on_failure(request):
             await response.prepare(request)
             while chunk is not None:
-                async with asyncio.timeout(READ_DEADLINE_S):
+                async with timeout(READ_DEADLINE_S):
                     await response.write(chunk)
                 await asyncio.sleep(_EXPORT_REST_S)
                 chunk = await anext(chunks, None)

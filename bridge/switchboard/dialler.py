@@ -6,6 +6,8 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from math import inf
 from typing import Any
 
 from pydantic import Field
@@ -15,6 +17,7 @@ from bridge.call.call import Call
 from bridge.legs.call import CallControl, Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError
+from bridge.legs.schedule import timeout
 from bridge.records.backend import StoreError
 from bridge.records.dial_keys import Claim, DialKeys
 from bridge.settings import PhoneNumber, Table, suggestion
@@ -57,14 +60,15 @@ class Dialler:
     ) -> None:
         self._switchboard, self._carriers, self._keys = switchboard, carriers, keys
         self._next_slot_at = 0.0
-        self._claiming = asyncio.Lock()
+        self._last_placed_at = -inf
+        self._claiming, self._placing = asyncio.Lock(), asyncio.Lock()
 
     async def dial(self, request: DialRequest, idempotency_key: str | None) -> Dialled:
         """Queue the call and return at once; its progress is the call's own."""
         if not idempotency_key:
             return Dialled(self._queue(request, self._facts(request)).facts.id)
         try:
-            async with asyncio.timeout(_KEY_DEADLINE_S), self._claiming:
+            async with timeout(_KEY_DEADLINE_S), self._claiming:
                 return await self._dial_once(request, _hash(idempotency_key))
         except (StoreError, TimeoutError) as error:
             problem = str(error) or "the database does not answer"
@@ -126,20 +130,31 @@ class Dialler:
         detect = (
             outbound.detect_machine if request.detect_machine is None else request.detect_machine
         )
-        call.schedule.spawn(self._place(call, wait_s, outbound.ring_s, detect))
+        call.schedule.spawn(self._place(call, outbound.ring_s, detect))
         return call
 
-    async def _place(self, call: Call, wait_s: float, ring_s: float, detect_machine: bool) -> None:
-        await asyncio.sleep(wait_s)
+    async def _wait_for_turn(self) -> None:
+        """Counted from when the one before really left, so that a stall brings no burst."""
+        async with self._placing:
+            now = asyncio.get_running_loop().time
+            gap_s = 1 / self._switchboard.config.outbound.calls_per_s
+            await asyncio.sleep(max(0, self._last_placed_at + gap_s - now()))
+            self._last_placed_at = now()
+
+    async def _place(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        await self._wait_for_turn()
         try:
-            async with asyncio.timeout(_PLACING_DEADLINE_S):
+            async with timeout(_PLACING_DEADLINE_S):
                 await call.control.dial(call, ring_s, detect_machine)
         except (ControlError, TimeoutError) as error:
             if not call.is_answered:
                 call.end(EndReason.DIAL_FAILED, str(error) or "the carrier did not answer")
-        await asyncio.sleep(ring_s + _ANSWER_SLACK_S)
-        if not call.is_answered:
-            call.end(EndReason.NO_ANSWER, "the carrier reported no outcome")
+        call.schedule.timer(partial(_end_unless_answered, call)).start(ring_s + _ANSWER_SLACK_S)
+
+
+def _end_unless_answered(call: Call) -> None:
+    if not call.is_answered:
+        call.end(EndReason.NO_ANSWER, "the carrier reported no outcome")
 
 
 def _busy(why: str) -> DialRefused:

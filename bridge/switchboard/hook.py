@@ -1,6 +1,5 @@
 """The user's say at the start of a call."""
 
-import asyncio
 import re
 from collections.abc import Collection
 from typing import Any
@@ -12,6 +11,7 @@ import structlog
 from bridge.config.tables import CallStartHook
 from bridge.legs.call import Refused
 from bridge.legs.facts import CallFacts
+from bridge.legs.schedule import timeout
 from bridge.settings import suggestion
 from bridge.wire.webhooks import WebhookError
 
@@ -33,7 +33,7 @@ async def consult(
     """Let the hook change the facts, or raise `Refused`."""
     payload = {"type": "call.start", "call": facts.as_json()}
     try:
-        async with asyncio.timeout(hook.timeout_s):
+        async with timeout(hook.timeout_s):
             body = await hook.post(http, hook.url, f"start-{facts.id}", payload)
         answer = msgspec.json.decode(body.strip() or b"{}", type=dict[str, Any])
         _warn_of_unknown_keys(answer, facts.id)

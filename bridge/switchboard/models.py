@@ -1,12 +1,14 @@
 """Which models are up and how full they are, and which one a call tries next."""
 
 import asyncio
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 import structlog
 
-from bridge.legs.model import Failed, Fault, Model, ModelListener, Ready, SessionSpec
+from bridge.legs.model import Failed, Fault, Model, ModelListener, SessionSpec
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.trial import try_session
 
@@ -14,105 +16,151 @@ FAULTS_UNTIL_DOWN = 3
 PROBE_EVERY_S = 10.0
 _ACCOUNT_PROBE_EVERY_S = 300.0  # a key or a quota is mended by a person, and not soon
 _ACCOUNT_FAULTS = (Fault.BAD_KEY, Fault.NO_QUOTA)
-_PAUSES_S = (0.0, 1.0, 2.0)  # before each new try of the last model that is left
-_MAX_FAULTS_PER_CALL = 20
+_OPENING_FAULTS = (Fault.UNREACHABLE, Fault.BAD_KEY, Fault.REJECTED)
+_LASTING_FAULTS = (*_ACCOUNT_FAULTS, Fault.REJECTED)  # a call does not try that model again
+_MAX_BACK_OFF_S = 3.0
+_STEADY_SESSION_S = 10  # if one that has lasted this long drops, that is a new outage
+_MAX_OUTAGES_PER_CALL = 20
 
 log = structlog.get_logger()
 
 
 @dataclass(eq=False)
 class ModelState:
+    """Of one model with one key: for all agents or, if it names one, for that agent's settings."""
+
     settings: ModelSettings
+    agent: str = ""
     sessions: int = 0
-    faults_in_a_row: int = 0
+    opening_faults: int = 0  # in a row; sessions that are open already say nothing about these
+    answering_faults: int = 0
     down: Fault | None = None
     probe: asyncio.Task[None] | None = None
 
+    @property
+    def label(self) -> str:
+        return f"{self.settings.label} for {self.agent}" if self.agent else self.settings.label
+
 
 class ModelPool:
+    """Marks a model down after its faults, and probes it until it is back."""
+
     def __init__(self) -> None:
         self._states: dict[tuple[str, ...], ModelState] = {}
-        self.in_use: list[ModelState] = []
+        self._in_use: list[ModelState] = []
 
-    def configure(self, models: Sequence[ModelSettings]) -> None:
-        self.in_use = list(dict.fromkeys(self.state(settings) for settings in models))
+    def configure(self, models_by_agent: Mapping[str, Sequence[ModelSettings]]) -> None:
+        states = (
+            self.state(settings, scope)
+            for agent, models in models_by_agent.items()
+            for settings in models
+            for scope in ("", agent)
+        )
+        self._in_use = list(dict.fromkeys(states))
         for key, state in list(self._states.items()):
-            if state not in self.in_use:
+            if state not in self._in_use:
                 self._mark_up(state)
                 if not state.sessions:
                     del self._states[key]
 
-    def state(self, settings: ModelSettings) -> ModelState:
-        """Agents that use one model with one key share its state."""
-        key = (settings.provider, settings.url, settings.name, settings.key)
-        state = self._states.setdefault(key, ModelState(settings))
+    def state(self, settings: ModelSettings, agent: str = "") -> ModelState:
+        key = (settings.provider, settings.url, settings.name, settings.key, agent)
+        state = self._states.setdefault(key, ModelState(settings, agent))
         state.settings = settings
         return state
 
     def summary(self) -> dict[str, str]:
         """For each model, "up" or the fault that it is down with."""
-        states = sorted(self.in_use, key=lambda state: state.down is not None)
-        return {state.settings.label: state.down or "up" for state in states}
+        states = sorted(self._in_use, key=lambda state: state.down is not None)
+        return {each.label: each.down or "up" for each in states if each.down or not each.agent}
 
-    def on_success(self, state: ModelState) -> None:
-        if state.down:
-            log.info("model is back", model=state.settings.label)
-        self._mark_up(state)
+    def on_ready(self, state: ModelState) -> None:
+        state.opening_faults = 0
+        if state.down in _OPENING_FAULTS:
+            self._mark_back(state)
+
+    def on_reply(self, state: ModelState) -> None:
+        state.answering_faults = 0
+        if state.down and state.down not in _OPENING_FAULTS:
+            self._mark_back(state)
 
     def on_fault(self, state: ModelState, fault: Fault) -> None:
         if fault in (Fault.DROPPED, Fault.BUSY):  # neither says that the next session will fail
             return
-        state.faults_in_a_row += 1
-        serious = fault in _ACCOUNT_FAULTS or state.faults_in_a_row >= FAULTS_UNTIL_DOWN
-        if serious and state.down is None and state in self.in_use:
+        if fault in _OPENING_FAULTS:
+            state.opening_faults += 1
+        else:
+            state.answering_faults += 1
+        in_a_row = max(state.opening_faults, state.answering_faults)
+        is_serious = fault in _ACCOUNT_FAULTS or in_a_row >= FAULTS_UNTIL_DOWN
+        if is_serious and state.down is None and state in self._in_use:
             state.down = fault
             state.probe = asyncio.create_task(self._probe(state))
-            log.error("model is down", model=state.settings.label, fault=fault)
+            log.error("model is down", model=state.label, fault=fault)
 
     async def stop(self) -> None:
         probes = [state.probe for state in self._states.values() if state.probe]
-        self.configure([])
+        self.configure({})
         await asyncio.gather(*probes, return_exceptions=True)
+
+    def _mark_back(self, state: ModelState) -> None:
+        log.info("model is back", model=state.label)
+        self._mark_up(state)
 
     def _mark_up(self, state: ModelState) -> None:
         if state.probe and state.probe is not asyncio.current_task():
             state.probe.cancel()
-        state.down, state.probe, state.faults_in_a_row = None, None, 0
+        state.down = state.probe = None
+        state.opening_faults = state.answering_faults = 0
 
     async def _probe(self, state: ModelState) -> None:
         while state.down:
-            account = state.down in _ACCOUNT_FAULTS
-            await asyncio.sleep(_ACCOUNT_PROBE_EVERY_S if account else PROBE_EVERY_S)
+            is_of_account = state.down in _ACCOUNT_FAULTS
+            await asyncio.sleep(_ACCOUNT_PROBE_EVERY_S if is_of_account else PROBE_EVERY_S)
             result = await try_session(state.settings, SessionSpec())
-            if isinstance(result, Ready):
-                self.on_success(state)
-            else:
+            if isinstance(result, Failed) and (result.fault is Fault.REJECTED) == bool(state.agent):
                 state.down = result.fault
+            else:  # it works, or what is wrong belongs to the model's other state
+                self._mark_back(state)
 
 
 @dataclass(eq=False)
 class _Choice:
     settings: ModelSettings
-    state: ModelState
-    faults: int = 0
-    spent: bool = False
+    shared: ModelState
+    own: ModelState  # this agent's
+    faults: int = 0  # since it last spoke on this call
+    is_doubted: bool = False  # any other model comes first
+    not_before: float = -inf
 
     @property
     def has_room(self) -> bool:
         limit = self.settings.max_sessions
-        return limit is None or self.state.sessions < limit
+        return limit is None or self.shared.sessions < limit
 
 
 class ModelChoices:
-    """The `ModelSource` of one call: its agent's model, then the fallbacks in order."""
+    """The `ModelSource` of one call: its agent's model, then the fallbacks in order.
 
-    def __init__(self, pool: ModelPool, models: Sequence[ModelSettings]) -> None:
-        self._pool = pool
-        self._choices = [_Choice(settings, pool.state(settings)) for settings in models]
+    An *outage* lasts from a failure until some session speaks. For `retry_s` of it, models that
+    have failed are tried again, each after the wait that it stated or after a growing pause.
+    """
+
+    def __init__(
+        self,
+        pool: ModelPool,
+        agent: str,
+        models: Sequence[ModelSettings],
+        retry_s: float,
+        now: Callable[[], float],
+    ) -> None:
+        self._pool, self._retry_s, self._now = pool, retry_s, now
+        self._choices = [_Choice(m, pool.state(m), pool.state(m, agent)) for m in models]
         self._current = self._choices[0]
         self._handle_owner: _Choice | None = None
         self._handle: str | None = None
-        self._faults = 0
+        self._outages = 0
+        self._retry_until = self._ready_at = inf  # while there is no outage, and no session
         self._has_place = False
 
     @property
@@ -129,39 +177,75 @@ class ModelChoices:
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
         self.release()
-        if not (left := self._left()) or self._faults >= _MAX_FAULTS_PER_CALL:
+        if not (left := self._left()):
             return None
         if spec.resume_handle != self._handle:  # a new one, so it came from the last session
             self._handle, self._handle_owner = spec.resume_handle, self._current
         self._current = choice = left[0]
         if choice is not self._handle_owner:
-            spec = replace(spec, resume_handle=None)
-        choice.state.sessions += 1
-        self._has_place = True
+            spec = replace(spec, resume_handle=None, since_handle=())
+        choice.shared.sessions += 1
+        self._has_place, self._ready_at = True, inf
         return choice.settings.open(spec, listener)
 
+    def opened(self) -> None:
+        self._ready_at = self._now()
+        self._pool.on_ready(self._current.shared)
+        self._pool.on_ready(self._current.own)
+
     def succeeded(self) -> None:
-        self._current.faults = 0
-        self._pool.on_success(self._current.state)
+        self._end_outage()
+        self._pool.on_reply(self._current.shared)
 
     def release(self) -> None:
-        self._current.state.sessions -= self._has_place
+        self._current.shared.sessions -= self._has_place
         self._has_place = False
 
     def failed(self, failure: Failed) -> float:
-        choice, fault = self._current, failure.fault
-        self._faults += 1
+        choice, fault, now = self._current, failure.fault, self._now()
+        self._pool.on_fault(choice.own if fault is Fault.REJECTED else choice.shared, fault)
+        if fault is Fault.DROPPED and now > self._ready_at + _STEADY_SESSION_S:
+            self._end_outage()
+        if self._retry_until == inf:
+            self._outages += 1
+            self._retry_until = now + self._retry_s
         choice.faults += 1
-        self._pool.on_fault(choice.state, fault)
-        if choice is self._handle_owner and fault is not Fault.DROPPED and choice.faults > 1:
+        is_handle_suspect = choice.faults > 1 and fault not in (Fault.DROPPED, Fault.BUSY)
+        if choice is self._handle_owner and is_handle_suspect:
             self._handle_owner = None  # the handle may be what it refuses: try the history
+            choice.not_before = now + failure.retry_after_s
+        else:
+            choice.not_before = now + self._pause_s(choice, failure)
+        choice.is_doubted = choice.faults > 1 or fault in (Fault.UNREACHABLE, Fault.BUSY)
+        left = self._left()
+        return max(0, left[0].not_before - now) if left else 0
+
+    def _pause_s(self, choice: _Choice, failure: Failed) -> float:
+        """It is partly random, so that calls that failed together do not return together."""
+        if failure.fault in _LASTING_FAULTS:
+            return inf
+        back_off_s = min(2.0 ** (choice.faults - 2), _MAX_BACK_OFF_S)
+        if failure.retry_after_s:
+            return failure.retry_after_s + random.random()
+        if choice.faults == 1 and failure.fault is not Fault.BUSY:
             return 0
-        alone = all(other is choice for other in self._left())
-        retries = len(_PAUSES_S) if alone and fault in (Fault.DROPPED, Fault.UNREACHABLE) else 1
-        choice.spent = not fault.worth_retrying or choice.faults > retries
-        return 0 if choice.spent else _PAUSES_S[choice.faults - 1]
+        return back_off_s * random.uniform(0.5, 1)
+
+    def _end_outage(self) -> None:
+        self._current.faults, self._current.is_doubted, self._retry_until = 0, False, inf
 
     def _left(self) -> list[_Choice]:
-        """A model that is down is the last resort: it is still better than an apology."""
-        left = [choice for choice in self._choices if not choice.spent and choice.has_room]
-        return sorted(left, key=lambda choice: choice.state.down is not None)
+        """Best first. A model that is down is still better than an apology."""
+        if self._outages > _MAX_OUTAGES_PER_CALL:
+            return []
+        now = self._now()
+        left = [
+            choice
+            for choice in self._choices
+            if choice.not_before < inf and choice.not_before <= self._retry_until
+            if choice.has_room or (choice is self._current and self._has_place)
+        ]
+        return sorted(
+            left,
+            key=lambda c: (max(c.not_before, now), bool(c.shared.down or c.own.down), c.is_doubted),
+        )

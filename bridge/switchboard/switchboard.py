@@ -58,7 +58,7 @@ class Switchboard:
         self.config = config
         agents = config.agents
         self._toolboxes = {name: DeclaredTools(agents[name].tools, self._http) for name in agents}
-        self.models.configure([model for agent in agents.values() for model in agent.models])
+        self.models.configure({name: agent.models for name, agent in agents.items()})
 
     @property
     def refusal_reason(self) -> str | None:
@@ -82,10 +82,10 @@ class Switchboard:
     def open_call(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         """Start a call that has been admitted and has its agent."""
         agent, toolbox = self.config.agents[facts.agent], self._toolboxes[facts.agent]
-        models = ModelChoices(self.models, agent.models)
+        loop, retry_s = asyncio.get_running_loop(), agent.recovery.retry_s
+        models = ModelChoices(self.models, facts.agent, agent.models, retry_s, loop.time)
         if not models.has_room:
             raise Refused("models_full")
-        loop = asyncio.get_running_loop()
         bill = Bill(self.config.prices, self.config.records.max_cost_usd)
         call = Call(loop, facts, agent, control, models, toolbox, self.observers, expected, bill)
         self.calls[facts.id] = self._by_callback_token[call.callback_token] = call

@@ -4,6 +4,7 @@ import importlib
 import inspect
 import subprocess
 import sys
+from annotationlib import Format
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,7 +60,9 @@ def import_function(path: str, folder: Path, *, is_reload: bool) -> Function:
         advice = "; if it is new, restart, as code is loaded once" if is_reload else ""
         raise ValueError(f"{source} has no function {name}{advice}")
     try:
-        return Function(folder, path, function, inspect.signature(function))
+        # Its annotations may name what is imported only for a type checker.
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        return Function(folder, path, function, signature)
     except ValueError, TypeError:
         raise ValueError("does not state its parameters; wrap it in a function of yours") from None
 

@@ -313,6 +313,9 @@ class Story:
             )
         return model
 
+    def opened(self):
+        pass
+
     def succeeded(self):
         self.successes += 1
 

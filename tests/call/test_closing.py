@@ -349,3 +349,21 @@ def test_a_recorded_greeting_is_protected_unless_the_config_says_not(begin, opti
     story.model.hears_words("Hello?")
     story.wait(3000)
     assert story.line.heard_ms == pytest.approx(heard_ms, abs=5)
+
+
+@pytest.mark.parametrize("stall_ms", [3000, 10_000])
+def test_a_line_that_stalls_as_the_goodbye_starts_still_plays_all_of_it(begin, stall_ms):
+    story = begin()
+    story.wait(1000)
+    story.line.down.stall(stall_ms)
+    story.model.speaks(2000, tools=[END])
+    assert wait_for_end(story) is EndReason.AGENT_HUNG_UP and story.line.heard_ms == 2000
+
+
+def test_a_freeze_fails_no_model_whose_answer_was_waiting(begin):
+    story = begin(speak_first=True)
+    story.loop.now += 15
+    story.wait(100)
+    story.model.speaks(1000)
+    story.wait(5000)
+    assert not story.seen(ModelFailed) and story.line.heard_ms == 1000

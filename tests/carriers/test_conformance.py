@@ -112,6 +112,7 @@ async def test_after_the_models_barge_in_the_next_reply_is_heard_whole(harness, 
 @lines_with("has_marks")
 async def test_a_mark_that_never_returns_does_not_stick(harness, carrier, monkeypatch):
     monkeypatch.setattr(playhead, "_MARK_PATIENCE_S", 0.1)
+    monkeypatch.setattr(playhead, "_FIRST_MARK_PATIENCE_S", 0.1)
     bridge = await harness.bridge(carrier=carrier)
     phone, model = await bridge.call()
     phone.returns_marks = False

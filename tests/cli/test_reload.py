@@ -71,7 +71,7 @@ async def test_a_call_outlives_every_bad_reload_and_a_hung_tool_delays_no_exit(h
         ("def find(:", "failed: SyntaxError"),
         ("def __getattr__(name): raise OSError(name)", "failed: OSError"),
         ("find = 1", "shop.py has no function find"),
-        ("from time import time as find", "does not state its parameters"),
+        ("from builtins import max as find", "does not state its parameters"),
     ],
 )
 def test_a_module_that_will_not_do_is_a_mistake_in_the_config(tmp_path, code, message):

@@ -2,7 +2,7 @@
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from bridge.call.events import ModelFailed, ModelReady, Underrun
+from bridge.call.events import ModelFailed, ModelReady
 from bridge.switchboard import models
 from tests.fakes.openai import FakePreview
 from tests.support import speech, until
@@ -126,7 +126,7 @@ async def test_metrics_follow_a_call(harness):
 async def test_underruns_are_counted(harness):
     bridge = await harness.bridge()
     await bridge.call()
-    bridge.seen[0][0].emit(Underrun(60))
+    bridge.seen[0][0].on_underrun(60)
     assert (await metrics(bridge))["callbridge_underruns_total",] == 1
 
 
@@ -139,4 +139,5 @@ async def test_metrics_need_a_token_and_without_one_set_are_absent(harness):
     bridge = await harness.bridge(server={"metrics_token": scraper})
     assert [await status(bridge, token) for token in (None, "é", scraper)] == [401, 401, 200]
     assert await status(bridge, scraper, "/api/calls") == 401
-    assert await status(await harness.bridge(server={"admin_token": None}), "any") == 404
+    closed = await harness.bridge(server={"admin_token": None, "node": "b"})
+    assert await status(closed, "any") == 404

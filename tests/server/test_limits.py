@@ -122,7 +122,7 @@ async def test_a_socket_that_never_starts_is_closed(bridge, monkeypatch):
     phone = TwilioPhone(bridge.carrier)
     await phone.webhook()
     await phone.open()
-    assert (await phone.socket.receive(15)).type.name == "CLOSE"
+    assert (await phone.socket.receive(15)).type.name in ("CLOSE", "CLOSED")
     assert await bridge.ending() == "no_stream"
 
 

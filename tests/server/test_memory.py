@@ -9,6 +9,7 @@ from bridge.legs.facts import CallFacts
 from bridge.records import service as record_service
 from tests.fakes.carrier import DIALLED
 from tests.fakes.twilio import TwilioPhone
+from tests.harness import is_up
 from tests.support import until
 
 
@@ -38,7 +39,7 @@ async def test_a_recorded_call_leaves_nothing_and_frees_its_place(harness, monke
     await phone.webhook()
     if course in ("hung up", "no model"):
         await phone.follow(phone.twiml)
-        await until(lambda: phone.played or bridge.seen[0][0].model)
+        await until(lambda: phone.played or is_up(bridge.seen[0][0]))
         assert is_kept(phone)
         await phone.hang_up()
     if course != "refused":

@@ -4,7 +4,9 @@ import itertools
 from collections import deque
 from dataclasses import dataclass
 
-_MARK_PATIENCE_S = 2.0  # after this, a mark is taken for lost and not for late
+# After this long, a mark is taken for lost and not for late.
+_MARK_PATIENCE_S = 15.0
+_FIRST_MARK_PATIENCE_S = 2.0  # on a line that has yet to return any
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Playhead:
         self._names = itertools.count(1)
         self._round_trip_s: float | None = None
         self._first = 0
+
+    @property
+    def _patience_s(self) -> float:
+        return _FIRST_MARK_PATIENCE_S if self._round_trip_s is None else _MARK_PATIENCE_S
 
     def restart(self, position: int) -> None:
         """The line was flushed. Marks from before mean nothing now, even if they come back."""
@@ -72,10 +78,10 @@ class Playhead:
         wait_s = self.plays_until - now - (self.sent - position) / self.bytes_per_s
         mark = self._awaited_mark(now)
         if mark and mark.position <= position:
-            return max(wait_s, mark.due_at + _MARK_PATIENCE_S - now)
+            return max(wait_s, mark.due_at + self._patience_s - now)
         return wait_s
 
     def _awaited_mark(self, now: float) -> _Mark | None:
-        while self._marks and self._marks[0].due_at + _MARK_PATIENCE_S <= now:
+        while self._marks and self._marks[0].due_at + self._patience_s <= now:
             self._marks.popleft()
         return self._marks[0] if self._marks else None

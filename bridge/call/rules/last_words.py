@@ -20,7 +20,7 @@ class LastWords(Rule, ABC):
         self._ending: Ending | None = None
         self._unsaid: Say | None = None
         self._may_be_said = False  # by the agent, unasked
-        self._limit = self._timer(self._on_limit)
+        self._limit = self._timer(self._stop_waiting)
         self._more_may_come = self._timer()
 
     @abstractmethod
@@ -56,7 +56,8 @@ class LastWords(Rule, ABC):
         if say and not (self._may_be_said and state.agent_spoke_last):
             return (say,)
         has_no_line = state.ending is Ending.ANNOUNCING_TRANSFER and state.caller is None
-        return () if has_no_line else self._leave()
+        return () if has_no_line else self._stop_waiting()
 
-    def _on_limit(self) -> Messages:
-        return self._leave() if self._state.ending is self._ending else ()
+    def _stop_waiting(self) -> Messages:
+        awaited, self._ending = self._ending, None
+        return self._leave() if self._state.ending is awaited else ()

@@ -6,6 +6,7 @@ import uuid
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import msgspec
@@ -22,7 +23,7 @@ from bridge.legs.model import (
     ResponseEnded,
     Skipped,
 )
-from bridge.legs.schedule import Schedule
+from bridge.legs.schedule import Schedule, Timer
 from bridge.models.base import retry_after
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.tool_rounds import MAX_OPEN_CALLS
@@ -118,9 +119,9 @@ class SocketSession:
         self.schedule = Schedule(self._loop, self._on_crash)  # closed when the session ends
         self.schedule.spawn(self._connect(url, headers, settings.uses_proxy))
         timeout_s = settings.connect_timeout_s
-        self._deadline = self._loop.call_later(
-            timeout_s, self.fail, Fault.UNREACHABLE, f"not ready within {timeout_s:g} s"
-        )
+        too_late = partial(self.fail, Fault.UNREACHABLE, f"not ready within {timeout_s:g} s")
+        self._deadline = self.schedule.timer(too_late)
+        self._deadline.start(timeout_s)
 
     def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None: ...
     def start_turn(self) -> None: ...
@@ -178,7 +179,7 @@ class SocketSession:
     def ready(self, input_format: AudioFormat, output_format: AudioFormat) -> None:
         if not self.is_ready and not self.is_over:
             self.is_ready = True
-            self._deadline.cancel()
+            self._deadline.dispose()
             self.emit(Ready(input_format, output_format))
 
     def fail(self, fault: Fault, detail: str, retry_after_s: float = 0) -> None:
@@ -198,7 +199,8 @@ class SocketSession:
         if self.is_ready:
             self.send_close_request()
         if self.is_ready and self.close_wait_s:
-            self._deadline = self._loop.call_later(self.close_wait_s, self.socket.close)
+            self._deadline = Timer(self._loop, self.socket.close)
+            self._deadline.start(self.close_wait_s)
         else:
             self.socket.close()
 
@@ -210,7 +212,7 @@ class SocketSession:
             delattr(self, name)
 
     def on_closed(self, closure: Closure) -> None:
-        self._deadline.cancel()
+        self._deadline.dispose()
         code = f" with code {closure.code} {closure.reason}" if closure.why is Why.CLOSED else ""
         detail = f"socket {closure.why}{code}".strip()
         self.fail(self.fault_for(closure), detail, retry_after.from_message(closure.reason))
@@ -219,7 +221,7 @@ class SocketSession:
         if self.is_over:
             return False
         self.is_over = True
-        self._deadline.cancel()
+        self._deadline.dispose()
         self.schedule.close()
         self.before_end()
         return True
