@@ -7,6 +7,7 @@ from typing import get_args
 
 import structlog
 
+from bridge.audio.clips import Clip
 from bridge.audio.formats import AudioFormat
 from bridge.call import events
 from bridge.call.actions import Say, StartTransfer
@@ -25,7 +26,7 @@ from bridge.call.transcript import Transcript
 from bridge.legs import prompts
 from bridge.legs.call import CallControl
 from bridge.legs.facts import CallFacts, EndReason
-from bridge.legs.line import ControlError, Line, Transfer, TransferOutcome
+from bridge.legs.line import ControlError, Line, LineQuality, Transfer, TransferOutcome
 from bridge.legs.model import ModelEvent, ModelSource, Notice, Transcribed, Usage
 from bridge.legs.schedule import Schedule, timeout
 from bridge.legs.tools import Toolbox
@@ -41,7 +42,7 @@ class Call:
     """Joins a line to a model from `start` until `end`, and outlives the sockets of both.
 
     Carriers see it as `legs.call.Call`, which explains their methods, and a session sees it as its
-    `ModelListener`. Each method returns at once, with the state settled. Observers get
+    `ModelListener`. Each plain method returns at once, with the state settled. Observers get
     `CallStarted` first and `CallClosed` last.
     """
 
@@ -63,7 +64,8 @@ class Call:
         self.line: Line | None = None
         self.tap: AudioTap | None = None  # an observer may set it on `CallStarted`
         self.end_reason: EndReason | None = None
-        self._observers = observers
+        self.line_quality: LineQuality | None = None
+        self._observers, self._models = observers, models
         self._stream: Line | None = None  # the line, or the socket that is about to become it
         self._closed = asyncio.Event()
 
@@ -219,6 +221,12 @@ class Call:
         self, transfer: Transfer, outcome: Awaitable[TransferOutcome]
     ) -> None:
         self.post(StartTransfer(transfer, outcome))
+
+    async def recite(self, text: str) -> Clip | None:
+        return await self._models.recite(text, self.post)
+
+    def on_line_quality(self, quality: LineQuality) -> None:
+        self.line_quality = quality
 
     def on_digits_failed(self, detail: str) -> None:
         self.post(Notice("send_digits_error", detail), Say(prompts.DIGITS_FAILED, is_news=True))

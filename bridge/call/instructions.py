@@ -16,14 +16,22 @@ def render(settings: Conversation, facts: CallFacts) -> str:
     """Each value goes in as JSON and in one pass, so none can pose as an instruction."""
     local_time = facts.started_at.astimezone(settings.time_zone)
     values: dict[str, Any] = {f"params.{name}": value for name, value in facts.params.items()}
+    values |= {f"headers.{name}".lower(): value for name, value in facts.headers.items()}
     values |= {
+        "forwarded_from": facts.forwarded_from and facts.forwarded_from[:_MAX_NUMBER_CHARS],
+        "verification": facts.verification,
         "caller": (facts.to_number if facts.outbound else facts.from_number)[:_MAX_NUMBER_CHARS],
         "dialled": facts.to_number[:_MAX_NUMBER_CHARS],
         "time": local_time.strftime("%A %Y-%m-%d %H:%M %Z"),
         "open": is_open(settings.opening_hours, local_time)
         and local_time.date() not in settings.closed_on,
     }
-    text = PLACEHOLDER.sub(lambda found: _as_data(values.get(found[1])), settings.instructions)
+
+    def fill(found: re.Match[str]) -> str:
+        name = found[1]
+        return _as_data(values.get(name.lower() if name.startswith("headers.") else name))
+
+    text = PLACEHOLDER.sub(fill, settings.instructions)
     used = placeholders(settings.instructions)
     known = facts.params | ({"answered_by": facts.answered_by} if facts.answered_by else {})
     if rest := {name: value for name, value in known.items() if f"params.{name}" not in used}:

@@ -14,6 +14,7 @@ from bridge.legs.words import ENGLISH_BACKCHANNELS, words_of
 from bridge.settings import (
     Dialable,
     Name,
+    PhoneNumber,
     Seconds,
     Table,
     TimeZone,
@@ -92,6 +93,8 @@ class Destination(Table):
     description: str = ""
     ring_s: float = Field(25, ge=5, le=120)
     summary: bool = True
+    caller_id: PhoneNumber | None = None
+    confirm_key: Annotated[str, shaped(r"[0-9]", "must be one digit, in quotes")] | None = None
 
 
 class Silence(Table):

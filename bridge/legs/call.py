@@ -3,14 +3,15 @@
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Protocol
 
+from bridge.audio.clips import Clip
 from bridge.audio.formats import AudioFormat
 from bridge.legs.facts import CallFacts, EndReason
-from bridge.legs.line import Line, Transfer, TransferOutcome
+from bridge.legs.line import Line, LineQuality, Transfer, TransferOutcome
 from bridge.legs.schedule import Schedule
 
 
 class Call(Protocol):
-    """A call as its carrier sees it. Every method returns at once."""
+    """A call as its carrier sees it. Every plain method returns at once."""
 
     @property
     def facts(self) -> CallFacts: ...
@@ -54,6 +55,12 @@ class Call(Protocol):
     ) -> None:
         """The carrier has started a transfer that was given up on. The call waits for `outcome`."""
 
+    async def recite(self, text: str) -> Clip | None:
+        """That text in the agent's voice, for somebody other than the caller.
+
+        It takes some seconds, and twenty at most. None if the model cannot say it.
+        """
+
     def on_digits_failed(self, detail: str) -> None:
         """Keys that the model was told were pressed could not be sent."""
 
@@ -81,6 +88,9 @@ class Call(Protocol):
         """A caller who has put the agent on hold has not fallen silent, and hears nothing."""
 
     def on_underrun(self, gap_ms: int) -> None: ...
+
+    def on_line_quality(self, quality: LineQuality) -> None:
+        """The totals so far. They count even from inside the line's `close`."""
 
     def note_skipped(self, leg: str, why: str) -> None: ...
 

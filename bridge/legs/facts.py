@@ -22,6 +22,9 @@ class CallFacts:
     params: dict[str, Any] = field(default_factory=dict)
     thread_id: str | None = None  # a stored conversation to continue, named by the user's own code
     answered_by: AnsweredBy | None = None
+    forwarded_from: str | None = None  # the number first dialled, if it was forwarded to ours
+    verification: str | None = None  # the carrier's STIR/SHAKEN verdict on the caller ID
+    headers: dict[str, str] = field(default_factory=dict)  # those that the config has chosen
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:20])
     started_at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
@@ -34,6 +37,9 @@ class CallFacts:
             "direction": "outbound" if self.outbound else "inbound",
             "from": self.from_number,
             "to": self.to_number,
+            "forwarded_from": self.forwarded_from,
+            "verification": self.verification,
+            "headers": self.headers,
             "agent": self.agent,
             "params": self.params,
         }

@@ -9,6 +9,7 @@ from typing import Protocol
 
 from bridge.audio.formats import AudioFormat
 
+CONFIRM_S = 15  # to ask for the key, and to wait for it
 _SPOKEN_CHARS_PER_S = 14
 
 
@@ -49,6 +50,15 @@ class Line(Protocol):
     async def wait_closed(self) -> None: ...
 
 
+@dataclass(frozen=True)
+class LineQuality:
+    """Of the caller's audio, on a line that carries it in packets."""
+
+    packets: int  # received
+    lost_packets: int
+    jitter_ms: float  # the highest of the call, by RFC 3550
+
+
 class TransferOutcome(StrEnum):
     CONNECTED = "connected"
     BUSY = "busy"
@@ -62,11 +72,13 @@ class Transfer:
     to: str  # a number or SIP address from the config, never from the model
     ring_s: float
     summary: str = ""  # the model's words, for whoever picks up
+    caller_id: str | None = None  # the config's; else the caller's number, if that can be shown
+    confirm_key: str | None = None  # whoever picks up must press it, or it counts as no answer
 
     @property
     def summary_s(self) -> float:
-        """About how long a carrier's voice takes to say it."""
-        return len(self.summary) / _SPOKEN_CHARS_PER_S
+        """About how long whoever picks up takes to hear it, and to press their key."""
+        return len(self.summary) / _SPOKEN_CHARS_PER_S + (CONFIRM_S if self.confirm_key else 0)
 
 
 class ControlError(Exception):

@@ -4,11 +4,12 @@ A *response* is one run of the model: it may hold tool calls and any number of *
 stretch of speech with an id. Adapters invent ids where the wire has none.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, Protocol
 
+from bridge.audio.clips import Clip
 from bridge.audio.formats import MULAW, AudioFormat
 from bridge.legs.tools import ToolSpec
 
@@ -278,6 +279,9 @@ class ModelSource(Protocol):
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
         """The best session that is left, or None. A handle goes only to the model that gave it."""
+
+    async def recite(self, text: str, on_usage: Callable[[Usage], None]) -> Clip | None:
+        """Have the latest model say the text, in a session of its own."""
 
     def opened(self) -> None:
         """The latest session is ready."""

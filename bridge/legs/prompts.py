@@ -33,6 +33,10 @@ def greet_with(text: str) -> str:
     return f"[The call is connected. Greet the caller with exactly these words: {_data(text)}]"
 
 
+def recite(text: str) -> str:
+    return f"[Read this out word for word, and say nothing else: {_data(text)}]"
+
+
 def carry_on(last_words: str) -> str:
     where = f", which was at about {_data(last_words)}" if last_words else ""
     return (

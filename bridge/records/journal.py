@@ -67,13 +67,14 @@ class Journal:
         longest_s = min(call.settings.max_call_s, _YEAR_S) + _OVERTIME_S
         self._open_until_us = started_us + int(longest_s * 1e6)
         known = {key: storable(value) for key, value in facts.as_json().items()}
+        content = {key: self._content(getattr(facts, key)) or {} for key in ("params", "headers")}
         self._fixed: Row = {
             "id": facts.id,
             "started_us": started_us,
             "node": node,
             "agent": facts.agent,
             "party": party_of(facts.to_number if facts.outbound else facts.from_number),
-            "facts": _json(known | {"params": self._content(facts.params) or {}}),
+            "facts": _json(known | content),
         }
 
     def note(self, event: events.CallEvent) -> None:
@@ -116,6 +117,7 @@ class Journal:
             "mean_delay_ms": self._delays_ms // self._turns if self._turns else None,
             "barge_ins": self._barge_ins,
             "recoveries": self._recoveries,
+            "line_quality": call.line_quality,
             "usage": call.usage,
             "cost_usd": call.bill.usd,
             "unpriced": call.bill.unpriced,

@@ -33,6 +33,12 @@ def _typed_time(text: object) -> object:
 
 
 Moment = Annotated[datetime, BeforeValidator(_typed_time)]
+_LACKED_BY_OLD_RECORDS: Row = {
+    "forwarded_from": None,
+    "verification": None,
+    "headers": {},
+    "line_quality": None,
+}
 
 
 class Selection(Table):
@@ -141,6 +147,7 @@ def _rows(result: sa.Result[Any]) -> list[Row]:
 
 def overview(row: Row) -> Row:
     return {
+        **_LACKED_BY_OLD_RECORDS,
         **decode(row["facts"]),
         "node": row["node"],
         "state": row["state"],

@@ -8,9 +8,11 @@ from math import inf
 
 import structlog
 
-from bridge.legs.model import Failed, Fault, Model, ModelListener, SessionSpec
+from bridge.audio.clips import Clip
+from bridge.legs.model import Failed, Fault, Model, ModelListener, SessionSpec, Usage
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.trial import try_session
+from bridge.models.recital import recite
 
 FAULTS_UNTIL_DOWN = 3
 PROBE_EVERY_S = 10.0
@@ -187,6 +189,9 @@ class ModelChoices:
         choice.shared.sessions += 1
         self._has_place, self._ready_at = True, inf
         return choice.settings.open(spec, listener)
+
+    async def recite(self, text: str, on_usage: Callable[[Usage], None]) -> Clip | None:
+        return await recite(self._current.settings, text, on_usage)
 
     def opened(self) -> None:
         self._ready_at = self._now()

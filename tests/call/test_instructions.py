@@ -65,3 +65,15 @@ def test_a_day_with_two_entries_is_refused(wednesday):
 def test_a_placeholder_in_the_greeting_is_refused_rather_than_read_out():
     with pytest.raises(ValueError, match="takes no placeholders"):
         Conversation(greeting={"text": "Hello, {{params.name}}."})
+
+
+def test_a_parameter_with_a_space_and_what_the_line_knows_are_filled_in():
+    facts = CallFacts("sip", "", "", "", params={"first name": "Ann"}, headers={"X-Site": "north"})
+    facts.forwarded_from = "+12025550104"
+    text = "{{params.first name}} {{headers.x-site}} {{forwarded_from}} {{verification}}"
+    assert render(Conversation(instructions=text), facts) == '"Ann" "north" "+12025550104" null'
+
+
+def test_two_words_in_braces_are_no_placeholder():
+    with pytest.raises(ValueError, match="caller name"):
+        Conversation(instructions="Hello {{caller name}}")

@@ -22,7 +22,12 @@ class Transfers(LastWords):
         destination = state.settings.transfers[name]
         summary = " ".join(wanted.summary.split()) if destination.summary else ""
         self._transfer = Transfer(
-            name, destination.to, destination.ring_s, summary[:_MAX_SUMMARY_CHARS]
+            name,
+            destination.to,
+            destination.ring_s,
+            summary[:_MAX_SUMMARY_CHARS],
+            destination.caller_id,
+            destination.confirm_key,
         )
         if wanted.by_agent:
             self._allow_continuation()
