@@ -25,6 +25,7 @@ from bridge.legs.model import (
 )
 from bridge.legs.schedule import Schedule, Timer
 from bridge.models.base import retry_after
+from bridge.models.base.login import LoginFailed
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.tool_rounds import MAX_OPEN_CALLS
 from bridge.wire.messages import BAD_JSON
@@ -114,13 +115,13 @@ class SocketSession:
         self.socket = WebSocket(self, self.limits)
         self.is_ready = False
         self.is_over = False  # closed or failed
-        self._key = settings.key
+        self._key, self._login = settings.key, settings.login
         self._loop = asyncio.get_running_loop()
         self.schedule = Schedule(self._loop, self._on_crash)  # closed when the session ends
         self.schedule.spawn(self._connect(url, headers, settings.uses_proxy))
+        self._awaits_token = settings.login is not None
         timeout_s = settings.connect_timeout_s
-        too_late = partial(self.fail, Fault.UNREACHABLE, f"not ready within {timeout_s:g} s")
-        self._deadline = self.schedule.timer(too_late)
+        self._deadline = self.schedule.timer(partial(self._on_too_late, timeout_s))
         self._deadline.start(timeout_s)
 
     def match_line(self, inbound: AudioFormat, outbound: AudioFormat) -> None: ...
@@ -184,6 +185,8 @@ class SocketSession:
 
     def fail(self, fault: Fault, detail: str, retry_after_s: float = 0) -> None:
         if self._end():
+            if self._login and fault is Fault.BAD_KEY and not self._awaits_token:
+                self._login.renew()  # the token may have been revoked
             self.socket.close()
             self.listener.on_model_event(Failed(fault, self.loggable(detail), retry_after_s))
 
@@ -230,9 +233,19 @@ class SocketSession:
         log.error("model session crashed", exc_info=error)
         self.fail(Fault.BAD_RESPONSE, type(error).__name__)
 
+    def _on_too_late(self, timeout_s: float) -> None:
+        what = "login failed: no token" if self._awaits_token else "not ready"
+        self.fail(Fault.UNREACHABLE, f"{what} within {timeout_s:g} s")
+
     async def _connect(self, url: str, headers: Mapping[str, str], use_proxy: bool) -> None:
         try:
+            if self._login:
+                token = await self._login.token()
+                self._key, self._awaits_token = token.value, False
+                headers = {**headers, **token.headers}
             await self.socket.connect(url, headers, use_proxy=use_proxy)
+        except LoginFailed as error:
+            self.fail(error.fault, error.detail)
         except ConnectFailed as error:
             fault = _HTTP_FAULTS.get(error.http_status, Fault.UNREACHABLE)
             header = error.retry_after if error.http_status in _HTTP_COME_BACK_LATER else ""

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import aiohttp
@@ -16,6 +17,7 @@ from pydantic import (
 
 from bridge.audio.formats import MULAW, AudioFormat
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.models.base.login import Login, TokenSource
 from bridge.settings import Remote, Secret, SocketUrl, Table, WrongKey
 
 NULL = "@null"  # TOML has no null
@@ -104,12 +106,24 @@ class ModelSettings(Remote):
         return self.provider if self.name == self.provider else f"{self.provider}/{self.name}"
 
     @property
+    def token_source(self) -> TokenSource | None:
+        """If there is one, no `api_key` is needed: `SocketSession` adds a bearer token."""
+        return None
+
+    @cached_property
+    def login(self) -> Login | None:
+        return Login.of(source) if (source := self.token_source) else None
+
+    @property
     def key(self) -> str:
+        """Tells accounts apart: the API key, or the id of a login, which outlasts its tokens."""
+        if self.login:
+            return self.login.id
         return self.api_key.get_secret_value() if self.api_key else ""
 
     @property
     def bearer_header(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        return {"Authorization": f"Bearer {self.key}"} if self.key and not self.login else {}
 
     def with_options(self, table: Mapping[str, Any]) -> dict[str, Any]:
         return merged(table, self.options)
@@ -129,7 +143,7 @@ class ModelSettings(Remote):
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if self.key_variable and self.api_key is None:
+        if self.key_variable and self.api_key is None and not self.token_source:
             raise WrongKey("api_key", f"is missing; set it, or {self.key_variable} in .env")
         for choice in (self.audio.input, self.audio.output):
             if choice not in self.audio_choices:
