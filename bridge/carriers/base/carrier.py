@@ -9,8 +9,9 @@ from typing import Annotated, Any, ClassVar
 
 import aiohttp
 from aiohttp import web
-from pydantic import PlainValidator, StringConstraints
+from pydantic import Field, PlainValidator, StringConstraints
 
+from bridge.carriers.base.origin import MAX_HEADERS, HeaderName
 from bridge.legs.call import Admission, Call
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.legs.pacer import Pacer
@@ -64,6 +65,8 @@ class CarrierSettings(Table):
     needs_public_url: ClassVar[bool] = True
     has_national_numbers: ClassVar[bool] = False  # or extensions: a dialled number may lack a +
     fixed_at_start: ClassVar[tuple[str, ...]] = ()  # keys that a reload cannot change
+
+    headers: list[HeaderName] = Field([], max_length=MAX_HEADERS)  # see `with_origin`
 
     @abstractmethod
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]: ...
