@@ -182,6 +182,9 @@ class Call:
         self._stream = line
 
     def attach_line(self, line: Line) -> Callable[[bytes], None]:
+        if self.ended:
+            line.close()
+            return self.on_caller_audio
         self.line = self._stream = line
         caller = self._performer.attach(line)
         self.post(caller, events.LineAttached(line.traits.inbound, line.traits.outbound))

@@ -21,6 +21,7 @@ class ModelTraits:
     takes_instructions: bool = True
     takes_tools: bool = True
     takes_text: bool = True  # `prompt` works, so it can also be asked to speak first
+    acknowledges_prompts: bool = True  # else it may ignore one, and give no sign of that
     takes_manual_turns: bool = True
     reports_turns: bool = True  # both `SpeechStarted` and `SpeechStopped`, for every turn
     transcribes_caller: bool = True

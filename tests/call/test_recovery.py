@@ -366,3 +366,31 @@ def test_a_long_result_is_shortened_before_any_turn_leaves_the_history(begin):
     story.model.emit(Failed(Fault.DROPPED))
     greeting, note = (turn.text for turn in story.model.spec.history)
     assert greeting == "Good morning." and 10_000 < len(note) < 16_000
+
+
+def test_no_session_is_failed_for_being_mute_while_there_is_none(begin):
+    story = begin()
+    story.failed = lambda failure: 15
+    story.model.speaks(9000)
+    story.caller_says(600)
+    story.wait(400)
+    story.model.emit(DROPPED)
+    story.wait(15_100)
+    assert faults(story) == [Fault.DROPPED] and len(story.models) == 2
+
+
+@pytest.mark.parametrize("acknowledges", [True, False])
+def test_a_prompt_that_is_ignored_is_given_once_more(begin, acknowledges):
+    story = begin(speak_first=True, traits={"acknowledges_prompts": acknowledges})
+    story.wait(7500)
+    assert story.model.prompts == [prompts.GREET] * (1 if acknowledges else 2)
+    story.model.speaks(500)
+    story.wait(5000)
+    assert faults(story) == [] and len(story.model.prompts) <= 2
+
+
+def test_a_stream_that_starts_after_the_end_is_closed(begin):
+    story = begin(line=None)
+    story.call.end(EndReason.NO_STREAM)
+    story.connect()
+    assert story.line.closed and story.call.line is None

@@ -3,7 +3,7 @@
 from bridge.call.dispatch import Messages
 from bridge.call.inputs import Input
 from bridge.call.rules.rule import Rule
-from bridge.call.state import Ending, Response, Turn
+from bridge.call.state import Ending, Response, Session, Turn
 from bridge.legs.model import Failed, Fault
 
 ANSWER_TAKES_S = 2.0  # a prompt gets this long before its answer is overdue
@@ -63,6 +63,8 @@ class MuteDeadline(Rule):
 
     def _look(self) -> Messages:
         state = self._state
+        if state.session is not Session.READY:
+            return
         has_sound = state.caller is not None and state.caller.rest_s < _SOFT_SPEECH_S
         if is_talking := state.caller_has_turn or (state.turn is Turn.REPORTED and has_sound):
             self._leave_at_least(_LOOK_EVERY_S)

@@ -11,6 +11,7 @@ from bridge.legs import prompts
 from bridge.legs.model import Failed, Fault, Notice, ResponseEnded, ResponseStarted, ToolCalled
 
 _MAX_RETRIES = 2
+_IGNORED_AFTER_S = 3.5
 _UNWANTED_ANSWER_S = 1.0  # a provider that cancels a reply for a sound may yet answer that
 _ONLY_ANSWER_S = 4.0  # without text, such an answer is the only way for it to go on
 
@@ -19,6 +20,8 @@ class Retries(Rule):
     def _set_up(self) -> None:
         self._carry_on = self._timer(self._ask_for_the_rest)
         self._rate_limit = self._timer(self._on_rate_limit_lifted)
+        self._ask_again = self._timer(self._on_prompt_ignored)
+        self._prompt = ""  # the latest, until it has been answered or given twice
         self._has_spoken = self._has_called = False  # the latest response
         self._start_afresh()
 
@@ -71,6 +74,24 @@ class Retries(Rule):
     def _retry(self, say: Say, detail: str) -> Messages:
         self._retries += self._state.traits.takes_text
         yield Failed(Fault.BAD_RESPONSE, detail) if self._retries > _MAX_RETRIES else say
+
+    # A prompt that gets no response at all.
+
+    @on(Say)
+    def _on_prompt(self, say: Say) -> None:
+        if not self._state.traits.acknowledges_prompts and say.prompt != self._prompt:
+            self._prompt = say.prompt
+            self._ask_again.start(_IGNORED_AFTER_S)
+
+    @on(ResponseStarted, SessionLost)
+    def _forget_prompt(self) -> None:
+        self._prompt = ""
+
+    def _on_prompt_ignored(self) -> Messages:
+        state = self._state
+        is_occupied = state.caller_has_turn or state.tools.names or state.agent.has_unheard_speech
+        if self._prompt and state.request is Request.PROMPT and not is_occupied:
+            yield Say(self._prompt)
 
     # A rate limit.
 
