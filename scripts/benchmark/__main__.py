@@ -1,11 +1,11 @@
 import argparse
 import json
 
-from . import capacity, compare, crowd, faults, sizes, soak
+from . import capacity, compare, crowd, faults, sizes, soak, strain
 
 parser = argparse.ArgumentParser("scripts/bench")
 commands = parser.add_subparsers(required=True)
-for module in (compare, capacity, sizes, faults, soak, crowd):
+for module in (compare, capacity, sizes, faults, soak, crowd, strain):
     name = module.__name__.rpartition(".")[2]
     command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
     module.add_arguments(command)
@@ -16,6 +16,7 @@ results = options.run(options)
 if options.json:
     print(json.dumps(results))
 else:
-    print(f"{'':28}", *(f"{name:>13}" for name in results))
-    for figure in next(iter(results.values())):
-        print(f"{figure:28}", *(f"{result[figure]!s:>13}" for result in results.values()))
+    print(f"{'':28}", *(f"{name:>16}" for name in results))
+    for figure in dict.fromkeys(figure for result in results.values() for figure in result):
+        cells = (result.get(figure, "") for result in results.values())
+        print(f"{figure:28}", *(f"{cell!s:>16}" for cell in cells))

@@ -27,6 +27,10 @@ HERE = Path(__file__).resolve().parent
 OURS = f"{shlex.quote(sys.executable)} -m bridge serve --config {{CONFIG}}"
 
 
+def answering(json_text):
+    return lambda _: asyncio.sleep(0, web.json_response(text=json_text))
+
+
 class Bridge:
     @classmethod
     @contextlib.asynccontextmanager
@@ -34,33 +38,33 @@ class Bridge:
         """A model endpoint over TLS, and a carrier API that agrees to everything."""
         bridge = cls()
         authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        authority.issue_cert("127.0.0.1").configure_cert(tls)
+        authority.issue_cert("127.0.0.1", "localhost").configure_cert(tls)
         async with contextlib.AsyncExitStack() as bridge.stack:
             bridge.folder = Path(bridge.stack.enter_context(tempfile.TemporaryDirectory()))
             authority.cert_pem.write_to_path(bridge.folder / "ca.pem")
             models = await picows.ws_create_server(new_model, "127.0.0.1", 0, ssl=tls, backlog=1024)
             bridge.stack.callback(models.close)
             bridge.model_origin = f"wss://127.0.0.1:{models.sockets[0].getsockname()[1]}"
-            bridge.rest_url = await bridge.serve_http(lambda: web.json_response({}))
+            bridge.rest_url = await bridge.serve_http(answering("{}"))
             bridge.port, bridge.media_port = unused_port(), unused_port()
             bridge.http = await bridge.stack.enter_async_context(aiohttp.ClientSession())
             yield bridge
 
-    async def serve_http(self, respond):
-        """Returns the address of a server that gives every request that response."""
-        runner = web.ServerRunner(web.Server(lambda _: asyncio.sleep(0, respond())))
+    async def serve_http(self, handler):
+        """Returns the address of a server that gives every request to that handler."""
+        runner = web.ServerRunner(web.Server(handler))
         await runner.setup()
         self.stack.push_async_callback(runner.cleanup)
         await web.TCPSite(runner, "127.0.0.1", 0).start()
         return f"http://127.0.0.1:{runner.addresses[0][1]}"
 
-    async def start(self, command, tables):
+    async def start(self, command, tables, env=(), stderr=subprocess.STDOUT):
         server = {"host": "127.0.0.1", "port": self.port, "public_url": PUBLIC_URL}
         server |= {"data_dir": str(self.folder), "max_calls": 5000, "admin_token": SECRET}
         config, self.log_path = self.folder / "bridge.toml", self.folder / "bridge.log"
         tables = merged({"server": server}, tables)
         config.write_text(tomli_w.dumps(tables))
-        env = {"PORT": str(self.port), "CONFIG": str(config)}
+        env = dict(env) | {"PORT": str(self.port), "CONFIG": str(config)}
         env["MODEL_URL"] = tables["agents"]["default"]["model"]["url"]
         env |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(self.folder / "ca.pem"))
         cores = sorted(os.sched_getaffinity(0))
@@ -68,9 +72,7 @@ class Bridge:
         os.sched_setaffinity(0, cores[:1])
         with self.log_path.open("wb") as log:
             words = shlex.split(command.format(**env))
-            self.process = psutil.Popen(
-                words, env=os.environ | env, stdout=log, stderr=subprocess.STDOUT
-            )
+            self.process = psutil.Popen(words, env=os.environ | env, stdout=log, stderr=stderr)
         self.stack.callback(self._kill)
         os.sched_setaffinity(0, cores[-1:])
         for _ in range(1200):

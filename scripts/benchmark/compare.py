@@ -83,7 +83,7 @@ def _plan(target, options):
     )
 
 
-async def start(bridge, command, line, provider, audio="auto", changes=()):
+async def start(bridge, command, line, provider, audio="auto", changes=(), **process_options):
     model = {
         "provider": provider,
         "url": bridge.model_origin + MODELS[provider].path,
@@ -95,7 +95,7 @@ async def start(bridge, command, line, provider, audio="auto", changes=()):
     tables = LINES[line].tables(bridge) | {"agents": {"default": agent}}
     for change in changes:
         tables = merged(tables, change)
-    await bridge.start(command, tables)
+    await bridge.start(command, tables, **process_options)
 
 
 async def connect(bridge, call, waiting, clock):

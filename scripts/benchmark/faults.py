@@ -85,7 +85,7 @@ class Caller(Phone):
         self.last_loud = max(at for at in range(75) if is_loud(self.frames[at], MULAW))
         self.fault, self.strikes_after_s = fault, strikes_after_s
         self.model, self.struck, self.refusals = None, False, 0
-        self.step, self.ticks = 75, 0
+        self.turns, self.step, self.ticks = TURNS, 75, 0
         self.due_at = None  # since when an answer has been due
         self.answer_ms, self.answers, self.longest_silence_s = 0, 0, 0.0
 
@@ -97,7 +97,7 @@ class Caller(Phone):
         pass
 
     def play(self, audio):
-        self._note_silence()
+        self.note_silence()
         if audio[:80] in tone(MULAW, 400):  # the model's voice, not the holding sound
             self.answer_ms += len(audio) / 8
         super().play(audio)
@@ -115,12 +115,12 @@ class Caller(Phone):
         if self.due_at and self.answer_ms >= REPLY_DELTAS * 200:
             self.due_at, self.answers = None, self.answers + 1
         if self.step >= 75 and self.due_at is None and now() > self.play_until + 0.4:
-            if self.answers < TURNS:
+            if self.answers < self.turns:
                 self.step = -1
             else:
                 self.line.hang_up()
 
-    def _note_silence(self):
+    def note_silence(self):
         if self.due_at:
             silence_s = now() - max(self.due_at, self.play_until)
             self.longest_silence_s = max(self.longest_silence_s, silence_s)
@@ -146,7 +146,7 @@ class Caller(Phone):
         began = now()
         while self.line.open and now() - began < CALL_DEADLINE_S:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
-        self._note_silence()
+        self.note_silence()
         clock.remove(self)
 
 

@@ -108,6 +108,14 @@ class OpenAI(Model):
         fields = {"item_id": user, "content_index": 0, "transcript": WORDS, "usage": usage}
         self.emit("conversation.item.input_audio_transcription.completed", **fields)
 
+    def call_tool(self, name, arguments="{}"):
+        response = {"id": "resp_tool", "status": "in_progress", "output": []}
+        self.emit("response.created", response=response)
+        item = {"type": "function_call", "status": "completed", "id": "item_tool", "call_id": "c"}
+        item |= {"name": name, "arguments": arguments}
+        response |= {"status": "completed", "output": [item], "usage": USAGE}
+        self.emit("response.done", response=response)
+
     def start_reply(self, turn):
         response, item = f"resp_{turn}", _item(f"item_{turn}", "in_progress", [])
         self.where = {"response_id": response, "item_id": item["id"]}

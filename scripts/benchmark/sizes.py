@@ -6,12 +6,11 @@ from collections import deque
 from time import perf_counter as now
 
 import uvloop
-from aiohttp import web
 
-from .bridge import OURS, Bridge
+from .bridge import OURS, Bridge, answering
 from .compare import connect, pair_with_first, start
 from .phone import Clock, Phone, Score
-from .realtime import DELTA_MS, USAGE, OpenAI
+from .realtime import DELTA_MS, OpenAI
 from .sound import MULAW, tone
 from .twilio import Twilio
 
@@ -24,14 +23,6 @@ def add_arguments(parser):
 
 
 class ToolUser(OpenAI):
-    def call_tool(self):
-        response = {"id": "resp_tool", "status": "in_progress", "output": []}
-        self.emit("response.created", response=response)
-        item = {"type": "function_call", "status": "completed", "id": "item_tool", "call_id": "c"}
-        item |= {"name": "tool_0", "arguments": '{"day": "2027-03-01"}'}
-        response |= {"status": "completed", "output": [item], "usage": USAGE}
-        self.emit("response.done", response=response)
-
     def on_response_create(self):
         self.call.on_tool_result()
 
@@ -54,7 +45,7 @@ class Listener(Phone):
 
     def use_tool(self):
         self.asked_at = now()
-        self.model.call_tool()
+        self.model.call_tool("tool_0", '{"day": "2027-03-01"}')
 
     def on_tool_result(self):
         self.score.delays["tool"].append((now() - self.asked_at) * 1e3)
@@ -88,7 +79,7 @@ async def measure(scale, options):
     calls = [Listener(number, reply_s * 1000, score) for number in range(options.calls)]
     result = json.dumps([{"slot": f"{n:011}"} for n in range(scale * RESULT_BYTES // 25)])
     async with Bridge.surroundings(lambda _: ToolUser(pair_with_first(waiting))) as bridge:
-        tool_url = await bridge.serve_http(lambda: web.json_response(text=result))
+        tool_url = await bridge.serve_http(answering(result))
         await start(bridge, OURS, "twilio", "openai", changes=[agent_tables(scale, tool_url)])
         clock = Clock(score)
         bridge.stack.callback(asyncio.create_task(clock.run()).cancel)
