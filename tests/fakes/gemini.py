@@ -1,4 +1,7 @@
-"""Gemini Live. Both directions are checked against the `google-genai` SDK's types."""
+"""Gemini Live. Both directions are checked against the `google-genai` SDK's types.
+
+The order of its messages, and what each model refuses, are as the live service has shown them.
+"""
 
 import base64
 import copy
@@ -31,6 +34,18 @@ def validate(kind, message):
         return kind.model_validate_json(json.dumps(message))
 
 
+def check_schema(schema):
+    """The SDK's type also has fields that the Gemini API lacks."""
+    assert not {"additionalProperties", "$ref", "ref", "defs"} & schema.keys()
+    assert ("items" in schema) == (schema.get("type") == "ARRAY")
+    assert "enum" not in schema or schema["type"] == "STRING"
+    assert schema.get("properties") != {}
+    assert set(schema.get("required", ())) <= set(schema.get("properties", ()))
+    items = [schema["items"]] if "items" in schema else []
+    for inner in (*schema.get("properties", {}).values(), *schema.get("anyOf", ()), *items):
+        check_schema(inner)
+
+
 def audio_part(audio, mime_type="audio/pcm;rate=24000"):
     return {"inlineData": {"mimeType": mime_type, "data": base64.b64encode(audio).decode()}}
 
@@ -44,7 +59,10 @@ class GeminiSession(FakeSession):
         self.open_calls = {}
         self.activities = 0
         self.turn_open = False
+        self.name = ""  # of the model
+        self.parameters = {}  # by tool, as the model sees them
         self._blocking = True
+        self._thinks_aside = False  # then it neither blocks on a tool nor takes `scheduling`
         self._awaits_history = False
         self._activity_began_ms = None
 
@@ -58,6 +76,14 @@ class GeminiSession(FakeSession):
     async def content(self, **content):
         await self.emit(serverContent=content)
 
+    @property
+    def is_2_5(self):
+        return "-2.5-" in self.name
+
+    @property
+    def is_half_cascade(self):
+        return self.name == "gemini-live-2.5-flash"
+
     async def close(self, code, reason):
         await self.socket.close(code=code, message=reason.encode())
 
@@ -69,15 +95,16 @@ class GeminiSession(FakeSession):
             return
         assert self.ready, f"{kind} before setupComplete"
         said = validate(types.LiveClientMessage, message)
-        assert bool(said.client_content) == self._awaits_history
+        assert said.client_content or not self._awaits_history
         if said.client_content:
-            assert said.client_content.turn_complete
+            assert said.client_content.turn_complete or not self._awaits_history
+            self.responses_due += said.client_content.turn_complete and not self._awaits_history
             self._awaits_history = False
             roles = {"user": "user", "model": "assistant"}
             self.texts += [(roles[t.role], t.parts[0].text) for t in said.client_content.turns]
         elif said.tool_response:
             for result in said.tool_response.function_responses:
-                self.on_tool_result(result)
+                await self.on_tool_result(result)
         else:
             assert len(body) == 1
             await self.on_input(said.realtime_input)
@@ -87,25 +114,47 @@ class GeminiSession(FakeSession):
         # The SDK sends this key, but its type for the message lacks it.
         turns = validate(types.RealtimeInputConfig, rest.pop("realtimeInputConfig", {}))
         read = validate(types.LiveClientSetup, rest)
-        assert read.model.startswith("models/")
+        assert read.model.startswith(self.provider.model_prefix)
+        self.name = read.model.rpartition("/")[2]
         assert read.generation_config.response_modalities == ["AUDIO"]
         detection = turns.automatic_activity_detection
         self.manual_turns = bool(detection and detection.disabled)
         self.instructions = read.system_instruction.parts[0].text if read.system_instruction else ""
         functions = [f for tool in read.tools or () for f in tool.function_declarations or ()]
         self.tool_names = [function.name for function in functions]
-        self._blocking = all(function.behavior == "BLOCKING" for function in functions)
-        self._awaits_history = bool(read.history_config)
+        for tool in setup.get("tools", ()):
+            for function in tool.get("functionDeclarations", ()):  # it ignores a JSON Schema
+                self.parameters[function["name"]] = function.get("parameters", {})
+                check_schema(self.parameters[function["name"]])
+        by_default = "BLOCKING" if self.is_2_5 or "-3.1-" in self.name else "NON_BLOCKING"
+        self._blocking = all((f.behavior or by_default) == "BLOCKING" for f in functions)
+        self._awaits_history = bool(read.history_config) and not self.is_2_5
+        refusal = self._refusal(read.generation_config.thinking_config, functions)
         await self.provider.may_get_ready.wait()
         if self.provider.close_at_setup:
             await self.close(*self.provider.close_at_setup)
+        elif refusal:
+            await self.close(1007, refusal)
         elif self.handle and self.handle not in self.provider.handles:
             await self.close(1007, "Invalid session handle.")
         else:
             earlier = self.provider.sessions[:-1]
             assert not self.handle or all(each.closed for each in earlier), "resumed while open"
             self.ready = True
-            await self.emit(setupComplete={})
+            await self.emit(setupComplete=self.provider.setup_complete)
+
+    def _refusal(self, thinking, functions):
+        level = thinking and thinking.thinking_level
+        is_extended = "extended-thinking" in self.name
+        is_4 = self.name == "gemini-4-live"
+        self._thinks_aside = is_extended or (is_4 and level not in (None, "MINIMAL"))
+        if is_extended and not level:
+            return "Thinking level must be specified for this model"
+        if level and (self.name == "gemini-3.8-live" or (is_extended and level == "MINIMAL")):
+            return "Thinking level is not supported for this model"
+        if self._thinks_aside and any(function.behavior == "BLOCKING" for function in functions):
+            return "BLOCKING function calls are not supported for this model"
+        return None
 
     @property
     def handle(self):
@@ -133,10 +182,16 @@ class GeminiSession(FakeSession):
             self._activity_began_ms = None
             self.responses_due += 1
 
-    def on_tool_result(self, result):
+    async def on_tool_result(self, result):
+        if self._thinks_aside and result.scheduling:
+            await self.close(1007, "Function response scheduling is not supported for this model")
+            return
         assert self.open_calls.pop(result.id) == result.name
         self.results.append(result)
         self.tool_results.append((result.id, result.response.get("output", result.response)))
+        if self.is_half_cascade and not self.open_calls:  # the answer is a turn of its own
+            await self.content(generationComplete=True)
+            await self.complete_turn(groundingMetadata={})
         if not self.open_calls if self._blocking else result.scheduling != "SILENT":
             self.responses_due += 1
 
@@ -162,10 +217,14 @@ class GeminiSession(FakeSession):
 
     async def begin_reply(self):
         self.turn_open = True
+        await self.content(**({"outputTranscription": {}} if self.is_half_cascade else {}))
 
     async def send_audio(self, audio):
         assert len(audio) % bytes_per_ms(self.output_format) == 0
-        await self.content(modelTurn={"role": "model", "parts": [audio_part(audio)]})
+        if self.name.startswith(("gemini-3.8-", "gemini-4-")):
+            await self.emit()
+        part = audio_part(audio, "audio/pcm") if self.is_half_cascade else audio_part(audio)
+        await self.content(modelTurn={"role": "model", "parts": [part]})
 
     async def end_reply(self, text, cancelled=False):
         await self.content(outputTranscription={"text": text})
@@ -175,6 +234,8 @@ class GeminiSession(FakeSession):
             await self.complete_turn()
 
     async def hear_speech(self):
+        if not self.is_2_5:
+            await self.emit(voiceActivity={"type": "ACTIVITY_START", "audioOffset": "1.200s"})
         await self.content(interrupted=True)
 
     async def end_turn(self, text):
@@ -187,12 +248,14 @@ class GeminiSession(FakeSession):
         listed = [{"id": call_id, "name": name, "args": args} for call_id, name, args in calls]
         await self.emit(toolCall={"functionCalls": listed})
         if not self._blocking:
+            await self.content(generationComplete=True)
             await self.complete_turn()
 
 
 class FakeGemini(FakeProvider):
     session_class = GeminiSession
     takes_g711 = truncates = False
+    model_prefix, setup_complete = "models/", {}
 
     def __init__(self):
         super().__init__()

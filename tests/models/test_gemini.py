@@ -14,23 +14,40 @@ from bridge.call.actions import Say
 from bridge.call.events import BargedIn, DigitsEntered, ModelFailed, ModelReady, ToolFinished
 from bridge.config import ConfigError
 from bridge.legs import prompts
-from bridge.legs.model import Fault, Notice, Usage
+from bridge.legs.model import (
+    Failed,
+    Fault,
+    Notice,
+    PastTurn,
+    ResponseEnded,
+    Skipped,
+    SpeechStarted,
+    ToolCalled,
+    Transcribed,
+    Usage,
+)
+from bridge.legs.tools import ToolSpec
 from bridge.models.gemini.session import GeminiSession
 from tests.fakes.gemini import USAGE, FakeGemini, audio_part
 from tests.fakes.provider import KEY
 from tests.support import http_server, speech, tone, tone_ms, until
 
 PCM_16K, PCM_24K = ("pcm", 16000), ("pcm", 24000)
+FIND = ToolSpec("find", "Find.", {"type": "object", "properties": {"guests": {"type": "integer"}}})
 
 
 async def caught_up(bridge, model):
     """Returns once all that either end has sent so far has been dealt with."""
     skipped = bridge.skipped("model")
-    await model.socket.send_bytes(b"{}")
+    await model.socket.send_bytes(b"not JSON")
     await until(lambda: bridge.skipped("model") > skipped)
     if not model.manual_turns:
         heard_ms = model.heard_ms
         await until(lambda: model.heard_ms > heard_ms + 200)
+
+
+def thinking(level):
+    return {"options": {"generationConfig": {"thinkingConfig": {"thinkingLevel": level}}}}
 
 
 async def slow_tool(harness):
@@ -69,7 +86,7 @@ async def test_the_vendors_client_can_talk_to_the_fake():
             await until(lambda: model.tool_results == [("a", 4)])
     assert (model.instructions, model.heard, fake.complaints) == ("Take bookings.", sound, [])
     assert said[0].tool_call.function_calls[0].args == {"guests": 2}
-    assert said[1].data == tone(500, 100, PCM_24K)
+    assert next(message.data for message in said if message.data) == tone(500, 100, PCM_24K)
     assert said[-1].usage_metadata.response_token_count == 30
 
 
@@ -102,6 +119,7 @@ async def test_its_settings_reach_the_setup(harness):
         ({"audio": "opus"}, "audio"),
         ({"name": "gemini-3.8-live-extended-thinking", "blocking_tools": True}, "blocking_tools"),
         ({"name": "gemini-3.1-flash-live-preview", "blocking_tools": False}, "blocking_tools"),
+        ({"name": "gemini-4-live", "blocking_tools": True} | thinking("low"), "while it thinks"),
         ({"hosted_tools": [{"functionDeclarations": []}]}, "hosted_tools"),
         ({"options": {"systemInstruction": {}}}, "options.systemInstruction"),
         ({"options": {"generation_config": {"temperature": 1}}}, "generationConfig"),
@@ -265,13 +283,113 @@ async def test_keys_wait_for_a_blocking_tool_and_neither_cancel_it_nor_seem_mute
 
 async def test_tools_that_do_not_block_still_bring_one_reply(harness):
     tool, may_answer = await slow_tool(harness)
-    table = {"name": "gemini-3.8-live-extended-thinking"}
+    table = {"blocking_tools": False}
     _, model = await (await harness.bridge(FakeGemini, agent={"tools": [tool]}, model=table)).call()
     await model.call_tools(("a", "missing", {}), ("b", "find", {}))
     may_answer.set()
     await until(lambda: len(model.results) == 2)
     assert [result.scheduling for result in model.results] == ["SILENT", "WHEN_IDLE"]
     assert model.results[0].response == {"error": "There is no such tool."}
+
+
+@pytest.mark.parametrize(
+    ("table", "level", "behavior"),
+    [
+        ({"name": "gemini-3.8-live-extended-thinking"}, "LOW", "NON_BLOCKING"),
+        ({"name": "gemini-3.8-live-extended-thinking"} | thinking("HIGH"), "HIGH", "NON_BLOCKING"),
+        ({"name": "models/gemini-4-live"} | thinking("LOW"), "LOW", "NON_BLOCKING"),
+        ({"name": "gemini-4-live"} | thinking("MINIMAL"), "MINIMAL", "BLOCKING"),
+        ({"name": "gemini-4-live"}, None, "BLOCKING"),
+        ({"name": "gemini-3.1-flash-live-preview"} | thinking("LOW"), "LOW", None),
+    ],
+)
+async def test_each_model_takes_its_setup_and_a_tools_result(session, table, level, behavior):
+    probe = await session(FakeGemini, {"tools": [FIND]}, **table)
+    assert not probe.of(Failed)
+    server = probe.server
+    await server.call_tools(("a", "find", {}))
+    await probe.event(ToolCalled)
+    probe.model.send_tool_result("a", "find", 4, reply=True)
+    await until(lambda: server.responses_due or probe.of(Failed))
+    assert server.tool_results == [("a", 4)]
+    assert server.setup["generationConfig"].get("thinkingConfig", {}).get("thinkingLevel") == level
+    assert server.setup["tools"][0]["functionDeclarations"][0].get("behavior") == behavior
+
+
+async def test_the_model_sees_a_tools_parameters(session):
+    probe = await session(FakeGemini, {"tools": [FIND]})
+    guests = {"type": "OBJECT", "properties": {"guests": {"type": "INTEGER"}}}
+    assert probe.server.parameters == {"find": guests}
+
+
+@pytest.mark.parametrize("voice", ["voice_a1b2", "voicekey_c3d4"])
+async def test_a_custom_voice_is_not_asked_for_as_a_prebuilt_one(session, voice):
+    setup = (await session(FakeGemini, voice=voice)).server.setup
+    assert setup["generationConfig"]["speechConfig"] == {"voiceConfig": {"voice": voice}}
+
+
+async def test_empty_messages_are_not_unknown_but_new_fields_are(session):
+    probe = await session(FakeGemini)
+    await probe.server.speak(300)
+    await probe.server.socket.send_bytes(b"{\n}\n")
+    await probe.server.send({"somethingNew": {}})
+    await probe.server.send({"usageMetadata": USAGE})
+    await probe.event(Usage, 1)
+    assert probe.of(Skipped) == [Skipped("unknown")]
+
+
+async def test_a_turn_that_ends_after_its_tools_result_is_no_empty_answer(session):
+    probe = await session(FakeGemini, {"tools": [FIND]}, name="gemini-live-2.5-flash")
+    await probe.server.call_tools(("a", "find", {}))
+    await probe.event(ToolCalled)
+    probe.model.send_tool_result("a", "find", 4, reply=True)
+    await until(lambda: probe.server.responses_due)
+    await probe.caught_up()
+    assert probe.responses() == ["started", "completed"]
+    await probe.server.complete_turn()  # this one is
+    await probe.event(ResponseEnded, 1)
+
+
+def agent_texts(probe):
+    return list({said.id: said.text for said in probe.of(Transcribed)}.values())
+
+
+async def test_words_that_got_no_audio_stay_out_of_the_next_reply(session):
+    probe = await session(FakeGemini)
+    await probe.server.end_reply("Never spoken.")
+    await probe.server.speak(100, "Spoken.")
+    await probe.caught_up()
+    assert agent_texts(probe) == ["Spoken."]
+
+
+async def test_words_that_lead_their_audio_after_a_tool_call_stay_out_of_the_last_reply(session):
+    table = {"name": "gemini-2.5-flash-native-audio-latest", "blocking_tools": False}
+    probe = await session(FakeGemini, {"tools": [FIND]}, **table)
+    await probe.server.speak(100, "Hello.")
+    await probe.server.emit(toolCall={"functionCalls": [{"id": "a", "name": "find"}]})
+    await probe.server.content(outputTranscription={"text": "One"})
+    await probe.server.speak(100, " moment.")
+    await probe.caught_up()
+    assert agent_texts(probe) == ["Hello.", "One moment."]
+
+
+@pytest.mark.parametrize(
+    ("name", "reports"), [("gemini-3.8-live", 1), ("gemini-live-2.5-flash", 2)]
+)
+async def test_an_interruption_is_speech_only_if_speech_is_not_announced(session, name, reports):
+    probe = await session(FakeGemini, name=name)
+    await probe.server.hear_speech()
+    await probe.server.complete_turn()
+    await probe.server.content(interrupted=True)
+    await probe.caught_up()
+    assert len(probe.of(SpeechStarted)) == reports
+
+
+@pytest.mark.parametrize("name", ["gemini-3.8-live", "gemini-2.5-flash-native-audio-latest"])
+async def test_history_is_not_answered(session, name):
+    probe = await session(FakeGemini, {"history": [PastTurn("caller", "Hello?")]}, name=name)
+    assert await until(lambda: probe.server.texts) == [("user", "Hello?")]
+    assert probe.server.responses_due == 0
 
 
 async def test_a_goodbye_that_follows_the_tool_is_heard_without_waiting_for_the_turn(harness):

@@ -4,7 +4,6 @@ import asyncio
 import threading
 import time
 import weakref
-from typing import Any
 
 import pytest
 from structlog.testing import capture_logs
@@ -43,17 +42,13 @@ class Source:
         return self.outcomes.pop(0) if len(self.outcomes) > 1 else self.outcomes[0]
 
 
-class WithLogin(OpenAISettings):
-    source: Any
-
-    @property
-    def token_source(self):
-        return self.source
-
-
 def settings_for(fake, source, **table):
-    url = fake.table()["url"]
-    return WithLogin.model_validate({"provider": "openai", "url": url, "source": source} | table)
+    class WithLogin(OpenAISettings):
+        @property
+        def token_source(self):
+            return source
+
+    return WithLogin.model_validate({"provider": "openai", "url": fake.table()["url"]} | table)
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,7 @@ from bridge.models.base.session import (
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.tool_rounds import ToolRounds
 from bridge.models.gemini import wire
+from bridge.models.gemini.habits import Habits
 from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure
 
@@ -57,10 +58,13 @@ class GeminiSession(SocketSession):
         spec: SessionSpec,
         listener: ModelListener,
         setup: Mapping[str, Any],
+        habits: Habits,
         *,
         tools_block: bool,
     ) -> None:
-        super().__init__(settings, listener, settings.url, {"x-goog-api-key": settings.key})
+        headers = {} if settings.login else {"x-goog-api-key": settings.key}
+        super().__init__(settings, listener, settings.url, headers)
+        self._habits = habits
         self._spec, self._setup, self._tools_block = spec, setup, tools_block
         self._responses = ImplicitResponses(self.emit, listener.on_reply_audio)
         self._mime_type = "audio/pcm;rate=24000"
@@ -71,6 +75,8 @@ class GeminiSession(SocketSession):
         self._awaits_response = False  # we have asked for one, and it has not begun
         self._sent_text = False  # we asked by text, which Gemini reports as an interruption
         self._turn_open = False  # the next `turnComplete` belongs to a response that we reported
+        self._has_spoken = False  # in that turn, so text with no audio is late and not early
+        self._reports_speech = False  # it has sent `voiceActivity`
         self._stopped = False  # the call has cut the running response, and Gemini has no cancel
         self._tail = self.schedule.timer(lambda: None)  # while it runs, audio is of a cut reply
         self._caller_answered = False  # so their next words are a new turn
@@ -111,15 +117,15 @@ class GeminiSession(SocketSession):
         failed = isinstance(output, dict) and output.keys() == {"error"}
         result = {"name": name, "response": output if failed else {"output": output}}
         reply_due = self._rounds.close_answered()
-        if not self._tools_block:
+        if not self._tools_block and self._habits.can_block:
             result["scheduling"] = "WHEN_IDLE" if reply_due else "SILENT"
         if not call_id.startswith(_OUR_ID_PREFIX):
             result["id"] = call_id
         self.send({"toolResponse": {"functionResponses": [result]}})
         if reply_due:
             self._awaits_response = True
-            if self._tools_block:  # the turn's end now belongs to the response to come
-                self._turn_open = False
+            if self._tools_block and not self._habits.ends_turn_at_tool_call:
+                self._turn_open = self._has_spoken = False  # it goes on with the response to come
         self._send_prompts()
 
     def _send_prompts(self) -> None:
@@ -152,7 +158,8 @@ class GeminiSession(SocketSession):
             self.emit(Skipped("malformed"))
             return
         if received.server_content is None and received == wire.NOTHING_KNOWN:
-            self.emit(Skipped("unknown"))
+            if not wire.is_empty(message):
+                self.emit(Skipped("unknown"))
             return
         if not self.is_ready:
             if received.setup_complete is None:
@@ -164,10 +171,9 @@ class GeminiSession(SocketSession):
     on_binary = on_text
 
     def _on_setup_complete(self) -> None:
-        if turns := wire.turns_to_load(
-            self._spec
-        ):  # `historyConfig` keeps this from being answered
-            self.send(wire.history_message(turns, complete=True))
+        if turns := wire.turns_to_load(self._spec):
+            # A complete turn would be answered, were it not for `historyConfig`.
+            self.send(wire.history_message(turns, complete=self._habits.takes_history_config))
         self.ready(PCM_16K, PCM_24K)
 
     def _on_message(self, received: wire.Message) -> None:
@@ -182,6 +188,7 @@ class GeminiSession(SocketSession):
         ):
             self.emit(model.Resumable(update.new_handle))
         if received.voice_activity and received.voice_activity.type == "ACTIVITY_START":
+            self._reports_speech = True
             self._on_caller_speech()
         if received.tool_call_cancellation:
             self._on_tools_cancelled(received.tool_call_cancellation.ids)
@@ -213,9 +220,10 @@ class GeminiSession(SocketSession):
                 ):
                     if not self._responses.active:
                         self._begin()
+                        self._has_spoken = True
                     self._responses.on_audio(blob.audio)
         if spoken := content.output_transcription:
-            self._responses.on_unordered_agent_text(spoken.text, late=self._turn_open)
+            self._responses.on_unordered_agent_text(spoken.text, late=self._has_spoken)
 
     def _switch_format(self, blob: wire.Blob) -> bool:
         """Returns False if that part's format cannot be played."""
@@ -251,12 +259,14 @@ class GeminiSession(SocketSession):
         if self._responses.active:
             self._tail.start(TAIL_S)
         self._turn_open = True
-        if not by_our_text:
+        # Text that crossed the start of a response cuts it too, and only speech is announced.
+        if not (by_our_text or self._reports_speech):
             self._on_caller_speech()
         self._end_response(ResponseEnded("cancelled"))
 
     def _on_turn_complete(self, content: wire.Content) -> None:
         was_open, self._turn_open = self._turn_open, False
+        self._has_spoken = False
         self._tail.stop()
         if content.broke_off:
             had_begun = was_open or self._responses.active
@@ -270,6 +280,7 @@ class GeminiSession(SocketSession):
             if self._awaits_response and not was_open:
                 self._begin_empty()
             self._end_response(ResponseEnded("completed"))
+        self._responses.discard_unspoken_text()
         self._next_caller_turn()
 
     def _begin_empty(self) -> None:

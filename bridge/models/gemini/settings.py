@@ -7,8 +7,12 @@ from pydantic import Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.legs.tools import ToolSpec
 from bridge.models.base.settings import HostedTools, ModelSettings
+from bridge.models.gemini.habits import Habits
+from bridge.models.gemini.schema import gemini_schema
 from bridge.models.gemini.session import GeminiSession
+from bridge.models.gemini.vertex import DEFAULT_MODEL, Vertex
 from bridge.models.gemini.wire import speech_config, turns_to_load
 from bridge.settings import SocketUrl, Table, WrongKey
 
@@ -53,6 +57,11 @@ class GeminiSettings(ModelSettings):
     hosted_tools: HostedTools = []
     blocking_tools: bool | None = None
     resume: bool = True
+    vertex: Vertex | None = None
+
+    @property
+    def token_source(self) -> Vertex | None:
+        return self.vertex
 
     @property
     def traits(self) -> ModelTraits:
@@ -62,21 +71,35 @@ class GeminiSettings(ModelSettings):
         )
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
-        return GeminiSession(self, spec, listener, self._setup(spec), tools_block=self._tools_block)
+        setup, habits = self._setup(spec), self._habits
+        return GeminiSession(self, spec, listener, setup, habits, tools_block=self._tools_block)
+
+    @property
+    def _habits(self) -> Habits:
+        level: Any = self.options
+        for key in ("generationConfig", "thinkingConfig", "thinkingLevel"):
+            level = level.get(key) if isinstance(level, dict) else None
+        return Habits.of(self.name, str(level))
+
+    @property
+    def _model_path(self) -> str:
+        if self.vertex:
+            return self.vertex.model_path(self.name)
+        return self.name if "/" in self.name else f"models/{self.name}"
 
     @property
     def _tools_block(self) -> bool:
-        if self.blocking_tools is None:
-            return "extended-thinking" not in self.name  # those have no blocking tools
-        return self.blocking_tools
+        return self._habits.can_block if self.blocking_tools is None else self.blocking_tools
 
     def _setup(self, spec: SessionSpec) -> dict[str, Any]:
         generation: dict[str, Any] = {"responseModalities": ["AUDIO"]}
         if self.voice:
             generation |= speech_config(self.voice)
+        if self._habits.needs_thinking_level:
+            generation["thinkingConfig"] = {"thinkingLevel": "LOW"}  # the quickest that it takes
         detection = {"disabled": True} if spec.manual_turns else self.turn_detection.on_the_wire()
         setup: dict[str, Any] = {
-            "model": self.name if "/" in self.name else f"models/{self.name}",
+            "model": self._model_path,
             "generationConfig": generation,
             "realtimeInputConfig": {"automaticActivityDetection": detection},
             "inputAudioTranscription": {},
@@ -90,27 +113,43 @@ class GeminiSettings(ModelSettings):
         if self.resume:
             handle = spec.resume_handle
             setup["sessionResumption"] = {"handle": handle} if handle else {}
-        if turns_to_load(spec):
+        if turns_to_load(spec) and self._habits.takes_history_config:
             setup["historyConfig"] = {"initialHistoryInClientContent": True}
         return self.with_options(setup)
 
     def _functions(self, spec: SessionSpec) -> list[dict[str, Any]]:
-        declarations = [
-            {
-                "name": tool.name,
-                "description": tool.description,
-                "parametersJsonSchema": tool.parameters,
-                "behavior": "BLOCKING" if self._tools_block else "NON_BLOCKING",
-            }
-            for tool in spec.tools
-        ]
+        declarations = [self._declaration(tool) for tool in spec.tools]
         return [{"functionDeclarations": declarations}] if declarations else []
+
+    def _declaration(self, tool: ToolSpec) -> dict[str, Any]:
+        declaration: dict[str, Any] = {"name": tool.name, "description": tool.description}
+        if (parameters := gemini_schema(tool.parameters)).keys() - {"type"}:
+            declaration["parameters"] = parameters
+        if not (self._tools_block and self._habits.blocks_by_default):
+            declaration["behavior"] = "BLOCKING" if self._tools_block else "NON_BLOCKING"
+        return declaration
+
+    @model_validator(mode="before")
+    @classmethod
+    def _vertex_defaults(cls, table: Any) -> Any:
+        if not isinstance(table, dict) or "vertex" not in table:
+            return table
+        if "api_key" in table:
+            raise WrongKey("api_key", "is not used with vertex, which logs in; remove it")
+        return {"name": DEFAULT_MODEL} | table
+
+    @model_validator(mode="after")
+    def _vertex_url(self) -> Self:
+        if self.vertex and not self.is_set("url"):
+            object.__setattr__(self, "url", self.vertex.url)  # frozen only once it is checked
+        return self
 
     @model_validator(mode="after")
     def _has_such_tools(self) -> Self:
-        lacks_them = "extended-thinking" if self._tools_block else "gemini-3.1-"
-        if lacks_them in self.name:
-            raise WrongKey("blocking_tools", f"cannot be chosen for {self.name}; remove it")
+        habits = self._habits
+        if not (habits.can_block if self._tools_block else habits.can_go_on):
+            why = " while it thinks" if self._tools_block else ""
+            raise WrongKey("blocking_tools", f"cannot be chosen for {self.name}{why}; remove it")
         return self
 
     @model_validator(mode="after")

@@ -1,5 +1,6 @@
 """Gemini Live's shapes. One server message may hold several of the fields that we read."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -133,10 +134,13 @@ class Message(_Camel):
 
 NOTHING_KNOWN = Message()
 decode_message = msgspec.json.Decoder(Message).decode
+is_empty = re.compile(rb"\s*\{\s*\}\s*").fullmatch  # newer models send these between the others
 
 
 def speech_config(voice: str) -> dict[str, Any]:
-    return {"speechConfig": {"voiceConfig": {"prebuiltVoiceConfig": {"voiceName": voice}}}}
+    is_custom = voice.startswith(("voice_", "voicekey_"))
+    config = {"voice": voice} if is_custom else {"prebuiltVoiceConfig": {"voiceName": voice}}
+    return {"speechConfig": {"voiceConfig": config}}
 
 
 def turns_to_load(spec: SessionSpec) -> Sequence[PastTurn]:
