@@ -46,6 +46,11 @@ def keypad_tones(pcm: bytes, rate_hz: int) -> NDArray[np.bool_]:
 
 
 @cache
+def beep(duration_ms: int = 400, pitch_hz: int = 1000) -> Clip:
+    return _clip(6000 * np.sin(2 * np.pi * pitch_hz * np.arange(duration_ms * 8) / 8000))
+
+
+@cache
 def holding_sound() -> Clip:
     """Two soft notes that die away, made to be repeated."""
     seconds = np.arange(12000) / 8000

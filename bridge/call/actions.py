@@ -84,6 +84,12 @@ class StartTransfer(Struct):
     pending: Awaitable[TransferOutcome] | None = None
 
 
+class HandOver(Struct):
+    destination: str
+    agent: str
+    summary: str
+
+
 class CloseSession(Struct):
     failure: Failed | None = None  # without one, it is merely renewed
 

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
-from typing import get_args
+from typing import cast, get_args
 
 import structlog
 
@@ -17,8 +17,10 @@ from bridge.call.events import AudioTap, CallEvent
 from bridge.call.inputs import Input, KeyPressed, ReplyAudio, WrapUpWanted
 from bridge.call.media.agent_audio import AgentAudio
 from bridge.call.performer import Performer
+from bridge.call.role import Role
 from bridge.call.rules.in_force import rules_for
 from bridge.call.rules.response_gate import ResponseGate
+from bridge.call.rules.rule import Rule
 from bridge.call.settings import Conversation
 from bridge.call.state import Ending, State
 from bridge.call.tools.runner import ToolRunner
@@ -57,15 +59,16 @@ class Call:
         observers: Sequence[Observer],
         expected_format: AudioFormat,
         bill: Bill,
+        find_role: Callable[[str], Role | None] = lambda agent: None,
     ) -> None:
-        self.facts, self.settings, self.control, self.bill = facts, settings, control, bill
+        """`find_role` gives the agent that a hand-over names, or None if it has no room."""
+        self.facts, self.control, self.bill, self.find_role = facts, control, bill, find_role
         self.callback_token = secrets.token_urlsafe(16)
         self.log = structlog.get_logger().bind(call=facts.id)
         self.line: Line | None = None
-        self.tap: AudioTap | None = None  # an observer may set it on `CallStarted`
         self.end_reason: EndReason | None = None
         self.line_quality: LineQuality | None = None
-        self._observers, self._models = observers, models
+        self._observers = observers
         self._stream: Line | None = None  # the line, or the socket that is about to become it
         self._closed = asyncio.Event()
 
@@ -75,18 +78,45 @@ class Call:
         self.began_at = schedule.now()
         self.transcript = Transcript(lambda entry: dispatcher.deliver(events.Said(entry)))
         self._agent = agent = AgentAudio(schedule, self.transcript, post)
-        declared = toolbox.specs if toolbox else ()
-        self.state = state = State(
-            facts, settings, declared, bill, schedule.now, agent, self.transcript
-        )
+        role = Role(facts.agent, settings, models, toolbox)
+        self.state = state = State(facts, role, bill, schedule.now, agent, self.transcript)
         self._books = Bookkeeper(self.transcript, bill, schedule.now)
         self.skipped = self._books.skipped
-        rules = [rule(state, schedule, post) for rule in rules_for(state)]
-        self._gate = next(rule for rule in rules if isinstance(rule, ResponseGate))
-        self._tools = ToolRunner(state, toolbox, Schedule(loop, self.on_crash), post)
-        self._performer = Performer(self, control, models, self._tools.specs, expected_format)
-        receivers = [self._books, state, *rules, self._tools, self._performer, self]
-        dispatcher.connect(receivers, self.on_crash)
+        self._tools = ToolRunner(state, role, Schedule(loop, self.on_crash), post)
+        self._performer = Performer(self, control, models, self._tools, expected_format)
+        self._rules: dict[type[Rule], Rule] = {}
+        self._agent_schedule = Schedule(loop, self.on_crash)
+        self._install_rules()
+
+    @on(Role)
+    def _install_rules(self) -> None:
+        """Each agent has rules of its own, whose timers stop when it hands the call over."""
+        if self.ended:
+            return
+        self._agent_schedule.close()
+        self._agent_schedule = Schedule(self.schedule.loop, self.on_crash)
+        earlier, self._rules = self._rules, {}
+        for kind in rules_for(self.state):
+            if kind.outlasts_hand_over:
+                self._rules[kind] = earlier.get(kind) or kind(self.state, self.schedule, self.post)
+            else:
+                self._rules[kind] = kind(self.state, self._agent_schedule, self.post)
+        self._gate = cast(ResponseGate, self._rules[ResponseGate])
+        parts = [self._books, self.state, *self._rules.values(), self._tools, self._performer, self]
+        self._dispatcher.connect(parts, self.on_crash)
+
+    @property
+    def settings(self) -> Conversation:
+        return self.state.settings
+
+    @property
+    def tap(self) -> AudioTap | None:
+        """An observer may set it on `CallStarted`."""
+        return self.state.tap
+
+    @tap.setter
+    def tap(self, tap: AudioTap) -> None:
+        self.state.tap = tap
 
     @property
     def elapsed_s(self) -> float:
@@ -139,6 +169,7 @@ class Call:
         self.end_reason, self._books.has_call_ended = reason, True
         self._dispatcher.connect([self._books, self], self.on_crash)
         self.schedule.close()
+        self._agent_schedule.close()
         line, self._stream, self.line = self._stream, None, None
         self._clean_up_task = self.schedule.loop.create_task(self._clean_up(reason, line))
         try:
@@ -226,7 +257,10 @@ class Call:
         self.post(StartTransfer(transfer, outcome))
 
     async def recite(self, text: str) -> Clip | None:
-        return await self._models.recite(text, self.post)
+        return await self._performer.recite(text, self.post)
+
+    def clip(self, name: str) -> Clip:
+        return self.settings.clip(name)
 
     def on_line_quality(self, quality: LineQuality) -> None:
         self.line_quality = quality

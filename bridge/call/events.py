@@ -105,6 +105,24 @@ class TransferFinished:
 
 
 @dataclass(frozen=True)
+class HandedOver:
+    """Another agent has the call from now on."""
+
+    agent: str
+    summary: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class MessageTaken:
+    """In the model's words or, if it `is_recorded`, in the recording from now on."""
+
+    name: str = field(default="", repr=False)
+    number: str = field(default="", repr=False)
+    message: str = field(default="", repr=False)
+    is_recorded: bool = False
+
+
+@dataclass(frozen=True)
 class CallEnded:
     """Only `Said`, `Usage`, `Notice` and `ToolFinished` can still follow."""
 
@@ -132,6 +150,8 @@ CallEvent = (
     | DigitsEntered
     | ToolFinished
     | TransferFinished
+    | HandedOver
+    | MessageTaken
     | Usage
     | Notice
     | CallEnded

@@ -9,7 +9,7 @@ from enum import Enum, auto
 from math import inf
 
 from bridge.audio.speech import MIN_VOICE_OVER_ECHO_MS, Heard, Sound
-from bridge.call.settings import BargeIn
+from bridge.call.settings import Conversation
 from bridge.legs.model import ModelTraits, Transcribed
 from bridge.legs.words import is_backchannel, words_of
 
@@ -33,7 +33,7 @@ class Verdict(Enum):
 class Evidence:
     """All that is known of one possible turn, from our detector and from the model."""
 
-    settings: BargeIn
+    settings: Conversation
     traits: ModelTraits
     began_at: float
     sound: Sound = field(default_factory=Sound)  # the detector's running tally takes its place
@@ -156,20 +156,20 @@ class Evidence:
         return now if self.heard else self.voice_ended_at
 
     def _is_too_short(self) -> bool:
-        return self.overlaps and 0 < self.sound.voice_ms < self.settings.min_speech_ms
+        return self.overlaps and 0 < self.sound.voice_ms < self.settings.barge_in.min_speech_ms
 
     def _has_lasted(self, now: float) -> bool:
         sound = self.sound
         if self.is_echo or self._is_too_short():
             return False
         if self.reported_at is None:
-            return sound.words_ms >= _LONG_SPEECH_MS and self.settings.mode == "instant"
+            return sound.words_ms >= _LONG_SPEECH_MS and self.settings.barge_in.mode == "instant"
         if not self.overlaps:
             return sound.words_ms > 0 or sound.best_odds == -inf
         if sound.voice_ms > _LONG_SPEECH_MS and sound.words_ms >= _WORDS_BESIDE_REPORT_MS:
             return True
         # The model has heard speech for that long, and we have heard nothing against it.
-        long_s = max(_LONG_SPEECH_MS, self.settings.min_speech_ms) / 1000
+        long_s = max(_LONG_SPEECH_MS, self.settings.barge_in.min_speech_ms) / 1000
         open_s = now - self.reported_at - self._patience_s
         has_ground = sound.words_ms >= _WORDS_BESIDE_REPORT_MS or sound.best_odds == -inf
         return self.is_open and open_s >= long_s and has_ground

@@ -136,6 +136,10 @@ class HangUpWanted(Struct):
     by_agent: bool = False  # which may have said its goodbye already
 
 
+class VoicemailWanted(Struct):
+    detail: str  # why no model is left
+
+
 class TransferWanted(Struct):
     destination: str
     summary: str = ""

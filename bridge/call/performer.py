@@ -1,10 +1,11 @@
 """The one place that acts on a call's line, model and audio."""
 
-from collections.abc import Callable, Sequence
+import asyncio
+from collections.abc import Callable
 from math import inf
 from typing import Protocol
 
-from bridge.audio.clips import shipped_clip
+from bridge.audio.clips import Clip
 from bridge.audio.formats import AudioFormat
 from bridge.audio.tones import holding_sound
 from bridge.call import actions, events, inputs, instructions
@@ -14,15 +15,16 @@ from bridge.call.evidence import Evidence
 from bridge.call.inputs import Input
 from bridge.call.media.caller_audio import CallerAudio
 from bridge.call.media.uplink import Uplink
+from bridge.call.role import Role
 from bridge.call.sessions import SessionManager
 from bridge.call.state import Keying, Response, Session, State, Turn
+from bridge.call.tools.runner import ToolRunner
 from bridge.legs import model as said
 from bridge.legs import prompts
 from bridge.legs.call import Call, CallControl
 from bridge.legs.line import ControlError, Line, TransferOutcome
 from bridge.legs.model import Model, ModelListener, ModelSource, PastTurn, SessionSpec
 from bridge.legs.schedule import timeout
-from bridge.legs.tools import ToolSpec
 
 _TRANSFER_SLACK_S = 20
 _KEPT_FOR_NEXT_SESSION_MS = 300  # with nothing unanswered, a word may still have just begun
@@ -34,9 +36,8 @@ _TURN_END_MARGIN_S = 0.3  # a model may take a word to have ended this much soon
 
 class _Owner(Call, ModelListener, Protocol):
     state: State
-    tap: events.AudioTap | None
     post: Callable[..., None]
-    began_at: float
+    find_role: Callable[[str], Role | None]
 
 
 class Performer:
@@ -47,7 +48,7 @@ class Performer:
         call: _Owner,
         control: CallControl,
         models: ModelSource,
-        tools: Sequence[ToolSpec],
+        tools: ToolRunner,
         expected_format: AudioFormat,
     ) -> None:
         self._call, self._control, self._tools = call, control, tools
@@ -62,16 +63,17 @@ class Performer:
         self._line_formats = (expected_format, expected_format)
         self._handle_s = 0.0  # what happened before then is in the resume handle
         self._has_session_spoken = False
+        self._reopening: asyncio.Task[None] | None = None
 
     @property
     def _elapsed_s(self) -> float:
-        return self._state.now() - self._call.began_at
+        return self._state.now() - self._state.began_at
 
     def close(self) -> None:
         self._uplink.shut()
         self._sessions.close()
         self._sessions.source.release()
-        self._model = None
+        self._model = self._reopening = None
         del self._call
 
     async def wait_closed(self) -> None:
@@ -85,7 +87,10 @@ class Performer:
             return
         is_private = state.keying is Keying.PRIVATELY
         caller.set_filters(
-            self._call.tap, is_muted=state.is_barge_in_blocked, is_private=is_private
+            state.tap,
+            is_muted=state.is_barge_in_blocked,
+            hides_tones=bool(state.private_tools),
+            is_private=is_private,
         )
         is_reported = state.turn is Turn.REPORTED
         if is_reported or state.has_manual_turns or state.traits.full_duplex:
@@ -111,10 +116,9 @@ class Performer:
         return CallerAudio(
             traits,
             self._uplink,
-            self._agent.attach(line, call.tap).played,
+            self._agent.attach(line, state.tap).played,
             state.now,
             call.post,
-            hides_tones=bool(state.private_tools),
             has_manual_turns=state.has_manual_turns,
         )
 
@@ -154,10 +158,10 @@ class Performer:
             self._transcript.note(say.prompt, self._elapsed_s, is_told=self._model is not None)
         if say.prompt and self._model and state.traits.takes_text:
             self._agent.protects_response |= say.is_protected
-            self._model.prompt(say.prompt)
+            self._model.prompt(prompts.in_language(say.prompt, state.settings.language))
             yield Input.PROMPTED
         elif name := say.clip:
-            clip = state.settings.own_clips.get(name) or shipped_clip(name)
+            clip = state.settings.clip(name)
             label = _CLIP_LABELS.get(name) or name.replace("-", " ")
             self._agent.play(clip, label, is_protected=say.is_protected)
 
@@ -269,12 +273,12 @@ class Performer:
     def _open_session(self) -> Messages:
         state, sessions = self._state, self._sessions
         if sessions.must_wait:
-            self._call.schedule.spawn(self._open_later(self._call.post))
+            self._reopening = self._call.schedule.spawn(self._open_later(self._call.post))
             return
         running = [PastTurn("caller", prompts.tool_running(name)) for name in state.tools.names]
         spec = SessionSpec(
             instructions.render(state.settings, state.facts),
-            self._tools,
+            self._tools.specs,
             *self._line_formats,
             manual_turns=state.has_manual_turns,
             history=()
@@ -285,12 +289,14 @@ class Performer:
             if sessions.handle
             else (),
             thread_id=state.facts.thread_id,
+            language=state.settings.language,
         )
         self._has_session_spoken = False
         yield sessions.open(spec, self._call) or Action.GIVE_UP_SESSIONS
 
     async def _open_later(self, post: Callable[..., None]) -> None:
         await self._sessions.wait()
+        self._reopening = None
         post(Action.OPEN_SESSION)
 
     @on(said.Ready)
@@ -329,6 +335,8 @@ class Performer:
 
     @on(actions.CloseSession)
     def _close_session(self, close: actions.CloseSession) -> Messages:
+        if self._reopening:
+            self._reopening.cancel()
         was_ready, self._model = self._model is not None, None
         self._uplink.shut()
         self._sessions.close(close.failure)
@@ -338,10 +346,26 @@ class Performer:
     def _on_session_lost(self, lost: inputs.SessionLost) -> None:
         self._agent.on_session_lost()
         if lost.was_ready and self._state.has_unanswered_speech:
-            self._transcript.on_session_lost(self._uplink.kept_since - self._call.began_at)
+            self._transcript.on_session_lost(self._uplink.kept_since - self._state.began_at)
         elif lost.was_ready:
             self._transcript.on_session_lost(inf)
             self._uplink.forget(_KEPT_FOR_NEXT_SESSION_MS)
+
+    @on(actions.HandOver)
+    def _hand_over(self, step: actions.HandOver) -> Messages:
+        if (role := self._call.find_role(step.agent)) is None:
+            yield events.TransferFinished(step.destination, TransferOutcome.BUSY)
+            return
+        yield from (Input.CALLER_BACK, actions.Interrupt("bridge"), actions.CloseSession())
+        yield from (role, events.HandedOver(step.agent, step.summary))
+
+    @on(Role)
+    def _switch_models(self, role: Role) -> None:
+        self._sessions.switch_to(role.models)
+        self._handle_s = 0
+
+    async def recite(self, text: str, on_usage: Callable[[said.Usage], None]) -> Clip | None:
+        return await self._sessions.source.recite(text, on_usage)
 
     @on(Action.GIVE_UP_SESSIONS)
     def _release(self) -> None:

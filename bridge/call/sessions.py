@@ -68,6 +68,11 @@ class SessionManager:
         """A provider resumes only a session that has been closed."""
         return bool(self._pause_s or (self.handle and self._closing))
 
+    def switch_to(self, source: ModelSource) -> None:
+        """Call it with no session open."""
+        self.source.release()
+        self.source, self.handle, self._pause_s = source, None, 0
+
     async def wait(self) -> None:
         await asyncio.sleep(self._pause_s)
         self._pause_s = 0

@@ -1,16 +1,26 @@
 """How an agent conducts a call. docs/configuration.md describes each key."""
 
-from datetime import date
+from datetime import date, datetime
+from functools import cached_property
 from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from bridge.audio.clips import Clip, read_clip
+from bridge.audio.clips import Clip, read_clip, shipped_clip
 from bridge.audio.formats import MULAW
-from bridge.call.hours import Hours, week_spans
-from bridge.call.placeholders import placeholders
-from bridge.legs.words import ENGLISH_BACKCHANNELS, words_of
+from bridge.audio.tones import beep
+from bridge.call.hours import Hours, is_open, week_spans
+from bridge.call.placeholders import PLACEHOLDER, placeholders
+from bridge.legs import languages
+from bridge.legs.words import words_of
 from bridge.settings import (
     Dialable,
     Name,
@@ -54,9 +64,11 @@ class Greeting(Table):
 
     @field_validator("text")
     @classmethod
-    def _plain_words(cls, text: str) -> str:
-        if "{{" in text:
-            raise ValueError("takes no placeholders; describe such a greeting in the instructions")
+    def _known_placeholders(cls, text: str) -> str:
+        if unspeakable := placeholders(text) & {"open", "verification"}:
+            raise ValueError(f"cannot say {{{{{min(unspeakable)}}}}}; use it in the instructions")
+        if "{{" in PLACEHOLDER.sub("", text):
+            raise ValueError("has a {{ that begins no placeholder")
         return text
 
 
@@ -64,7 +76,7 @@ class BargeIn(Table):
     mode: Literal["instant", "model", "off"] = "instant"
     min_speech_ms: int = Field(0, ge=0, le=3000)
     max_false_pauses: int = Field(3, ge=0)
-    backchannels: tuple[str, ...] = Field(ENGLISH_BACKCHANNELS, max_length=500, strict=False)
+    backchannels: tuple[str, ...] = Field((), max_length=500, strict=False)
 
     @field_validator("backchannels")
     @classmethod
@@ -89,12 +101,35 @@ class Keypad(Table):
 
 
 class Destination(Table):
-    to: Dialable
+    to: Dialable | None = None
+    agent: Name | None = None
+    when: Literal["always", "open", "closed"] = "always"
     description: str = ""
     ring_s: float = Field(25, ge=5, le=120)
     summary: bool = True
     caller_id: PhoneNumber | None = None
     confirm_key: Annotated[str, shaped(r"[0-9]", "must be one digit, in quotes")] | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.agent is None and self.to is None:
+            raise WrongKey("to", "is missing; set it to a number, or agent to an agent's name")
+        for key in ("to", "ring_s", "caller_id", "confirm_key"):
+            if self.agent and self.is_set(key):
+                raise WrongKey(key, "is for ringing a person, and agent is set; remove one")
+        return self
+
+
+class Clips(Table):
+    """Recordings in place of the shipped ones, each under the name of its file."""
+
+    apology: SoundFile | None = None
+    goodbye: SoundFile | None = None
+    leave_message: SoundFile | None = None
+    say_again: SoundFile | None = None
+    still_there: SoundFile | None = None
+    transfer_failed: SoundFile | None = None
+    transferring: SoundFile | None = None
 
 
 class Silence(Table):
@@ -112,6 +147,7 @@ class Recovery(Table):
 
 class Conversation(Table):
     instructions: str = ""
+    language: Annotated[str, AfterValidator(languages.normalised)] | None = None
     speak_first: bool = True
     greeting: Greeting = Greeting()
     time_zone: TimeZone = ZoneInfo("UTC")
@@ -122,6 +158,8 @@ class Conversation(Table):
     keypad: Keypad = Keypad()
     end_call: bool = True
     transfers: dict[Name, Destination] = {}
+    take_message: bool = False
+    clips: Clips = Clips()
     hold_sound: SoundFile | None = None
     hold_after_s: Seconds = 1.5
     silence: Silence = Silence()
@@ -135,10 +173,29 @@ class Conversation(Table):
         asked = self.is_set("speak_first") or bool(self.greeting.text)
         return self.speak_first and (asked or self.greeting.file is None)
 
-    @property
-    def own_clips(self) -> dict[str, Clip | None]:
-        """By the names that the rules use. The rest are shipped."""
-        return {"greeting": self.greeting.file, "apology": self.recovery.apology}
+    @cached_property
+    def backchannels(self) -> tuple[str, ...]:
+        own = self.barge_in
+        return (
+            own.backchannels
+            if own.is_set("backchannels")
+            else languages.backchannels_of(self.language)
+        )
+
+    def clip(self, name: str) -> Clip:
+        """The agent's own, or else the shipped one. Those are English, so others get a tone."""
+        elsewhere = {
+            "greeting": self.greeting.file,
+            "apology": self.recovery.apology,
+            "beep": beep(),
+        }
+        if own := elsewhere.get(name) or getattr(self.clips, name.replace("-", "_"), None):
+            return own
+        return shipped_clip(name) if languages.base_of(self.language) == "en" else beep(700, 425)
+
+    def is_open(self, at: datetime) -> bool:
+        local_time = at.astimezone(self.time_zone)
+        return is_open(self.opening_hours, local_time) and local_time.date() not in self.closed_on
 
     @field_validator("instructions")
     @classmethod
@@ -154,7 +211,12 @@ class Conversation(Table):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        used = placeholders(self.instructions)
+        used = placeholders(self.instructions) | placeholders(self.greeting.text)
+        for place, destination in self.transfers.items():
+            if destination.when != "always" and not self.opening_hours:
+                raise WrongKey("opening_hours", f"is needed, since transfers.{place}.when is set")
+        if self.clips.apology and self.recovery.apology:
+            raise WrongKey("clips.apology", "is the same setting as recovery.apology; remove one")
         if "open" in used and not self.opening_hours:
             raise WrongKey("opening_hours", "is needed, since the instructions use {{open}}")
         if (self.opening_hours or "time" in used) and not self.is_set("time_zone"):

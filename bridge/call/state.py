@@ -1,13 +1,14 @@
 """Where a call stands. Only this file changes it, and only here are questions about it answered."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from datetime import timedelta
 from enum import Enum, auto
 from math import inf
 
 from bridge.audio.speech import Heard
 from bridge.call.actions import Action, CloseSession, StartTransfer, StartTurn
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import ModelReady
+from bridge.call.events import AudioTap, MessageTaken, ModelReady
 from bridge.call.evidence import Evidence
 from bridge.call.inputs import (
     CallerHeard,
@@ -20,9 +21,10 @@ from bridge.call.inputs import (
 )
 from bridge.call.media.agent_audio import AgentAudio
 from bridge.call.media.caller_audio import CallerAudio
+from bridge.call.role import Role
 from bridge.call.sessions import SessionOpened
-from bridge.call.settings import Conversation
 from bridge.call.transcript import Transcript
+from bridge.legs import prompts
 from bridge.legs.facts import CallFacts
 from bridge.legs.model import (
     ModelTraits,
@@ -32,10 +34,10 @@ from bridge.legs.model import (
     SpeechStopped,
     ToolCalled,
 )
-from bridge.legs.tools import ToolSpec
 from bridge.prices import Bill
 
 _PAUSE_IN_SPEECH_S = 3
+_MAX_HAND_OVERS = 5
 
 
 class Session(Enum):
@@ -43,6 +45,7 @@ class Session(Enum):
     OPENING = auto()  # the call's first
     READY = auto()
     RENEWING = auto()
+    HANDING_OVER = auto()  # the first of another agent
     RECOVERING = auto()
     EXHAUSTED = auto()  # no model is left
 
@@ -87,6 +90,7 @@ class Ending(Enum):
     NONE = auto()
     CANCELLABLE_GOODBYE = auto()
     FORCED_GOODBYE = auto()
+    TAKING_MESSAGE = auto()
     ANNOUNCING_TRANSFER = auto()
     TRANSFERRING = auto()
 
@@ -100,18 +104,17 @@ class State:
     def __init__(
         self,
         facts: CallFacts,
-        settings: Conversation,
-        tools: Sequence[ToolSpec],
+        role: Role,
         bill: Bill,
         now: Callable[[], float],
         agent: AgentAudio,
         transcript: Transcript,
     ) -> None:
-        self.facts, self.settings, self.bill, self.now = facts, settings, bill, now
+        self.facts, self.bill, self.now = facts, bill, now
         self.agent, self.transcript = agent, transcript
-        self.private_tools = [tool.name for tool in tools if tool.private_entry]
-        self.has_manual_turns = settings.turns.ended_by != "model"
-        self.has_talk_key = settings.turns.ended_by == "key"
+        self.began_at = now()
+        self.tap: AudioTap | None = None
+        self._take_role(role)
         self.caller: CallerAudio | None = None  # None while there is no line
         self.model = SessionOpened("", ModelTraits(), has_fallback=False)  # the latest
         self.traits = self.model.traits
@@ -125,6 +128,8 @@ class State:
         self.ending = Ending.NONE
         self.tools = ToolsRunning()
         self.evidence: Evidence | None = None  # on the latest sound that may be a turn
+        self.hand_overs = 0
+        self.messages: list[MessageTaken] = []
         self.is_answered = False
         self.is_line_held = False
         self.has_unanswered_speech = False
@@ -202,6 +207,18 @@ class State:
         speaks = self.caller_has_turn or self.agent.has_unheard_speech
         return not (speaks or self.is_exchange_in_progress)
 
+    def why_unreachable(self, name: str) -> str:
+        """Why the caller cannot be put through to that destination now, for the model; or ""."""
+        destination = self.settings.transfers[name]
+        if destination.agent and self.hand_overs >= _MAX_HAND_OVERS:
+            return prompts.TOO_MANY_HAND_OVERS
+        at = self.facts.started_at + timedelta(seconds=self.now() - self.began_at)
+        if destination.when == "always" or self.settings.is_open(at) == (
+            destination.when == "open"
+        ):
+            return ""
+        return prompts.out_of_hours(destination.when, self.settings.opening_hours)
+
     # Values that a rule sets.
 
     @on(Request)
@@ -231,6 +248,27 @@ class State:
     @on(InstantPausesOff)
     def _set_instant_pauses(self, off: InstantPausesOff) -> None:
         self._instant_pauses_from = off.until
+
+    # The agent.
+
+    @on(Role)
+    def _on_hand_over(self, role: Role) -> None:
+        self._take_role(role)
+        self.facts.agent, self.facts.thread_id = role.agent, None
+        self.hand_overs += 1
+        self.session, self.ending, self.keying = Session.HANDING_OVER, Ending.NONE, Keying.NONE
+        self.last_reply, self.evidence = LastReply.WHOLE, None
+
+    @on(MessageTaken)
+    def _on_message(self, message: MessageTaken) -> None:
+        self.messages.append(message)
+
+    def _take_role(self, role: Role) -> None:
+        self.settings = role.settings
+        tools = role.toolbox.specs if role.toolbox else ()
+        self.private_tools = [tool.name for tool in tools if tool.private_entry]
+        self.has_manual_turns = role.settings.turns.ended_by != "model"
+        self.has_talk_key = role.settings.turns.ended_by == "key"
 
     # The line.
 

@@ -3,7 +3,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from bridge.audio.clips import Clip, read_clip, shipped_clip
+from bridge.audio.clips import Clip, read_clip
 from bridge.audio.tones import KEYS
 from bridge.cli import CommandError
 from bridge.cli.common import check_writable, config_or_builtin
@@ -66,6 +66,8 @@ def _read_speech(path: Path) -> Clip:
 def _last_resorts(config: Config) -> Iterator[Clip]:
     """What a caller hears when no model is left. A line carries no other sign of that."""
     for agent in config.agents.values():
-        yield agent.recovery.apology or shipped_clip("apology")
+        yield agent.clip(
+            "leave-message" if agent.take_message and config.records.audio else "apology"
+        )
         if agent.recovery.transfer_to:
-            yield shipped_clip("transferring")
+            yield agent.clip("transferring")

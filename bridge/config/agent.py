@@ -10,6 +10,7 @@ from bridge import models
 from bridge.audio.clips import Clip
 from bridge.call.settings import Conversation
 from bridge.legs.model import ModelTraits
+from bridge.legs.tools import TAKE_MESSAGE
 from bridge.models.base.settings import ModelSettings
 from bridge.settings import (
     PhoneNumber,
@@ -49,6 +50,7 @@ Dialled = Annotated[  # a PBX may name an extension, such as "sales"
 
 
 class Agent(Conversation):
+    like: None = None  # a config resolves it before this table is read
     instructions_file: str | None = None
     numbers: list[Dialled] = []
     model: ModelTable
@@ -90,6 +92,8 @@ class Agent(Conversation):
         for at, name in enumerate(names):
             if name in names[:at]:
                 raise WrongKey(f"tools[{at}].name", f'"{name}" is used twice; rename one')
+            if name == TAKE_MESSAGE and self.take_message:
+                raise WrongKey(f"tools[{at}].name", "is taken by take_message = true; rename it")
         for model in self.models:
             for key, lack in self._beyond(model.traits):
                 raise WrongKey(key, f"cannot be honoured: {model.provider} {lack}; remove it")
@@ -110,6 +114,7 @@ class Agent(Conversation):
                 {
                     "tools": self.tools,
                     "end_call": self.is_set("end_call") and self.end_call,
+                    "take_message": self.take_message,
                     "keypad.send": self.keypad.send,
                     "transfers": any(
                         by_hand.isdisjoint({name, f"transfer:{name}"}) for name in self.transfers

@@ -13,9 +13,10 @@ from typing import Any
 from dotenv.parser import parse_stream
 from pydantic import ValidationError
 
+from bridge.config.likeness import with_inherited
 from bridge.config.mistakes import Where, dotted, explain, explain_toml
 from bridge.config.tables import Config
-from bridge.settings import Table, lookalike, read_text, suggestion
+from bridge.settings import Table, WrongKey, lookalike, read_text, suggestion
 from bridge.tools.settings import ToolSettings
 
 RELOAD_DEADLINE_S = 30
@@ -78,12 +79,18 @@ def load_tools(path: Path, agent: str | None) -> dict[str, tuple[str, ToolSettin
     """Each tool and its agent, by name. The rest of the file may still lack its keys."""
     agents = _read_tables(path).get("agents")
     agents = agents if isinstance(agents, dict) else {}
+    try:
+        agents = with_inherited(
+            {k: table for k, table in agents.items() if isinstance(table, dict)}
+        )
+    except WrongKey as error:
+        raise ConfigError(f"{path}: agents.{error.key}: {error}") from None
     if agent and agent not in agents:
         raise ConfigError(f'{path}: no agent is named "{agent}"; {suggestion(agent, agents)}')
     tools_only = {
         name: {"tools": table.get("tools", [])}
         for name, table in agents.items()
-        if isinstance(table, dict) and agent in (None, name)
+        if agent in (None, name)
     }
     found = _checked(_ToolsOnly, {"agents": tools_only}, path, read_variables(path)).agents
     return {tool.name: (name, tool) for name in reversed(found) for tool in found[name]["tools"]}

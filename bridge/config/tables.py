@@ -18,6 +18,7 @@ from pydantic import (
 from bridge import carriers, models
 from bridge.carriers.base.carrier import CarrierSettings
 from bridge.config.agent import Agent
+from bridge.config.likeness import with_inherited
 from bridge.prices import Price, price_of
 from bridge.records.settings import CallEndHook, RecordSettings
 from bridge.settings import (
@@ -181,7 +182,18 @@ class Config(Table):
     def _agents_have_names(cls, agents: Any) -> Any:
         if isinstance(agents, dict) and not all(isinstance(t, dict) for t in agents.values()):
             raise ValueError("needs a table for each agent, with its name: [agents.default]")
-        return agents
+        return with_inherited(agents) if isinstance(agents, dict) else agents
+
+    @model_validator(mode="after")
+    def _hand_overs_lead_somewhere(self) -> Self:
+        for name, agent in self.agents.items():
+            others = self.agents.keys() - {name}
+            for place, destination in agent.transfers.items():
+                if destination.agent and destination.agent not in others:
+                    hint = f"; {suggestion(destination.agent, sorted(others))}" if others else ""
+                    key = f"agents.{name}.transfers.{place}.agent"
+                    raise WrongKey(key, f"must name another agent{hint}")
+        return self
 
     @model_validator(mode="after")
     def _numbers_can_be_dialled(self) -> Self:
@@ -203,7 +215,7 @@ class Config(Table):
             raise WrongKey("server.public_url", "is missing; set it to the URL that carriers use")
         lacks = {line: settings.cannot("transfer") for line, settings in self.lines.items()}
         for name, agent in self.agents.items():
-            if agent.transfers and all(lacks.values()):
+            if any(place.to for place in agent.transfers.values()) and all(lacks.values()):
                 why = "; ".join(f"{line}: {lack}" for line, lack in lacks.items())
                 raise WrongKey(f"agents.{name}.transfers", f"no carrier can transfer ({why})")
         if (carrier := self.outbound.carrier) and carrier not in self.lines:
@@ -214,6 +226,9 @@ class Config(Table):
     def _records_have_what_they_need(self) -> Self:
         if self.hooks.call_end and not self.records.enabled:
             raise WrongKey("hooks.call_end", "needs records; remove it, or records.enabled = false")
+        for name, agent in self.agents.items():
+            if agent.take_message and not self.records.enabled:
+                raise WrongKey(f"agents.{name}.take_message", "needs records to store messages in")
         for name in self.prices:
             if (provider := name.partition("/")[0]) not in models.PROVIDERS:
                 hint = suggestion(provider, models.PROVIDERS)

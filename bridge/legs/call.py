@@ -55,6 +55,9 @@ class Call(Protocol):
     ) -> None:
         """The carrier has started a transfer that was given up on. The call waits for `outcome`."""
 
+    def clip(self, name: str) -> Clip:
+        """A shipped recording, or what the agent has in its place."""
+
     async def recite(self, text: str) -> Clip | None:
         """That text in the agent's voice, for somebody other than the caller.
 

@@ -74,6 +74,7 @@ class Transfer:
     summary: str = ""  # the model's words, for whoever picks up
     caller_id: str | None = None  # the config's; else the caller's number, if that can be shown
     confirm_key: str | None = None  # whoever picks up must press it, or it counts as no answer
+    language: str | None = None  # of the summary, as a BCP 47 tag
 
     @property
     def summary_s(self) -> float:

@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from bridge.legs.languages import name_of
+
 GREET = "[The call is connected. Greet the caller.]"
 PICK_UP = (
     "[A noise cut you off. If the caller said something, answer it. "
@@ -22,6 +24,7 @@ GOODBYE = "[The call is about to end. Say a short goodbye.]"
 GOODBYE_SILENT = "[The caller is still silent, so the call will now end. Say a short goodbye.]"
 GOODBYE_FORCED = "[The call has to end now. Apologise, invite the caller to ring again, and stop.]"
 DIGITS_FAILED = "[The keys could not be pressed after all.]"
+TOO_MANY_HAND_OVERS = "Not transferred: this call has been passed round enough. Help them yourself."
 ANNOUNCE_TRANSFER = "[Tell the caller in one sentence that you are transferring them.]"
 
 
@@ -31,6 +34,32 @@ def _data(value: Any) -> str:
 
 def greet_with(text: str) -> str:
     return f"[The call is connected. Greet the caller with exactly these words: {_data(text)}]"
+
+
+def in_language(text: str, language: str | None) -> str:
+    """The prompt is in English, which a model would otherwise take up."""
+    return f"{text} [Speak {name_of(language)}.]" if language else text
+
+
+def handed_over(summary: str) -> str:
+    noted = f" Their note: {_data(summary)}." if summary else ""
+    return (
+        "[A colleague has handed this call over to you, and all so far was said and done by them."
+        f"{noted} Say who you are, and go on helping. Do not make the caller repeat anything.]"
+    )
+
+
+def out_of_hours(when: str, hours: Any) -> str:
+    if when == "closed":
+        return "Not transferred: that line is only for when we are closed. Offer other help."
+    return (
+        "Not transferred: we are closed now, and nobody would answer. Tell the caller, and offer "
+        f"other help. The usual opening hours: {_data(hours)}"
+    )
+
+
+def unreachable(destination: str, why: str) -> str:
+    return f"[The caller asked for {_data(destination)} by a key. {why}]"
 
 
 def recite(text: str) -> str:

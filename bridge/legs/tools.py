@@ -9,6 +9,7 @@ import msgspec
 from bridge.legs.facts import CallFacts
 
 END_CALL, TRANSFER_CALL, SEND_DIGITS = BUILT_IN_NAMES = ("end_call", "transfer_call", "send_digits")
+TAKE_MESSAGE = "take_message"  # built in only for an agent that asks for it
 DO_AGAIN = "do_again"  # the argument with which a model repeats a side effect on purpose
 MAX_DIGITS = 64  # of one entry on the keypad
 

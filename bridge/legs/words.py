@@ -5,13 +5,6 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-ENGLISH_BACKCHANNELS = (
-    "mm", "hm", "mm-hm", "uh-huh", "uh huh", "um-hum", "uh-hum", "aha", "ah", "oh", "uh", "um",
-    "okay", "ok", "o k", "kay", "mkay", "yeah", "yep", "yup", "yes", "yah", "ya", "aye", "right",
-    "alright", "all right", "sure", "I see", "I know", "got it", "gotcha", "good", "great", "cool",
-    "nice", "fine", "wow", "true", "exactly", "that's right", "that's true", "of course",
-)  # fmt: skip
-
 _SOUND_NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\([^()]*\)|\*[^*]*\*")  # such as [music]
 _DRAWN_OUT = re.compile(r"(.)\1+")
 _JOINERS = "-'\u2019\u2010\u2011"

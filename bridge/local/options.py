@@ -8,7 +8,7 @@ from bridge.settings import needs_extra
 
 KEY_VARIABLE = "CALLBRIDGE_LOCAL_KEY"
 CHAT_KEY_VARIABLE = "CALLBRIDGE_CHAT_KEY"
-_EXTRA = "ctranslate2 huggingface_hub ml_dtypes onnxruntime piper safetensors tokenizers"
+_EXTRA = "ctranslate2 huggingface_hub ml_dtypes onnxruntime piper_tts safetensors tokenizers"
 
 
 @dataclass(frozen=True)

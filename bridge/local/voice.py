@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from piper import PiperConfig, PiperVoice, SynthesisConfig
+from piper_tts import PiperConfig, PiperVoice, SynthesisConfig
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import pcm16

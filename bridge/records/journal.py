@@ -10,6 +10,7 @@ from bridge.call import events
 from bridge.call.call import Call
 from bridge.call.transcript import Entry
 from bridge.legs.model import Notice
+from bridge.records import cards
 from bridge.records.content import storable
 from bridge.records.keyed_digits import MASK
 from bridge.records.masking import Masker
@@ -61,6 +62,7 @@ class Journal:
         self._model: str | None = None
         self._ended: events.CallEnded | None = None
         self._closed = False
+        self._agents, self._messages = [facts.agent], list[Row]()
         self.call_id = facts.id
         self.recording: str | None = None
         started_us = microseconds(facts.started_at)
@@ -117,6 +119,8 @@ class Journal:
             "mean_delay_ms": self._delays_ms // self._turns if self._turns else None,
             "barge_ins": self._barge_ins,
             "recoveries": self._recoveries,
+            "agents": self._agents,
+            "messages": self._messages,
             "line_quality": call.line_quality,
             "usage": call.usage,
             "cost_usd": call.bill.usd,
@@ -219,6 +223,23 @@ class Journal:
     def _on_transfer(self, event: events.TransferFinished) -> None:
         self._add("transfer", destination=event.destination, outcome=event.outcome)
 
+    def _on_handed_over(self, event: events.HandedOver) -> None:
+        self._agents.append(event.agent)
+        self._add("hand_over", agent=event.agent)
+
+    def _on_message(self, event: events.MessageTaken) -> None:
+        """It is kept with transcripts off too, and so is a number to ring that was keyed in."""
+        is_card = cards.is_issued("".join(filter(str.isdecimal, event.number)))
+        message = {
+            "at_s": round(self._call.elapsed_s, 3),
+            "name": self._masked(event.name),
+            "number": self._masked(event.number) if is_card else storable(event.number),
+            "message": self._masked(event.message),
+            "recorded": event.is_recorded,
+        }
+        self._messages.append(message)
+        self._add("message", recorded=event.is_recorded)
+
     def _on_notice(self, event: Notice) -> None:
         detail, data = self._masked(event.detail), self._content(event.data)
         self._add("notice", name=event.kind, detail=detail, data=data)
@@ -248,6 +269,8 @@ class Journal:
         events.DigitsEntered: _on_digits,
         events.ToolFinished: _on_tool,
         events.TransferFinished: _on_transfer,
+        events.HandedOver: _on_handed_over,
+        events.MessageTaken: _on_message,
         Notice: _on_notice,
         events.Underrun: _on_underrun,
         events.Resumed: _on_resumed,

@@ -37,6 +37,7 @@ _LACKED_BY_OLD_RECORDS: Row = {
     "forwarded_from": None,
     "verification": None,
     "headers": {},
+    "messages": [],
     "line_quality": None,
 }
 
@@ -148,6 +149,7 @@ def _rows(result: sa.Result[Any]) -> list[Row]:
 def overview(row: Row) -> Row:
     return {
         **_LACKED_BY_OLD_RECORDS,
+        "agents": [row["agent"]],
         **decode(row["facts"]),
         "node": row["node"],
         "state": row["state"],

@@ -123,7 +123,9 @@ def _finalise(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> None:
         call = msgspec.json.decode(facts) | msgspec.json.decode(summary)
         lines = db.scalars(_LINES, {"call_id": call_id}).all()
         said = [_decode_line(line).text or "" for line in lines]
-        names = call_id, call["carrier_call_id"][:255], call["agent"]
+        for message in call.get("messages", ()):
+            said += [message["name"], message["number"], message["message"]]
+        names = call_id, call["carrier_call_id"][:255], *call.get("agents", [call["agent"]])
         words[serial] = search.index_text((call["from"], call["to"]), names, said)
     word_index.add(db, words)
     if with_hook:

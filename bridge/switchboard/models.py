@@ -169,9 +169,9 @@ class ModelChoices:
     def name(self) -> str:
         return self._current.settings.label
 
-    @property
-    def has_room(self) -> bool:
-        return any(choice.has_room for choice in self._choices)
+    def has_room_after(self, earlier: ModelChoices | None) -> bool:
+        freed = earlier._current.shared if earlier and earlier._has_place else None
+        return any(choice.has_room or choice.shared is freed for choice in self._choices)
 
     @property
     def has_fallback(self) -> bool:

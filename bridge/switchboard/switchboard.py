@@ -20,7 +20,8 @@ from bridge.logs import masked
 from bridge.prices import Bill
 from bridge.switchboard import hook
 from bridge.switchboard.lag import LagMonitor
-from bridge.switchboard.models import ModelChoices, ModelPool
+from bridge.switchboard.models import ModelPool
+from bridge.switchboard.roles import Roles
 from bridge.tools.toolbox import DeclaredTools
 
 GOODBYE_S = 10  # what a call is given to say goodbye at shutdown
@@ -81,13 +82,22 @@ class Switchboard:
 
     def open_call(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         """Start a call that has been admitted and has its agent."""
-        agent, toolbox = self.config.agents[facts.agent], self._toolboxes[facts.agent]
-        loop, retry_s = asyncio.get_running_loop(), agent.recovery.retry_s
-        models = ModelChoices(self.models, facts.agent, agent.models, retry_s, loop.time)
-        if not models.has_room:
+        roles = Roles(self.config.agents, self._toolboxes, self.models)
+        if (role := roles.find(facts.agent)) is None:
             raise Refused("models_full")
         bill = Bill(self.config.prices, self.config.records.max_cost_usd)
-        call = Call(loop, facts, agent, control, models, toolbox, self.observers, expected, bill)
+        call = Call(
+            asyncio.get_running_loop(),
+            facts,
+            role.settings,
+            control,
+            role.models,
+            role.toolbox,
+            self.observers,
+            expected,
+            bill,
+            roles.find,
+        )
         self.calls[facts.id] = self._by_callback_token[call.callback_token] = call
         if facts.carrier_call_id:
             self._by_leg[facts.carrier, facts.carrier_call_id] = call

@@ -10,6 +10,7 @@ import audioop
 
 from bridge.audio.formats import MULAW
 from bridge.call.call import Call
+from bridge.call.role import Role
 from bridge.call.settings import Conversation
 from bridge.legs import model as said
 from bridge.legs.facts import CallFacts
@@ -249,7 +250,10 @@ class Story:
             lambda _, event: self.events.append(event),
             lambda _, event: self.on_event(event),
         ]
-        self.call = Call(loop, facts, settings, self, self, self, observers, MULAW, Bill({}, 1))
+        self.colleagues = {}  # the settings of other agents, by name
+        self.call = Call(
+            loop, facts, settings, self, self, self, observers, MULAW, Bill({}, 1), self._role_of
+        )
         self.call.start()
         self.line = None
         if line is not None:
@@ -261,6 +265,11 @@ class Story:
     @property
     def model(self):
         return self.models[-1]
+
+    def _role_of(self, agent):
+        if (settings := self.colleagues.get(agent)) is not None:
+            return Role(agent, Conversation(**settings), self, self)
+        return None
 
     def connect(self, **habits):
         self.line = Line(self.loop, self.call, **habits)

@@ -62,9 +62,9 @@ def test_a_day_with_two_entries_is_refused(wednesday):
         Conversation(time_zone="UTC", opening_hours={"mon-fri": "09:00-17:00", "wed": wednesday})
 
 
-def test_a_placeholder_in_the_greeting_is_refused_rather_than_read_out():
-    with pytest.raises(ValueError, match="takes no placeholders"):
-        Conversation(greeting={"text": "Hello, {{params.name}}."})
+def test_a_broken_placeholder_in_the_greeting_is_refused_rather_than_read_out():
+    with pytest.raises(ValueError, match="begins no placeholder"):
+        Conversation(greeting={"text": "Hello, {{params.name}."})
 
 
 def test_a_parameter_with_a_space_and_what_the_line_knows_are_filled_in():

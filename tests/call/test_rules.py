@@ -9,6 +9,7 @@ from bridge.call.dispatch import Dispatcher, on
 from bridge.call.events import TransferFinished
 from bridge.call.inputs import HangUpWanted, Input, TransferWanted
 from bridge.call.media.agent_audio import AgentAudio
+from bridge.call.role import Role
 from bridge.call.rules.goodbye import Goodbye
 from bridge.call.rules.recovery import Recovery
 from bridge.call.rules.transfer import Transfers
@@ -32,7 +33,9 @@ class Bench:
         schedule, transcript = Schedule(loop, pytest.fail), Transcript(lambda entry: None)
         agent = AgentAudio(schedule, transcript, dispatcher.post)
         facts, settings = CallFacts("", "", "", ""), Conversation(**settings)
-        self.state = State(facts, settings, (), Bill({}), loop.time, agent, transcript)
+        self.state = State(
+            facts, Role("", settings, None, None), Bill({}), loop.time, agent, transcript
+        )
         dispatcher.connect([self.state, rule(self.state, schedule, dispatcher.post), self], print)
 
     @on(Say, End, StartTransfer, CloseSession, TransferWanted, HangUpWanted, *Action)

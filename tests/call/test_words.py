@@ -1,9 +1,12 @@
 import pytest
 
-from bridge.legs.words import ENGLISH_BACKCHANNELS, has_words, is_backchannel, words_of
+from bridge.legs.languages import backchannels_of
+from bridge.legs.words import has_words, is_backchannel, words_of
+
+ENGLISH = backchannels_of(None)
 
 
-def only_listens(text, backchannels=ENGLISH_BACKCHANNELS):
+def only_listens(text, backchannels=ENGLISH):
     return is_backchannel(words_of(text), backchannels, is_whole=True)
 
 

@@ -37,7 +37,6 @@ class CallerAudio:
         now: Callable[[], float],
         post: Callable[..., None],
         *,
-        hides_tones: bool,
         has_manual_turns: bool,
     ) -> None:
         self.line, self._format = line, line.inbound
@@ -50,9 +49,9 @@ class CallerAudio:
         self.heard = Heard.NOTHING
         self._onset_at = self._words_ended_at = -inf
         self._allowance, self._allowed_at = MAX_AHEAD_S * self._format.bytes_per_s, now()
-        self._hides_tones, self._after_tone = hides_tones, False
+        self._after_tone = False
         self._gap_bytes_left = 0
-        self.set_filters(None, is_muted=False, is_private=False)
+        self.set_filters(None, is_muted=False, hides_tones=False, is_private=False)
         self.set_batching(inf, None)
 
     @property
@@ -97,10 +96,13 @@ class CallerAudio:
             case Calibrate("forget_caller"):
                 self.detector.forget_caller()
 
-    def set_filters(self, tap: AudioTap | None, *, is_muted: bool, is_private: bool) -> None:
+    def set_filters(
+        self, tap: AudioTap | None, *, is_muted: bool, hides_tones: bool, is_private: bool
+    ) -> None:
         """Muted audio reaches only the tap, and private audio nobody."""
         self._tap, self._is_muted, self._is_private = tap, is_muted, is_private
-        self._needs_filtering = self._hides_tones or is_muted or tap is not None
+        self._hides_tones = hides_tones
+        self._needs_filtering = hides_tones or is_muted or tap is not None
 
     def set_batching(self, after_quiet_ms: float, gap_in_speech_s: float | None) -> None:
         """Frames share a message after that much quiet.

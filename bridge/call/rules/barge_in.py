@@ -169,7 +169,7 @@ class BargeIn(Rule):
         if turn and (turn.verdict is None or (goes_on and not state.agent.has_unheard_speech)):
             return turn
         yield from self._learn_loudness()
-        self._earlier, turn = turn, Evidence(state.settings.barge_in, state.traits, now)
+        self._earlier, turn = turn, Evidence(state.settings, state.traits, now)
         turn.on_heard(state.heard, now)
         turn.is_open = state.turn is not Turn.NONE
         if state.turn is Turn.REPORTED:

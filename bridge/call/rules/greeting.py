@@ -1,8 +1,9 @@
-"""The first words of a call."""
+"""An agent's first words."""
 
+from bridge.call import instructions
 from bridge.call.actions import Say
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import LineAttached, ModelReady
+from bridge.call.events import HandedOver, LineAttached, ModelReady
 from bridge.call.inputs import Input
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Keying, Session
@@ -17,11 +18,18 @@ class Greeting(Rule):
         self._wait = self._timer(self._begin)
         self._has_begun = False
         self._is_owed = self._state.settings.model_greets  # until some session has spoken
+        self._introduction: Say | None = None  # in place of the greeting, after a hand-over
 
     @on(Input.ANSWERED)
     def _on_answered(self) -> Messages:
         """An inbound greeting is asked for at once, so that it is ready when the stream opens."""
         return () if self._state.facts.outbound else self._begin()
+
+    @on(HandedOver)
+    def _on_handed_over(self, handed: HandedOver) -> None:
+        clip = "greeting" if self._settings.file else "say-again"
+        self._introduction = Say(prompts.handed_over(handed.summary), clip, is_news=True)
+        self._has_begun, self._is_owed = True, False
 
     @on(LineAttached)
     def _on_line(self) -> None:
@@ -51,7 +59,11 @@ class Greeting(Rule):
 
     @on(ModelReady)
     def _ask_model(self) -> Messages:
-        settings = self._settings
-        if self._has_begun and self._is_owed and self._state.session is Session.READY:
-            prompt = prompts.greet_with(settings.text) if settings.text else prompts.GREET
+        settings, state = self._settings, self._state
+        if introduction := self._introduction:
+            self._introduction = None
+            yield introduction
+        elif self._has_begun and self._is_owed and state.session is Session.READY:
+            words = instructions.greeting(state.settings, state.facts)
+            prompt = prompts.greet_with(words) if words else prompts.GREET
             yield Say(prompt, is_protected=settings.is_protected and not settings.file)

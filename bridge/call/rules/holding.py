@@ -4,7 +4,7 @@ from math import inf
 
 from bridge.call.actions import Action, CloseSession, StartTransfer
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import ToolFinished
+from bridge.call.events import HandedOver, ToolFinished
 from bridge.call.inputs import Input, KeyPressed, ToolsRunning
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Ending, Session
@@ -24,7 +24,7 @@ class Holding(Rule):
         self._last_key_at = -inf
         self._awaits_answer = False  # once it has begun, it goes on until the answer does
 
-    @on(Input.ANSWERED, CloseSession)
+    @on(Input.ANSWERED, HandedOver, CloseSession)
     def _on_session_wanted(self) -> None:
         self._session_due_at = self._now() + _SLOW_SESSION_S
 
@@ -93,6 +93,7 @@ class Holding(Rule):
         if self._awaits_answer or session is Session.RECOVERING:
             return -inf
         due_at = self._tools_due_at if state.tools.is_working else inf
-        if session is Session.OPENING or (session is Session.RENEWING and state.caller_waits):
+        is_first = session is Session.OPENING or session is Session.HANDING_OVER
+        if is_first or (session is Session.RENEWING and state.caller_waits):
             return min(due_at, self._session_due_at)
         return due_at

@@ -14,14 +14,16 @@ from bridge.call.rules.retries import Retries
 from bridge.call.rules.rule import Rule
 from bridge.call.rules.silence import Silence
 from bridge.call.rules.transfer import Transfers
+from bridge.call.rules.voicemail import Voicemail
 from bridge.call.state import State
 
 # Those that decide come first, and those that fill a silence last.
 _RULES = (
     BargeIn, ResponseGate, ManualTurns, Keypad, AnswerWatchdog, Greeting, Limits, Recovery, Retries,
-    Goodbye, Transfers, Holding, Silence,
+    Goodbye, Transfers, Voicemail, Holding, Silence,
 )  # fmt: skip
 
 
 def rules_for(state: State) -> list[type[Rule]]:
-    return [rule for rule in _RULES if rule is not ManualTurns or state.has_manual_turns]
+    is_needed = {ManualTurns: state.has_manual_turns, Voicemail: state.settings.take_message}
+    return [rule for rule in _RULES if is_needed.get(rule, True)]

@@ -15,6 +15,8 @@ _GOODBYE_BEFORE_LIMIT_S = 10
 
 
 class Limits(Rule):
+    outlasts_hand_over = True
+
     def _set_up(self) -> None:
         self._stream_deadline = self._timer(lambda: [End(EndReason.NO_STREAM)])
         self._over_cost = self._timer(lambda: [WrapUpWanted(EndReason.COST_LIMIT)])
@@ -22,6 +24,7 @@ class Limits(Rule):
 
     @on(Input.ANSWERED)
     def _start_clock(self) -> None:
+        """The first agent's limit holds for the whole call."""
         limit_s = self._state.settings.max_call_s
         self._timer(lambda: [End(EndReason.TIME_LIMIT)]).start(limit_s)
         goodbye = self._timer(lambda: [WrapUpWanted(EndReason.TIME_LIMIT)])

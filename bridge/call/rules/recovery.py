@@ -2,8 +2,8 @@
 
 from bridge.call.actions import Action, CloseSession, Say
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import ModelFailed
-from bridge.call.inputs import HangUpWanted, Input, TransferWanted
+from bridge.call.events import HandedOver, ModelFailed
+from bridge.call.inputs import HangUpWanted, Input, TransferWanted, VoicemailWanted
 from bridge.call.rules.rule import Rule
 from bridge.call.sessions import SessionOpened
 from bridge.call.state import Ending, LastReply, Session
@@ -25,8 +25,8 @@ class Recovery(Rule):
         self._last_resort = self._state.settings.recovery.transfer_to  # None once it has failed
         self._last_detail = "no model could be opened"
 
-    @on(Input.ANSWERED)
-    def _on_answered(self) -> Messages:
+    @on(Input.ANSWERED, HandedOver)
+    def _open_first(self) -> Messages:
         yield Action.OPEN_SESSION
 
     @on(SessionOpened)
@@ -70,10 +70,13 @@ class Recovery(Rule):
         return ()
 
     def _give_up(self) -> Messages:
-        """Hand the caller to a person, or say sorry and hang up."""
-        if destination := self._last_resort:
+        """Hand the caller to a person, take a message, or say sorry and hang up."""
+        state, destination = self._state, self._last_resort
+        if destination and not state.why_unreachable(destination):
             self._last_resort = None
             self._last_detail = "no model was left, and the transfer failed"
             yield TransferWanted(destination)
+        elif state.settings.take_message and state.tap:
+            yield VoicemailWanted(self._last_detail)
         else:
             yield HangUpWanted(EndReason.MODEL_FAILED, "", "apology", self._last_detail)

@@ -13,6 +13,8 @@ class Rule:
     its messages have taken effect.
     """
 
+    outlasts_hand_over = False  # else the next agent gets a new one
+
     def __init__(self, state: State, schedule: Schedule, post: Callable[..., None]) -> None:
         self._state, self._schedule, self._post = state, schedule, post
         self._now = schedule.now

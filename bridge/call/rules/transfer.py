@@ -1,10 +1,11 @@
-"""A transfer, from its announcement until the caller is connected or back with the agent."""
+"""A transfer or a hand-over, from its announcement until the caller is through, or is back."""
 
-from bridge.call.actions import End, Say, StartTransfer
+from bridge.call.actions import End, HandOver, Say, StartTransfer
 from bridge.call.dispatch import Messages, on
 from bridge.call.events import TransferFinished
 from bridge.call.inputs import Input, TransferWanted
 from bridge.call.rules.last_words import LastWords
+from bridge.call.settings import Destination
 from bridge.call.state import Ending, Session
 from bridge.legs import prompts
 from bridge.legs.facts import EndReason
@@ -19,15 +20,13 @@ class Transfers(LastWords):
         state, name = self._state, wanted.destination
         if state.is_caller_leaving:
             return
+        if why := state.why_unreachable(name):
+            yield Say(prompts.unreachable(name, why), "transfer-failed", is_news=True)
+            return
         destination = state.settings.transfers[name]
         summary = " ".join(wanted.summary.split()) if destination.summary else ""
-        self._transfer = Transfer(
-            name,
-            destination.to,
-            destination.ring_s,
-            summary[:_MAX_SUMMARY_CHARS],
-            destination.caller_id,
-            destination.confirm_key,
+        self._step = _step_to(
+            name, destination, summary[:_MAX_SUMMARY_CHARS], state.settings.language
         )
         if wanted.by_agent:
             self._allow_continuation()
@@ -38,7 +37,7 @@ class Transfers(LastWords):
             yield self._await_words(Ending.ANNOUNCING_TRANSFER, say, by_agent=wanted.by_agent)
 
     def _leave(self) -> Messages:
-        yield StartTransfer(self._transfer)
+        yield self._step
 
     @on(TransferFinished)
     def _on_finished(self, finished: TransferFinished) -> Messages:
@@ -49,3 +48,12 @@ class Transfers(LastWords):
         if self._state.session is not Session.EXHAUSTED:
             told = prompts.transfer_failed(finished.destination, finished.outcome)
             yield Say(told, "transfer-failed", is_news=True)
+
+
+def _step_to(
+    name: str, destination: Destination, summary: str, language: str | None
+) -> HandOver | StartTransfer:
+    if destination.to is None:
+        return HandOver(name, str(destination.agent), summary)
+    how = (destination.caller_id, destination.confirm_key, language)
+    return StartTransfer(Transfer(name, destination.to, destination.ring_s, summary, *how))

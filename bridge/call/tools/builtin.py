@@ -6,12 +6,24 @@ from typing import Any
 
 from bridge.call.actions import SendDigits
 from bridge.call.dispatch import Message
+from bridge.call.events import MessageTaken
 from bridge.call.inputs import HangUpWanted, TransferWanted
 from bridge.call.settings import Conversation
 from bridge.call.state import State
 from bridge.legs import prompts
 from bridge.legs.facts import EndReason
-from bridge.legs.tools import END_CALL, SEND_DIGITS, TRANSFER_CALL, ToolError, ToolSpec
+from bridge.legs.tools import (
+    END_CALL,
+    SEND_DIGITS,
+    TAKE_MESSAGE,
+    TRANSFER_CALL,
+    ToolError,
+    ToolSpec,
+)
+
+_WHEN = {"always": "", "open": " (only while we are open)", "closed": " (only while we are closed)"}
+_MESSAGE_CHARS = {"name": 200, "number": 64, "message": 2000}
+_MAX_MESSAGES = 10
 
 
 def _object(required: list[str], **properties: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,14 +36,25 @@ def specs(settings: Conversation) -> list[ToolSpec]:
         description = "Hang up, once the caller has nothing more to say. Say goodbye as you do."
         tools.append(ToolSpec(END_CALL, description, _object([])))
     if settings.transfers:
-        places = "; ".join(f"{name}: {to.description}" for name, to in settings.transfers.items())
+        places = "; ".join(
+            f"{name}: {to.description}{_WHEN[to.when]}" for name, to in settings.transfers.items()
+        )
         parameters = _object(
             ["destination"],
             destination={"type": "string", "enum": [*settings.transfers], "description": places},
             summary={"type": "string", "description": "One sentence for whoever picks up."},
         )
-        description = "Transfer the caller to a person. Tell the caller as you do."
+        description = "Transfer the caller. Tell the caller as you do."
         tools.append(ToolSpec(TRANSFER_CALL, description, parameters))
+    if settings.take_message:
+        parameters = _object(
+            [*_MESSAGE_CHARS],
+            name={"type": "string", "description": "The caller's name."},
+            number={"type": "string", "description": "Where to ring them back."},
+            message={"type": "string", "description": "All that they want passed on."},
+        )
+        description = "Store a message for the staff. Read the number back to the caller first."
+        tools.append(ToolSpec(TAKE_MESSAGE, description, parameters))
     if settings.keypad.send:
         parameters = _object(["digits"], digits={"type": "string", "description": "0-9, * and #"})
         tools.append(ToolSpec(SEND_DIGITS, "Press keys, to work a phone menu.", parameters))
@@ -52,12 +75,33 @@ def run(state: State, name: str, arguments: Mapping[str, Any]) -> tuple[Message,
         destination, summary = arguments.get("destination"), arguments.get("summary")
         if not isinstance(destination, str) or destination not in state.settings.transfers:
             raise ToolError(f"destination must be one of: {', '.join(state.settings.transfers)}")
+        if why := state.why_unreachable(destination):
+            raise ToolError(why)
         summary = summary if isinstance(summary, str) else ""
         wanted = TransferWanted(destination, summary, by_agent=True)
         return wanted, "The transfer starts once you have been heard. You will be told if it fails."
+    if name == TAKE_MESSAGE:
+        return _message(state, arguments), "The message is stored. Tell the caller."
     digits = arguments.get("digits")
     if not isinstance(digits, str) or not re.fullmatch(r"[0-9*#]{1,32}", digits):
         raise ToolError("digits must be 1 to 32 of 0-9, * and #")
     if state.caller is None or not state.caller.line.sends_digits:
         raise ToolError("This line cannot send keys.")
     return SendDigits(digits), "The keys were pressed."
+
+
+def _message(state: State, arguments: Mapping[str, Any]) -> MessageTaken:
+    parts = {}
+    for key, most_chars in _MESSAGE_CHARS.items():
+        value = arguments.get(key)
+        parts[key] = text = str(value).strip() if type(value) in (str, int) else ""
+        if len(text) > most_chars:
+            raise ToolError(f"Not stored: {key} may have {most_chars} characters at most.")
+    if not parts["message"]:
+        raise ToolError("Not stored: message is empty.")
+    taken = MessageTaken(parts["name"], parts["number"], parts["message"])
+    if taken in state.messages:
+        raise ToolError("That very message is stored already.")
+    if len(state.messages) >= _MAX_MESSAGES:
+        raise ToolError(f"Not stored: a call may leave {_MAX_MESSAGES} messages at most.")
+    return taken

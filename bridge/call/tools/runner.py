@@ -18,6 +18,7 @@ from bridge.call.inputs import (
     ToolRefused,
     ToolsRunning,
 )
+from bridge.call.role import Role
 from bridge.call.state import State
 from bridge.call.tools import builtin
 from bridge.call.tools.repeats import Repeats, Work, with_do_again
@@ -31,7 +32,14 @@ from bridge.legs.model import (
     ToolsCancelled,
 )
 from bridge.legs.schedule import Schedule, timeout
-from bridge.legs.tools import DO_AGAIN, Toolbox, ToolError, ToolRequest, parse_arguments
+from bridge.legs.tools import (
+    DO_AGAIN,
+    TAKE_MESSAGE,
+    ToolError,
+    ToolRequest,
+    ToolSpec,
+    parse_arguments,
+)
 
 MAX_RUNNING = 16
 MAX_ROUNDS = 10  # in one turn; a round is the calls of one response
@@ -56,25 +64,33 @@ class ToolRunner:
     """A rule with tasks of its own. A side effect that has begun outlives its session and call."""
 
     def __init__(
-        self, state: State, toolbox: Toolbox | None, tasks: Schedule, post: Callable[..., None]
+        self, state: State, role: Role, tasks: Schedule, post: Callable[..., None]
     ) -> None:
-        self._state, self._toolbox, self._tasks, self._post = state, toolbox, tasks, post
-        self._declared = {spec.name: spec for spec in toolbox.specs} if toolbox else {}
-        self._built_in = {spec.name: spec for spec in builtin.specs(state.settings)}
-        self.specs = [*map(with_do_again, self._declared.values()), *self._built_in.values()]
+        self._state, self._tasks, self._post = state, tasks, post
+        self._longest_s = 0.0  # of any tool that has run
         self._running: list[_Run] = []
         self._seen_ids: deque[str] = deque(maxlen=_MAX_REMEMBERED_IDS)
         self._repeats = Repeats()
         self._rounds = 0
         self._is_round_open = False
+        self._take_role(role)
+
+    @on(Role)
+    def _take_role(self, role: Role) -> Messages:
+        """Of the earlier agent's tools, only side effects go on."""
+        withdrawn = self.withdraw_all()
+        self._toolbox, self._rounds = role.toolbox, 0
+        self._declared = {spec.name: spec for spec in role.toolbox.specs} if role.toolbox else {}
+        self._built_in = {spec.name: spec for spec in builtin.specs(role.settings)}
+        self.specs = [*map(with_do_again, self._declared.values()), *self._built_in.values()]
+        return withdrawn
 
     def withdraw_all(self) -> Messages:
         return [message for run in list(self._running) for message in self._withdraw(run)]
 
     async def wait_closed(self) -> None:
         """Until the side effects that had begun are over, each within its `timeout_s`."""
-        longest_s = max((spec.timeout_s for spec in self._declared.values()), default=0)
-        await self._tasks.wait_closed(longest_s + _CANCEL_WAIT_S)
+        await self._tasks.wait_closed(self._longest_s + _CANCEL_WAIT_S)
         self._tasks.close()
 
     # Rounds.
@@ -135,7 +151,7 @@ class ToolRunner:
         name = run.called.name
         if name in self._built_in:
             message, told = builtin.run(self._state, name, run.arguments)
-            yield from self._answer(run, "ok", told, wants_reply=False)
+            yield from self._answer(run, "ok", told, wants_reply=name == TAKE_MESSAGE)
             yield message
             return
         if self._toolbox is None or name not in self._declared:
@@ -197,14 +213,15 @@ class ToolRunner:
         return arguments
 
     def _start(self, run: _Run) -> ToolsRunning:
-        run.task = self._tasks.spawn(self._run(run))
+        spec = self._declared[run.called.name]
+        self._longest_s = max(self._longest_s, spec.timeout_s)
+        run.task = self._tasks.spawn(self._run(run, spec))
         return self._progress()
 
-    async def _run(self, run: _Run) -> None:
-        spec = self._declared[run.called.name]
+    async def _run(self, run: _Run, spec: ToolSpec) -> None:
         outcome: ToolOutcome
         try:
-            outcome, output = await self._run_unless_repeated(run)
+            outcome, output = await self._run_unless_repeated(run, spec)
         except ToolError as error:
             outcome, output = "error", _without(run.secret, {"error": str(error)})
         except TimeoutError:
@@ -213,9 +230,9 @@ class ToolRunner:
         if run in self._running:
             self._post(*self._answer(run, outcome, output))
 
-    async def _run_unless_repeated(self, run: _Run) -> tuple[ToolOutcome, Any]:
+    async def _run_unless_repeated(self, run: _Run, spec: ToolSpec) -> tuple[ToolOutcome, Any]:
         assert self._toolbox is not None
-        spec, arguments = self._declared[run.called.name], self._own_arguments(run)
+        arguments = self._own_arguments(run)
         work = self._repeats.work_of(spec.name, arguments) if spec.side_effects else Work()
         async with work.lock:
             if work.last_success and run.arguments.get(DO_AGAIN) is not True:
@@ -248,7 +265,7 @@ class ToolRunner:
             self._running.remove(run)
             yield self._progress()
         name = run.called.name
-        if name not in self._declared and name not in self._built_in:
+        if not (run.task or name in self._declared or name in self._built_in):
             name = "unknown"
         duration_ms = round((self._state.now() - run.began_at) * 1000)
         yield ToolFinished(name, outcome, duration_ms, run.arguments, output)
