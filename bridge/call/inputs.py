@@ -32,6 +32,7 @@ class Input(StrEnum):
     PROMPTED = auto()  # the bridge has asked for a response, by a prompt or a tool's result
     ANSWER_OVERDUE = auto()
     ANSWER_DROPPED = auto()
+    END_HELD = auto()  # a response is over, and its `ResponseEnded` waits behind a tool call
     REPLY_BEGAN = auto()
     REPLY_SOUNDED = auto()  # for the first time; its audio may begin with silence
 

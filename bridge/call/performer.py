@@ -203,7 +203,8 @@ class Performer:
     @on(actions.Interrupt)
     def _interrupt(self, interrupt: actions.Interrupt) -> Messages:
         state, cause = self._state, interrupt.cause
-        if self._model and not state.has_held_response:  # else the one to stop is over already
+        is_over = state.has_held_response or state.has_held_end  # a cancel would hit the next one
+        if self._model and not is_over:
             self._model.stop_response()
         heard_ms = self._agent.interrupt()
         if heard_ms is not None or state.response is not Response.NONE:

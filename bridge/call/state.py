@@ -133,7 +133,7 @@ class State:
         self.is_answered = False
         self.is_line_held = False
         self.has_unanswered_speech = False
-        self.has_held_response = False
+        self.has_held_response = self.has_held_end = False
         self.agent_spoke_last = False
         self._instant_pauses_from = -inf
 
@@ -371,9 +371,15 @@ class State:
     def _on_response_announced(self, announced: ResponseAnnounced) -> None:
         self.has_held_response = announced.is_held
 
+    @on(Input.END_HELD, ResponseEnded, ResponseAnnounced, CloseSession)
+    def _note_held_end(self, step: object) -> None:
+        self.has_held_end = step is Input.END_HELD
+
     @on(Input.ANSWER_DROPPED)
     def _on_answer_dropped(self) -> None:
         self.has_held_response = False
+        if self.request is Request.TURN:
+            self.request = Request.NONE
 
     @on(ResponseStarted)
     def _on_response_started(self) -> None:
@@ -395,7 +401,7 @@ class State:
         if ended.outcome != "cancelled":
             if self.response is Response.NONE:  # it ended without beginning
                 self.request = Request.NONE
-        elif self.response is Response.RUNNING and self.last_reply is LastReply.WHOLE:
+        elif self.response is Response.RUNNING:
             self.last_reply = LastReply.CUT_BY_PROVIDER
         self.response = Response.NONE
 

@@ -17,6 +17,7 @@ from bridge.legs.model import ResponseEnded, ResponseStarted, SpeechStarted, Too
 
 _NUDGE_AFTER_S = 3.5
 _MAX_NUDGES = 2  # in a row: a television in the room is not a caller
+_MAX_PICK_UPS = 5  # more, since without one a reply stays half said
 _SURELY_SPEECH_S = 1.0
 _LOOK_AGAIN_S = 0.5
 
@@ -162,7 +163,7 @@ class AnswerWatchdog(Rule):
             yield Answered(round((self._now() - self._speech_ended_at) * 1000))
             self._speech_ended_at = None
 
-    @on(ResponseEnded)
+    @on(ResponseEnded, Input.ANSWER_DROPPED)
     def _on_response_ended(self) -> None:
         if self._state.is_response_due or self._state.turn is Turn.REPORTED:
             self._deadline.extend()
@@ -174,7 +175,8 @@ class AnswerWatchdog(Rule):
     def _await_reaction(self, speech_s: float) -> None:
         traits = self._state.traits
         # A model that cannot be nudged would fail for ignoring a cough.
-        if self._nudges < _MAX_NUDGES and (traits.takes_text or speech_s >= _SURELY_SPEECH_S):
+        most = _MAX_PICK_UPS if self._is_interrupted else _MAX_NUDGES
+        if self._nudges < most and (traits.takes_text or speech_s >= _SURELY_SPEECH_S):
             patience_s = 0 if traits.reports_turns else traits.turn_patience_s
             self._deadline.on_speech_ended(self._speech_began_at, patience_s)
             in_time_s = max(self._deadline.left_s - ANSWER_TAKES_S, PAUSE_IN_TURN_S)

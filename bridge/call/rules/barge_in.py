@@ -225,6 +225,8 @@ class BargeIn(Rule):
         turn = self._state.evidence
         if turn is not None and turn.verdict is None:
             return self._weigh(turn)
+        if self._state.agent.is_paused:  # the turn has not cut it, as it became protected meanwhile
+            return (Action.RESUME,)
         return self._learn_loudness() if self._unconfirmed and not self._state.heard else ()
 
     def _weigh(self, turn: Evidence) -> Messages:

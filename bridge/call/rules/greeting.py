@@ -6,7 +6,7 @@ from bridge.call.dispatch import Messages, on
 from bridge.call.events import HandedOver, LineAttached, ModelReady
 from bridge.call.inputs import Input
 from bridge.call.rules.rule import Rule
-from bridge.call.state import Keying, Session
+from bridge.call.state import Ending, Keying, Session
 from bridge.legs import prompts
 
 _LOOK_AGAIN_S = 0.2
@@ -64,6 +64,8 @@ class Greeting(Rule):
             self._introduction = None
             yield introduction
         elif self._has_begun and self._is_owed and state.session is Session.READY:
+            if state.ending is not Ending.NONE:
+                return
             words = instructions.greeting(state.settings, state.facts)
             prompt = prompts.greet_with(words) if words else prompts.GREET
             yield Say(prompt, is_protected=settings.is_protected and not settings.file)

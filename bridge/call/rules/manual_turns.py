@@ -4,7 +4,7 @@ from bridge.audio.speech import HANGOVER_S
 from bridge.call.actions import Action, StartTurn
 from bridge.call.dispatch import Messages, on
 from bridge.call.events import ModelReady
-from bridge.call.inputs import CallerHeard, Input, TurnWanted
+from bridge.call.inputs import CallerHeard, Input, SessionLost, TurnWanted
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Session, Turn
 
@@ -43,11 +43,15 @@ class ManualTurns(Rule):
         """One press begins a turn, and the next ends it."""
         return self._end() if self._is_open else (TurnWanted("key"), self._begin(0))
 
+    @on(SessionLost)
+    def _keep_unanswered_turn(self) -> None:
+        self._is_uncommitted |= self._state.has_unanswered_speech and not self._is_open
+
     @on(ModelReady)
     def _send_again(self) -> Messages:
         if self._is_open:
             yield StartTurn()
-        elif self._is_uncommitted or self._state.has_unanswered_speech:
+        elif self._is_uncommitted:
             self._is_uncommitted = False
             yield from (StartTurn(), Action.COMMIT_TURN)
 

@@ -60,8 +60,10 @@ class Recovery(Rule):
     def settle(self) -> Messages:
         state = self._state
         if self._owes_answer and state.session is Session.READY:
-            self._owes_answer = False
-            if not (state.is_response_pending or state.has_unanswered_speech or state.tools.names):
+            if state.is_response_pending or state.tools.names:
+                self._owes_answer = False
+            elif not (state.has_unanswered_speech or state.caller_has_turn):
+                self._owes_answer = False
                 return (Say(prompts.RECONNECTED, "say-again"),)
         if self._renew_by.running and not self._renew_from.running:
             return self._replace() if state.is_free_to_talk and state.is_quiet else ()

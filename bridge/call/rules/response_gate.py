@@ -54,6 +54,8 @@ class ResponseGate(Rule):
         elif isinstance(step, _IN_ORDER) and getattr(step, "speaker", "") != "caller":
             self._is_responding &= not isinstance(step, ResponseEnded)
             yield from self._pass_or_hold(step)
+            if self._held and isinstance(step, ResponseEnded):
+                yield Input.END_HELD
         else:
             yield step
 

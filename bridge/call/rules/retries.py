@@ -4,9 +4,9 @@ import random
 
 from bridge.call.actions import Say
 from bridge.call.dispatch import Message, Messages, on
-from bridge.call.inputs import Input, SessionLost
+from bridge.call.inputs import Input, Interrupted, SessionLost
 from bridge.call.rules.rule import Rule
-from bridge.call.state import Ending, LastReply, Request, Turn
+from bridge.call.state import Ending, LastReply, Request, Response, Turn
 from bridge.legs import prompts
 from bridge.legs.model import Failed, Fault, Notice, ResponseEnded, ResponseStarted, ToolCalled
 
@@ -23,7 +23,12 @@ class Retries(Rule):
         self._ask_again = self._timer(self._on_prompt_ignored)
         self._prompt = ""  # the latest, until it has been answered or given twice
         self._has_spoken = self._has_called = False  # the latest response
+        self._is_talked_over = False
         self._start_afresh()
+
+    @on(Interrupted, ResponseStarted, SessionLost)
+    def _note_talk_over(self) -> None:
+        self._is_talked_over = self._state.response is Response.TALKED_OVER
 
     @on(SessionLost, Input.TURN_TAKEN, Input.TURN_DISMISSED)
     def _start_afresh(self) -> None:
@@ -44,7 +49,8 @@ class Retries(Rule):
             return
         has_spoken, has_called = self._has_spoken, self._has_called
         self._has_spoken = self._has_called = False  # the next may end without beginning
-        is_followed = state.is_response_due or state.turn is Turn.REPORTED
+        was_talked_over, self._is_talked_over = self._is_talked_over, False
+        is_followed = was_talked_over or state.is_response_due or state.turn is Turn.REPORTED
         if is_empty and (has_spoken or has_called):
             self._start_afresh()
         elif not (is_empty and (is_followed or state.heard)):
