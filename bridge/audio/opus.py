@@ -4,7 +4,7 @@ import av
 
 from bridge.audio.formats import pcm16
 
-ENCODER_RATES_HZ = (8000, 12000, 16000, 24000, 48000)
+ENCODED = pcm16(24000)  # the one rate that xAI documents
 DECODED = pcm16(48000)  # a packet names no rate, and FFmpeg decodes at this one alone
 
 _PACKET_MS = 20
@@ -18,16 +18,15 @@ class BadPacket(ValueError):
 
 
 class OpusEncoder:
-    """Takes PCM16 in pieces of any size."""
+    """Takes `ENCODED` in pieces of any size."""
 
-    def __init__(self, rate_hz: int) -> None:
-        self.source = pcm16(rate_hz)
-        self._packet_bytes = self.source.byte_count(_PACKET_MS)
+    def __init__(self) -> None:
+        self._packet_bytes = ENCODED.byte_count(_PACKET_MS)
         self._pending = b""
         self._has_tail = False
         self._codec = codec = av.CodecContext.create("libopus", "w")
         assert isinstance(codec, av.AudioCodecContext)
-        codec.sample_rate, codec.layout, codec.format = rate_hz, "mono", "s16"
+        codec.sample_rate, codec.layout, codec.format = ENCODED.rate_hz, "mono", "s16"
         codec.bit_rate = _BITS_PER_S
         codec.options = {
             "application": "voip",
@@ -46,7 +45,7 @@ class OpusEncoder:
         """Push out all that was fed, with silence behind it. The stream can go on afterwards."""
         if not self._has_tail:
             return []
-        padding = self.source.byte_count(_LOOKAHEAD_MS)
+        padding = ENCODED.byte_count(_LOOKAHEAD_MS)
         padding += -(len(self._pending) + padding) % self._packet_bytes
         packets = self.feed(bytes(padding))
         self._has_tail = False
@@ -54,7 +53,7 @@ class OpusEncoder:
 
     def _encode(self, pcm: bytes) -> list[bytes]:
         frame = av.AudioFrame(format="s16", layout="mono", samples=len(pcm) // 2)
-        frame.sample_rate = self.source.rate_hz
+        frame.sample_rate = ENCODED.rate_hz
         frame.planes[0].update(pcm)
         return [bytes(packet) for packet in self._codec.encode(frame)]
 

@@ -34,6 +34,10 @@ def validate(kind, event):
     assert not list(unknown_fields(_adapter(kind).validate_python(event))), event
 
 
+def check_voice(voice):
+    assert not str(voice).startswith("voice_"), "a custom voice is an object with an id"
+
+
 class RealtimeSession(FakeSession):
     sdk = ga
     audio_event = "response.output_audio"
@@ -43,6 +47,7 @@ class RealtimeSession(FakeSession):
         super().__init__(*arguments)
         self.received = []  # every event but audio
         self.settings = {}
+        self.transcriber = None
         self.response_id = self.item_id = None
         self.lengths_ms, self.open_calls = {}, set()
         self._numbers = itertools.count(1)
@@ -60,6 +65,14 @@ class RealtimeSession(FakeSession):
 
     async def error(self, code, message="It went wrong.", kind="invalid_request_error"):
         await self.emit("error", error={"type": kind, "code": code, "message": message})
+
+    async def on_open(self):
+        await self.emit("session.created", session={"type": "realtime"} if self.sdk is ga else {})
+
+    async def add_item(self, item):
+        steps = ("added", "done") if self.sdk is ga else ("created",)
+        for step in steps:
+            await self.emit(f"conversation.item.{step}", item=item)
 
     async def on_json(self, event):
         validate(self.sdk.RealtimeClientEvent, event)
@@ -89,6 +102,8 @@ class RealtimeSession(FakeSession):
         assert all(("rate" in each) == (each["type"] == "audio/pcm") for each in (heard, spoken))
         self.input_format, self.output_format = _FORMATS[heard["type"]], _FORMATS[spoken["type"]]
         self.manual_turns = session["audio"]["input"]["turn_detection"] is None
+        self.transcriber = (session["audio"]["input"].get("transcription") or {}).get("model")
+        check_voice(session["audio"]["output"].get("voice"))
 
     async def on_conversation_item_create(self, event):
         item = event["item"]
@@ -101,14 +116,14 @@ class RealtimeSession(FakeSession):
             (part,) = item["content"]
             assert part["type"] == ("input_text" if item["role"] == "user" else self.assistant_text)
             self.texts.append((item["role"], part["text"]))
+        await self.add_item(item | {"id": f"item_{next(self._numbers)}"})
 
     async def on_response_create(self, event):
         assert not self._requested, "a second response.create"
         self.tool_choices.append(event.get("response", {}).get("tool_choice", "auto"))
         if self.response_id:  # the bridge cannot always know of the server's own response yet
-            await self.error(
-                "conversation_already_has_active_response", "It already has an active response."
-            )
+            message = f"Conversation already has an active response in progress: {self.response_id}"
+            await self.error("conversation_already_has_active_response", message)
         else:
             self._requested = True
             self.responses_due += 1
@@ -120,13 +135,16 @@ class RealtimeSession(FakeSession):
     async def on_conversation_item_truncate(self, event):
         item_id, end_ms = event["item_id"], event["audio_end_ms"]
         assert type(end_ms) is int and 0 <= end_ms <= self.lengths_ms[item_id]
-        assert not (self.response_id and item_id == self.item_id), "truncate before response.done"
         self.truncations.append((item_id, end_ms))
+        where = {"item_id": item_id, "content_index": 0, "audio_end_ms": end_ms}
+        await self.emit("conversation.item.truncated", **where)
 
     async def on_input_audio_buffer_commit(self, event):
         assert self.manual_turns and self._uncommitted_ms >= 100
         self.committed_ms.append(self._uncommitted_ms)
         self._uncommitted_ms = 0
+        self._turn_id = f"item_{next(self._numbers)}"
+        await self.commit("Hello.")
 
     async def on_input_audio_buffer_clear(self, event):
         self._uncommitted_ms = 0
@@ -151,6 +169,9 @@ class RealtimeSession(FakeSession):
         self.lengths_ms[self.item_id] = 0
         self._where = {"response_id": self.response_id, "item_id": self.item_id}
         self._where |= {"output_index": 0, "content_index": 0}
+        item = {"id": self.item_id, "type": "message", "role": "assistant", "content": []}
+        where = {"response_id": self.response_id, "output_index": 0}
+        await self.emit("response.output_item.added", item=item, **where)
         return self.item_id
 
     async def send_audio(self, audio):
@@ -175,14 +196,21 @@ class RealtimeSession(FakeSession):
 
     async def end_turn(self, text):
         await self.emit("input_audio_buffer.speech_stopped", item_id=self._turn_id, audio_end_ms=0)
+        await self.commit(text)
+
+    async def commit(self, text):
         await self.emit("input_audio_buffer.committed", item_id=self._turn_id)
-        await self.emit(
-            "conversation.item.input_audio_transcription.completed",
-            item_id=self._turn_id,
-            content_index=0,
-            transcript=text,
-            usage={"type": "duration", "seconds": 1.5},
-        )
+        turn = {"type": "message", "role": "user", "content": [{"type": "input_audio"}]}
+        await self.add_item(turn | {"id": self._turn_id})
+        kind = "conversation.item.input_audio_transcription"
+        where = {"item_id": self._turn_id, "content_index": 0}
+        if self.transcriber in self.provider.transcribers:
+            usage = {"type": "duration", "seconds": 1.5}
+            await self.emit(f"{kind}.delta", delta=text, **where)
+            await self.emit(f"{kind}.completed", transcript=text, usage=usage, **where)
+        elif self.transcriber:  # only now does it show: the session took the name
+            error = {"type": "server_error", "code": "DeploymentNotFound", "message": "It failed."}
+            await self.emit(f"{kind}.failed", error=error, **where)
 
     async def call_tools(self, *calls, status="completed"):
         if not self.response_id:
@@ -221,10 +249,12 @@ class PreviewSession(RealtimeSession):
         self.input_format = _FORMATS[session["input_audio_format"]]
         self.output_format = _FORMATS[session["output_audio_format"]]
         self.manual_turns = session["turn_detection"] is None
+        self.transcriber = session.get("input_audio_transcription", {}).get("model")
 
 
 class FakeOpenAI(FakeProvider):
     session_class = RealtimeSession
+    transcribers = ("gpt-transcribe", "gpt-live-transcribe")  # on Azure, the deployments
 
     def table(self):
         return {"provider": "openai", "url": f"ws://{self.address}/v1/realtime", "api_key": KEY}
@@ -246,6 +276,7 @@ class FakePreview(FakeOpenAI):
     def check_request(self, request):
         assert request.headers["Authorization"] == f"Bearer {KEY}"
         assert request.headers["OpenAI-Beta"] == "realtime=v1"
+        assert not request.query.get("model", "").startswith("gpt-4o"), "it is shut down"
 
 
 class FakeAzure(FakeOpenAI):

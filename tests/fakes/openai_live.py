@@ -9,7 +9,7 @@ import time
 from openai.types import live
 from openai.types.responses import ResponseStreamEvent
 
-from tests.fakes.openai import validate
+from tests.fakes.openai import check_voice, validate
 from tests.fakes.provider import KEY, FakeProvider, FakeSession
 from tests.support import ALAW, MULAW, encode
 
@@ -27,6 +27,7 @@ class LiveSession(FakeSession):
         self.received = []  # every event but audio
         self.open_calls = set()
         self.billed_s = 0
+        self.typed = []  # messages that wait for the backend to be run
         self.tool_choice = "auto"
         self.tool_choices = []  # in force at each continuation of the backend
         self._backend_running = False
@@ -65,6 +66,7 @@ class LiveSession(FakeSession):
         self.settings = session = event["session"]
         stated = session["audio"]["format"]
         self.input_format = self.output_format = _FORMATS[stated["type"], stated["rate"]]
+        check_voice(session["audio"].get("output", {}).get("voice"))
         self.instructions = session.get("instructions", "")
         tools = session["delegation"]["responses"].get("tools", ())
         self.tool_names = [tool.get("name") for tool in tools]
@@ -77,6 +79,8 @@ class LiveSession(FakeSession):
             return
         self.ready = True
         await self.emit("session.started", session=self.snapshot())
+        if session["delegation"]["responses"]["model"] in self.provider.refused_backends:
+            await self.error("responses_validation_failed", "The backend cannot be used.")
 
     async def on_session_update(self, event):
         self.tool_choice = event["session"]["delegation"]["responses"]["tool_choice"]
@@ -96,7 +100,8 @@ class LiveSession(FakeSession):
         assert event["delegation_id"] is None
         assert 0 < len(event["content"].encode()) <= 500  # the most that is surely 500 tokens
         await self.emit(f"session.{kind}.appended", start_ms=0, end_ms=0)
-        if kind == "commentary":
+        asks_for_speech = kind == "instructions" and re.search("Greet|Respond", event["content"])
+        if kind == "commentary" or asks_for_speech:
             self.texts.append(("user", event["content"]))
             self.responses_due += 1
 
@@ -107,12 +112,19 @@ class LiveSession(FakeSession):
             is_json = item["output"].startswith(("{", "["))
             output = json.loads(item["output"]) if is_json else item["output"]
             self.tool_results.append((item["call_id"], output))
+        else:
+            self.typed.append((item["role"], item["content"][0]["text"]))
 
     async def on_response_create(self, event):
         assert not self.open_calls, "function_call_outputs_required"
-        assert not self._backend_running, "a response is running"
+        assert self.typed or not self._backend_running, "nothing to run it on"
+        typed, self.typed = self.typed, []
+        self.texts += typed
         self.tool_choices.append(self.tool_choice)
         self.responses_due += 1
+        if typed and self.provider.backend_ending:
+            await self.begin_backend()
+            await self.end_backend(**self.provider.backend_ending)
 
     async def on_session_close(self, event):
         await self.end_session("close_requested")
@@ -164,6 +176,7 @@ class LiveSession(FakeSession):
     async def begin_backend(self):
         self._backend_running = True
         await self._backend_response("created")
+        await self._backend_response("in_progress")
 
     async def end_backend(self, kind="completed", **fields):
         self._backend_running = False
@@ -196,6 +209,8 @@ class FakeLive(FakeProvider):
         self.setup_error = None  # a code
         self.overrides = {}  # of the session object that it reports
         self.lasts_s = 7200
+        self.refused_backends = ("gpt-live-transcribe",)
+        self.backend_ending = None  # how it answers a typed message, if it does so by itself
 
     def table(self):
         return {"provider": "openai-live", "url": f"ws://{self.address}{self.path}", "api_key": KEY}

@@ -114,9 +114,12 @@ class XaiSession(RealtimeSession):
         await self.emit("error", error={"type": kind, "code": kind, "message": message})
 
     async def on_open(self):
-        await self.emit("conversation.created", conversation={"id": "conversation_1"})
         await self.emit("session.created", session={"voice": "eve"})
+        await self.emit("conversation.created", conversation={"id": "conversation_1"})
         await self.emit("ping", timestamp=1)
+
+    async def add_item(self, item):
+        await self.emit("conversation.item.added", item=item)
 
     async def on_json(self, event):
         kind = event["type"]
@@ -178,8 +181,8 @@ class XaiSession(RealtimeSession):
             self.responses_due += 1
 
     async def on_response_cancel(self, event):
-        assert self.manual_turns, "a cancel could hit the next reply"
-        if not self.response_id:
+        assert self.manual_turns or "response_id" in event, "a cancel could hit the next reply"
+        if not self.response_id or event.get("response_id", self.response_id) != self.response_id:
             await self.error("invalid_request_error", "Cancellation failed: no active response")
 
     async def on_input_audio_buffer_commit(self, event):
@@ -204,12 +207,20 @@ class XaiSession(RealtimeSession):
         self._drops_requests = self._answers_audio
         usage = {"input_tokens": 25, "output_tokens": 30, "total_tokens": 55}
         usage["billable_audio_seconds"] = self.billed_s
-        await super().end_response(status, **{"usage": usage} | fields)
+        response = {"id": self.response_id, "status": status, "status_details": "unimplemented"}
+        response |= {"output": [], "usage": {}} | fields
+        self.response_id = None
+        await self.emit("response.done", response=response, usage=usage)
 
-    async def begin_reply(self):
-        item = {"id": await super().begin_reply(), "type": "message", "role": "assistant"}
-        await self.emit("response.output_item.added", response_id=self.response_id, item=item)
-        return self.item_id
+    async def end_item(self, text):
+        await self.emit(f"{self.audio_event}_transcript.delta", delta=text, **self._where)
+        await self.emit(f"{self.audio_event}_transcript.done", transcript=text, **self._where)
+        await self.emit(f"{self.audio_event}.done", **self._where)
+
+    async def cut_reply(self):
+        """Speech stops a reply: it ends as completed but without its closing events, and first."""
+        await self.end_response()
+        await self.hear_speech()
 
     async def send_tone(self, duration_ms, pitch_hz=500):
         if not self.opus_out:
@@ -242,11 +253,14 @@ class XaiSession(RealtimeSession):
         self.response_id = None
         await self.emit("input_audio_buffer.speech_started", item_id=self._turn_id)
 
-    async def end_turn(self, text):
+    async def end_turn(self, text, *, responds_first=False):
         await self.transcribe(text[:3])
+        await self.transcribe(text[:3], "completed", status="in_progress")
+        if responds_first:
+            await self.begin_response()
         await self.stop_speech()
         await self.emit("input_audio_buffer.committed", item_id=self._turn_id)
-        await self.transcribe(text, "completed")
+        await self.transcribe(text, "completed", status="completed")
 
     async def call_tool(self, call_id, name, arguments="{}"):
         if not self.response_id:

@@ -9,13 +9,14 @@ import trustme
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from bridge import models
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
 from bridge.config import ConfigError
-from bridge.legs.model import Fault, Notice, Ready, ResponseEnded, SessionSpec, Usage
+from bridge.legs.model import Fault, Notice, Ready, ResponseEnded, SessionSpec, Skipped, Usage
 from bridge.models.base.trial import try_session
 from bridge.models.openai.settings import OpenAISettings
 from bridge.wire import outgoing
-from tests.fakes.openai import FakeOpenAI, FakePreview
+from tests.fakes.openai import FakeAzure, FakeOpenAI, FakePreview
 from tests.fakes.openai_live import FakeLive
 from tests.fakes.provider import KEY
 from tests.fakes.twilio import TwilioPhone
@@ -131,6 +132,54 @@ async def test_azure_speaks_the_preview_at_a_preview_address(harness):
 
     _, model = await (await harness.bridge(PreviewAzure)).call()
     assert model.settings["input_audio_format"] == "g711_ulaw"
+
+
+@pytest.mark.parametrize("provider", [FakeOpenAI, FakeAzure, FakeLive])
+@pytest.mark.parametrize("voice", ["voice_1234", {"id": "voice_1234"}])
+async def test_a_custom_voice_is_sent_as_an_object(session, provider, voice):
+    p = await session(provider, voice=voice)
+    assert p.server.settings["audio"]["output"]["voice"] == {"id": "voice_1234"}
+
+
+@pytest.mark.parametrize("voice", [7, {}, {"id": ""}, {"id": "a", "name": "b"}])
+async def test_a_voice_of_another_shape_is_refused(harness, voice):
+    with pytest.raises(ConfigError, match=r"model.voice: must be a voice's name, or \{ id"):
+        await harness.bridge(model={"voice": voice})
+
+
+@pytest.mark.parametrize(("table", "query"), [({}, {}), ({"name": "mine"}, {"model": "mine"})])
+async def test_a_preview_server_is_asked_for_no_retired_model(session, table, query):
+    p = await session(FakePreview, **table)
+    assert dict(p.server.request.query) == query and p.server.transcriber == "gpt-transcribe"
+
+
+@pytest.mark.parametrize(
+    ("table", "fails", "text"),
+    [
+        ({}, True, "DeploymentNotFound); set transcriber to a deployment"),
+        ({"transcriber": "mine"}, False, "mine transcribed"),
+        ({"transcriber": False}, False, "lack the caller's words"),
+        ({"options": {"audio": {"input": {"transcription": "@null"}}}}, True, "no answer within"),
+    ],
+)
+async def test_check_tries_azures_transcriber(harness, monkeypatch, table, fails, text):
+    if "options" in table:
+        monkeypatch.setattr("bridge.models.realtime.inspection.ANSWER_WAIT_S", 0.2)
+    fake = await harness.fake(FakeAzure)
+    fake.transcribers = ("mine",)
+    azure = models.settings_class("azure").model_validate(fake.table() | table)
+    finding = await azure.inspect(SessionSpec(), None)
+    assert finding.fails_calls == fails and text in finding.text
+    assert not any(session.responses_due for session in fake.sessions)
+
+
+async def test_the_end_of_a_text_is_no_unknown_event(session):
+    p = await session(FakeOpenAI)
+    for kind in ("response.output_text.done", "response.text.done"):
+        await p.server.send({"type": kind, "text": "Hello."})
+    await p.server.speak(100)
+    await p.event(ResponseEnded)
+    assert not p.of(Skipped)
 
 
 async def test_the_session_opens_during_the_webhook(harness):

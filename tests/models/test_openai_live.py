@@ -14,7 +14,7 @@ from bridge.call.events import BargedIn, ModelFailed, ModelReady, ToolFinished, 
 from bridge.config import ConfigError
 from bridge.legs import prompts
 from bridge.legs.facts import EndReason
-from bridge.legs.model import Fault, Notice, PastTurn, SessionSpec, Usage
+from bridge.legs.model import Failed, Fault, Notice, PastTurn, SessionSpec, Usage
 from bridge.legs.tools import ToolSpec
 from bridge.models.base.trial import try_session
 from bridge.models.openai_live.settings import LiveSettings
@@ -116,6 +116,72 @@ async def test_a_long_prompt_arrives_whole(harness):
     assert "".join(model.notes("thinking")) == prompts.greet_with(text)
 
 
+@pytest.mark.parametrize("greeting", [prompts.GREET, prompts.greet_with("Good day.")])
+async def test_a_greeting_is_an_instruction_and_then_commentary(session, greeting):
+    p = await session(FakeLive)
+    for _ in range(2):
+        p.model.prompt(greeting)
+    await until(lambda: p.server.responses_due == 2)
+    (instruction,) = p.server.notes("instructions")
+    assert instruction.startswith(greeting) and "Do not wait" in instruction
+    assert p.server.notes("commentary") == [greeting] and not p.server.typed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [prompts.keyed("42#"), prompts.keyed_privately(16), prompts.tool_returned("find", {}, "T4")],
+)
+async def test_keys_and_late_results_run_the_backend_and_the_voice_is_told(session, text):
+    p = await session(FakeLive)
+    p.model.prompt(text)
+    await until(lambda: p.server.responses_due)
+    kinds = [event["type"] for event in p.server.received[1:]]
+    assert kinds == ["session.thinking.append", "response.item.create", "response.create"]
+    assert p.server.texts == [("user", text)] and p.server.notes("thinking") == [text]
+
+
+@pytest.mark.parametrize("calls", [[], [("a", "find", {})]])
+async def test_keys_wait_for_the_backend_and_its_open_calls(session, calls):
+    p = await session(FakeLive)
+    await p.server.call_tools(*calls, ends=bool(calls))
+    await p.caught_up()
+    p.model.prompt(prompts.keyed("1"))
+    p.model.prompt(prompts.STILL_THERE)
+    await until(lambda: p.server.notes("commentary"))
+    assert p.server.typed == [("user", prompts.keyed("1"))]
+    if calls:
+        p.model.send_tool_result("a", "find", "Table four.", reply=False)
+    else:
+        await p.server.end_backend()
+    await until(lambda: not p.server.typed)
+
+
+async def test_a_backend_that_is_refused_after_the_start_ends_the_session(session):
+    p = await session(FakeLive, backend="gpt-live-transcribe")
+    failure = await p.event(Failed)
+    assert failure.fault is Fault.REJECTED and "gpt-live-transcribe" in failure.detail
+
+
+@pytest.mark.parametrize(
+    ("backend", "ending", "fails", "text"),
+    [
+        ("gpt-6-sol", {"kind": "completed"}, False, "gpt-6-sol answered"),
+        ("gpt-live-transcribe", None, True, "cannot be used"),
+        (
+            "gpt-6-sol",
+            {"kind": "failed", "error": {"code": "invalid_prompt", "message": "No."}},
+            True,
+            "invalid_prompt",
+        ),
+    ],
+)
+async def test_check_tries_the_backend(harness, backend, ending, fails, text):
+    fake = await harness.fake(FakeLive)
+    fake.backend_ending = ending
+    finding = await LiveSettings(**fake.table(), backend=backend).inspect(SessionSpec(), None)
+    assert finding.fails_calls == fails and text in finding.text
+
+
 async def test_usage_comes_as_increments_up_to_the_close_handshake(harness):
     bridge = await harness.bridge(FakeLive)
     phone, model = await bridge.call()
@@ -210,7 +276,8 @@ class Voice:
 
     @property
     def prompts(self):
-        return [e["content"] for e in self.received if e["type"] == "session.commentary.append"]
+        kinds = ("session.commentary.append", "session.thinking.append")
+        return [e["content"] for e in self.received if e["type"] in kinds]
 
     def emit(self, kind, **fields):
         self.down.send(self._receiver.on_text, json.dumps({"type": kind, **fields}).encode())
@@ -353,6 +420,25 @@ def test_after_a_key_the_old_words_are_dropped_and_the_answer_is_heard(live, pau
     story.wait(14_000)
     assert tone_ms(story.line.heard, 900) == 0 and tone(1300, 1000) in story.line.heard
     assert voice.prompts == [prompts.keyed("4#")] and not story.seen(ModelFailed)
+
+
+def test_a_key_that_cuts_a_reply_gets_the_backends_tool_and_answer(live):
+    story, voice = live(tools=slow_tool(0.1))
+    voice.says(tone(500, 1500))
+    story.wait(950)
+    story.caller_presses("4#")
+    seconds_until(story, lambda: {"type": "response.create"} in voice.received)
+    voice.backend("created")
+    story.wait(1500)
+    voice.calls("find")
+    voice.backend("completed")
+    story.wait(500)
+    voice.backend("created")
+    voice.backend("completed")
+    voice.says(800, tone(1300, 1000))
+    story.wait(10_000)
+    assert [event.outcome for event in story.seen(ToolFinished)] == ["ok"]
+    assert tone_ms(story.line.heard, 1300) >= 990 and voice.prompts == [prompts.keyed("4#")]
 
 
 def test_a_forced_goodbye_is_heard(live):

@@ -8,13 +8,14 @@ import tomllib
 import pytest
 
 from bridge.audio import formats
-from bridge.call.events import BargedIn, ModelFailed, ModelReady
+from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed
 from bridge.config import ConfigError, parse_config
 from bridge.legs import model as said
 from bridge.legs import prompts
 from bridge.legs.model import Fault
 from bridge.legs.tools import ToolSpec
 from bridge.models.xai import manual_turns as xai_turns
+from bridge.models.xai import session as xai_session
 from tests.fakes.xai import FakeXai, Libopus, XaiSession
 from tests.harness import merged
 from tests.models.probe import Probe
@@ -217,13 +218,12 @@ async def test_a_bad_opus_packet_costs_only_itself(probe):
     assert p.server.truncations == [(reply_id, 150)]
 
 
-async def test_opus_follows_the_lines_rate_at_once(probe):
+async def test_opus_is_made_at_24_khz_whatever_the_line(probe):
     Libopus()
     p = await probe(audio="opus")
-    p.model.send_audio(bytes(320))
     p.model.match_line(formats.PCM_16K, formats.PCM_16K)
-    assert p.events[-1].input == formats.PCM_16K
-    p.model.send_audio(tone(700, 200, ("pcm", 16000)))
+    assert [e.input for e in p.of(said.Ready, said.FormatsChanged)] == [formats.PCM_24K]
+    p.model.send_audio(tone(700, 200, ("pcm", 24000)))
     await p.sent()
     assert tone_ms(p.server.heard, 700, p.server.input_format) >= 170
 
@@ -295,10 +295,11 @@ async def test_a_new_response_ends_the_last_and_shuts_out_its_audio(probe):
     assert list(p.audio) == [reply_id]
 
 
-async def test_no_cancel_is_sent_and_the_truncate_waits_and_may_fail(probe):
+async def test_speech_needs_no_cancel_and_the_truncate_waits_and_may_fail(probe):
     p = await probe()
     reply_id = await p.server.begin_reply()
     await p.server.send_tone(500)
+    await p.server.hear_speech()
     await p.sent()
     p.model.stop_response()
     p.model.truncate(reply_id, 120)
@@ -309,6 +310,90 @@ async def test_no_cancel_is_sent_and_the_truncate_waits_and_may_fail(probe):
     await p.server.error("invalid_request_error", "No active response found")
     await p.sent()
     assert not p.of(said.Notice, said.Failed)
+
+
+@pytest.mark.parametrize("server_confirms", [True, False])
+async def test_a_key_cancels_the_running_response_by_its_id(harness, monkeypatch, server_confirms):
+    monkeypatch.setattr(xai_session, "CANCEL_WAIT_S", 60 if server_confirms else 0.05)
+    phone, model = await (await harness.bridge(FakeXai)).call()
+    await model.begin_reply()
+    await model.send_tone(5000)
+    await until(lambda: phone.played)
+    await phone.press("1#")
+    await until(lambda: model.texts)
+    assert {"type": CANCEL, "response_id": model.response_id} in model.received
+    if server_confirms:
+        await model.end_reply("Never finished.", cancelled=True)
+    model.response_id = None
+    await until(lambda: model.responses_due == 1)
+
+
+async def test_a_reply_that_speech_stopped_is_cancelled_though_it_says_completed(
+    probe, monkeypatch
+):
+    monkeypatch.setattr(xai_session, "SPEECH_FOLLOWS_S", 60)
+    p = await probe()
+    await p.server.begin_reply()
+    await p.server.send_tone(100)
+    await p.server.cut_reply()
+    await p.sent()
+    speech_started, ended = p.of(said.SpeechStarted, said.ResponseEnded)
+    assert (type(speech_started), ended) == (said.SpeechStarted, said.ResponseEnded("cancelled"))
+
+
+@pytest.mark.parametrize("next_response", [False, True])
+async def test_a_reply_without_closing_events_is_completed_if_no_speech_follows(
+    probe, next_response
+):
+    p = await probe()
+    await p.server.begin_reply()
+    await p.server.send_tone(100)
+    await p.server.end_response()
+    if next_response:
+        await p.server.begin_response()
+    assert await p.event(said.ResponseEnded) == said.ResponseEnded("completed")
+
+
+async def test_a_reply_that_it_stopped_for_a_backchannel_is_carried_on(harness):
+    bridge = await harness.bridge(FakeXai)
+    phone, model = await bridge.call()
+    await model.begin_reply()
+    await model.send_tone(2000)
+    await until(lambda: phone.played_ms > 100)
+    phone.say(speech(MULAW)[:3200])
+    await until(lambda: phone.flushes and phone.has_said_it)
+    await model.cut_reply()
+    await model.end_turn("Okay.", responds_first=True)
+    await model.speak(200, "Pardon?", pitch_hz=1300)
+    await bridge.event(Resumed)
+    await until(lambda: model.responses_due == 1)
+    assert "Go on from where it stopped" in model.texts[-1][1]
+    assert tone_ms(phone.received, 1300) == 0
+
+
+@pytest.mark.parametrize("is_barge_in", [False, True])
+async def test_an_answer_that_begins_before_the_turn_has_ended_is_heard(harness, is_barge_in):
+    bridge = await harness.bridge(FakeXai)
+    phone, model = await bridge.call()
+    if is_barge_in:
+        await model.speak(9000)
+        await until(lambda: phone.played_ms > 100)
+    await model.hear_speech()
+    await model.end_turn("No, on Friday.", responds_first=True)
+    await model.speak(200, "Friday, then.", pitch_hz=1300)
+    await until(lambda: tone_ms(phone.played, 1300) >= 180)
+    assert model.count(CANCEL) == model.count(CREATE) == 0
+
+
+async def test_a_late_partial_transcript_leaves_the_final_one(probe):
+    p = await probe()
+    await p.server.hear_speech()
+    await p.server.end_turn("A table for two.")
+    await p.server.transcribe("A table")
+    await p.server.transcribe("A table", "completed", status="in_progress")
+    await p.sent()
+    last = p.of(said.Transcribed)[-1]
+    assert (last.text, last.is_whole) == ("A table for two.", True)
 
 
 async def test_a_request_that_crosses_the_servers_own_response_is_repeated(probe):
@@ -395,7 +480,7 @@ async def test_a_commit_is_the_request_and_no_opus_tail_is_lost(manual):
     Libopus()
     p = await manual(audio="opus")
     p.model.start_turn()
-    p.model.send_audio(tone(700, 219, ("pcm", 8000)))
+    p.model.send_audio(tone(700, 219, ("pcm", 24000)))
     p.model.prompt("Keys.")
     p.model.commit_turn()
     assert await p.sent() == [ITEM, COMMIT]
@@ -432,7 +517,7 @@ async def test_an_abandoned_turn_is_cleared_and_frees_a_waiting_prompt(manual):
 async def test_a_barge_in_cancels_and_then_sends_the_whole_turn(
     manual, monkeypatch, server_confirms
 ):
-    monkeypatch.setattr(xai_turns, "CANCEL_WAIT_S", 60 if server_confirms else 0.05)
+    monkeypatch.setattr(xai_session, "CANCEL_WAIT_S", 60 if server_confirms else 0.05)
     p = await manual()
     await p.server.begin_reply()
     await p.sent()
@@ -502,7 +587,7 @@ async def test_the_servers_own_speech_events_do_not_open_a_manual_turn(manual):
 
 
 async def test_push_to_talk_interrupts_a_reply(harness, monkeypatch):
-    monkeypatch.setattr(xai_turns, "CANCEL_WAIT_S", 60)
+    monkeypatch.setattr(xai_session, "CANCEL_WAIT_S", 60)
     bridge = await harness.bridge(FakeXai, agent={"turns": {"ended_by": "key"}})
     phone, model = await bridge.call()
     reply_id = await model.begin_reply()

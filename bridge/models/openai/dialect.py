@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from bridge.audio.formats import ALAW, MULAW, PCM_24K
 from bridge.legs.model import ModelTraits, SessionSpec
 from bridge.models.realtime import wire
+from bridge.models.realtime.voice import Voice
 from bridge.models.realtime.wire import Formats, StatedFormats, UnknownFormat
 from bridge.settings import Table, WrongKey
 
@@ -52,7 +53,7 @@ class Dialect:
 
     turn_detection: TurnDetection
     transcriber: str
-    voice: str | None = None
+    voice: Voice | None = None
     hosted_tools: Sequence[Mapping[str, Any]] = ()
 
     @property
@@ -102,6 +103,8 @@ class PreviewDialect(Dialect):
     def check(self) -> None:
         if self.turn_detection.idle_timeout_ms:
             raise WrongKey("turn_detection.idle_timeout_ms", "is not in the preview; remove it")
+        if isinstance(self.voice, dict):
+            raise WrongKey("voice", "is a custom one, which the preview lacks; use a built-in one")
         if any(tool.get("type") == "mcp" for tool in self.hosted_tools):
             raise WrongKey(
                 "hosted_tools", "holds an MCP server, which the preview lacks; remove it"

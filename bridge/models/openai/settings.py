@@ -1,21 +1,35 @@
 """The settings of OpenAI Realtime, in its GA and preview vocabularies, and of Azure."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar, Literal, Self
 
+import aiohttp
 from pydantic import Field, model_validator
 from yarl import URL
 
-from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.audio.clips import shipped_clip
+from bridge.legs.model import (
+    Model,
+    ModelEvent,
+    ModelListener,
+    ModelTraits,
+    Notice,
+    SessionSpec,
+    Transcribed,
+)
 from bridge.models.base.session import with_query
 from bridge.models.base.settings import (
     REALTIME_OWNED_OPTIONS,
+    Finding,
     ModelSettings,
     OpenAIHostedTools,
     Transcriber,
 )
 from bridge.models.openai.dialect import Dialect, PreviewDialect, TurnDetection
 from bridge.models.openai.session import OpenAISession
+from bridge.models.realtime.inspection import find_problem
+from bridge.models.realtime.voice import Voice
 from bridge.settings import SocketUrl
 
 _OWNED_OPTIONS = REALTIME_OWNED_OPTIONS | {
@@ -35,7 +49,7 @@ class OpenAISettings(ModelSettings):
 
     url: SocketUrl = "wss://api.openai.com/v1/realtime"
     name: str = Field("gpt-realtime-2.1", min_length=1)
-    voice: str | None = None
+    voice: Voice | None = None
     transcriber: Transcriber = "gpt-transcribe"
     turn_detection: TurnDetection = TurnDetection()
     hosted_tools: OpenAIHostedTools = []
@@ -57,9 +71,9 @@ class PreviewSettings(ModelSettings):
 
     owned_options: ClassVar[Mapping[str, str]] = _OWNED_OPTIONS
 
-    name: str = Field("gpt-4o-realtime-preview", min_length=1)
+    name: str = Field("openai-preview", min_length=1)  # only a label: the server chooses
     voice: str | None = None
-    transcriber: Transcriber = "whisper-1"
+    transcriber: Transcriber = "gpt-transcribe"
     turn_detection: TurnDetection = TurnDetection()
     hosted_tools: OpenAIHostedTools = []
 
@@ -69,7 +83,8 @@ class PreviewSettings(ModelSettings):
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
         headers = self.bearer_header | {"OpenAI-Beta": "realtime=v1"}
-        return OpenAISession(self, self._dialect, spec, listener, headers=headers)
+        url = None if self.is_set("name") else self.url
+        return OpenAISession(self, self._dialect, spec, listener, url=url, headers=headers)
 
     @property
     def _dialect(self) -> Dialect:
@@ -88,7 +103,7 @@ class AzureSettings(ModelSettings):
     owned_options: ClassVar[Mapping[str, str]] = _OWNED_OPTIONS
 
     name: str = Field("gpt-realtime-2.1", min_length=1)
-    voice: str | None = None
+    voice: Voice | None = None
     transcriber: Transcriber = "gpt-transcribe"
     turn_detection: TurnDetection = TurnDetection()
     hosted_tools: OpenAIHostedTools = []
@@ -98,10 +113,23 @@ class AzureSettings(ModelSettings):
     def traits(self) -> ModelTraits:
         return self._dialect.traits
 
-    def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
+    def open(self, spec: SessionSpec, listener: ModelListener) -> OpenAISession:
         url = with_query(self.url, deployment=self.name) if self._speaks_preview else None
         headers = self.bearer_header if self.auth == "entra" else {"api-key": self.key}
         return OpenAISession(self, self._dialect, spec, listener, url=url, headers=headers)
+
+    async def inspect(self, spec: SessionSpec, http: aiohttp.ClientSession) -> Finding:
+        """Azure takes any transcriber's name, and looks for its deployment only at a turn."""
+        if not self.transcriber:
+            return Finding(
+                "With transcriber = false, records and recovery lack the caller's words."
+            )
+        open_session = partial(self.open, SessionSpec(manual_turns=True))
+        if problem := await find_problem(open_session, _send_a_turn, _judge_transcript):
+            fix = "set transcriber to a deployment of a transcription model in that resource"
+            text = f"{self.transcriber} did not transcribe a test turn ({problem}); {fix}."
+            return Finding(text, fails_calls=True)
+        return Finding(f"{self.transcriber} transcribed a test turn.")
 
     @property
     def _speaks_preview(self) -> bool:
@@ -116,3 +144,14 @@ class AzureSettings(ModelSettings):
     def _fits_vocabulary(self) -> Self:
         self._dialect.check()
         return self
+
+
+def _send_a_turn(session: OpenAISession) -> None:
+    session.send_audio(shipped_clip("still-there").in_format(session.formats[0]))
+    session.send({"type": "input_audio_buffer.commit"})  # `commit_turn` would buy a response
+
+
+def _judge_transcript(event: ModelEvent) -> str | None:
+    if isinstance(event, Notice) and event.kind in ("transcript_failed", "model_error"):
+        return event.detail or event.kind
+    return "" if isinstance(event, Transcribed) else None

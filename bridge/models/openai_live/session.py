@@ -1,7 +1,7 @@
 """The conversation of GPT-Live. A voice model talks; a backend model calls the tools for it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from math import inf
 from typing import Any
 
@@ -17,28 +17,20 @@ from bridge.models.base.session import RunningTotal, SocketSession, decode_type
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.tool_ban import ToolBan
 from bridge.models.base.tool_rounds import MAX_OPEN_CALLS, ToolRounds
-from bridge.models.openai_live import wire
+from bridge.models.openai_live import prompting, wire
 from bridge.models.openai_live.stream import LiveResponses, SteadyInput
 from bridge.models.realtime import wire as realtime
 from bridge.models.realtime.wire import Error, message_item
 from bridge.wire.messages import decode_audio
 
-_MAX_NOTE_BYTES = 500  # it takes 500 tokens, and a token has a byte at least
 _MORE_CALLS_WAIT_S = 0.3
 _NEW_TURN_AFTER_MS = 1500
 _NEW_TURN_AFTER_REPLY_MS = 300
 _TEXT_LAG_S = 1.5
 _STOP = "[You were cut off. Leave the rest of what you were saying just now unsaid.]"
 _RESPOND = "[Respond now to the note that you have just been given.]"
+_SPEAK_FIRST = " [Do not wait for the caller. Do this now and only once, then listen.]"
 _ACKNOWLEDGED = ("instructions", "thinking", "commentary")
-
-
-def _split_into_notes(text: str) -> Iterator[str]:
-    at = 0
-    while at < len(text):
-        note = text[at : at + _MAX_NOTE_BYTES].encode()[:_MAX_NOTE_BYTES].decode(errors="ignore")
-        yield note
-        at += len(note)
 
 
 def _with_space(before: str, fragment: str) -> str:
@@ -75,6 +67,8 @@ class LiveSession(SocketSession):
         self._new_calls: list[str] = []  # of the backend's running response
         self._continuation_due = False  # we have continued the backend, and it has yet to end
         self._continues_silently = False  # no result of that round wanted a reply
+        self._text_waits = False  # for the backend to be run on it
+        self._was_told_to_greet = False
         self._backend_events = 0
         self._error_watch = ErrorWatch(
             self.schedule, lambda: self._backend_events, self._on_backend_ended
@@ -107,14 +101,31 @@ class LiveSession(SocketSession):
         self._input.send(audio)
 
     def prompt(self, text: str) -> None:
-        notes = list(_split_into_notes(text))
-        if len(notes) > 1:
-            for note in notes:
-                self._append("thinking", note)
-        self._append("commentary", text if len(notes) == 1 else _RESPOND)
-        # The backend may need it word for word, as with keyed digits.
-        self.send({"type": "response.item.create", "item": message_item("user", text)})
+        if prompting.is_for_backend(text):
+            self.ask_backend(text)
+        elif prompting.is_greeting(text) and not self._was_told_to_greet:
+            self._was_told_to_greet = True  # if it stays silent, commentary is the other way
+            self._ask_voice("instructions", text, _SPEAK_FIRST)
+        else:
+            self._ask_voice("commentary", text)
         self._responses.on_prompted()
+
+    def ask_backend(self, text: str) -> None:
+        """The voice is told too, since it may leave an answer unsaid whose question it lacks."""
+        self._inform_voice(text)
+        self.send({"type": "response.item.create", "item": message_item("user", text)})
+        self._text_waits = True
+        self._run_backend()
+
+    def _ask_voice(self, kind: str, text: str, ending: str = "") -> None:
+        if len((text + ending).encode()) > prompting.MAX_NOTE_BYTES:
+            self._inform_voice(text)
+            text = _RESPOND
+        self._append(kind, text + ending)
+
+    def _inform_voice(self, text: str) -> None:
+        for note in prompting.split_into_notes(text):
+            self._append("thinking", note)
 
     def demand_speech(self) -> None:
         self._tool_ban.impose()
@@ -135,13 +146,14 @@ class LiveSession(SocketSession):
         self.send({"type": "response.item.create", "item": realtime.output_item(call_id, output)})
         if reply:
             self._responses.on_prompted()
-        self._continue_backend()
+        self._run_backend()
 
-    def _continue_backend(self) -> None:
-        """Do so even if no reply is wanted, because until then the backend takes no other work."""
-        if self._rounds.is_answered and not self._responses.backend_running:
-            self._continues_silently = not self._rounds.close_answered()
-            self._continuation_due = True
+    def _run_backend(self) -> None:
+        """On results even if no reply is wanted, because until then it takes no other work."""
+        is_free = not (self._rounds.has_open_calls or self._responses.backend_running)
+        if is_free and (self._rounds.is_answered or self._text_waits):
+            self._continues_silently = not (self._rounds.close_answered() or self._text_waits)
+            self._continuation_due, self._text_waits = True, False
             self.send({"type": "response.create"})
 
     def _append_audio(self, audio: bytes) -> None:
@@ -213,10 +225,10 @@ class LiveSession(SocketSession):
             self._tool_ban.lift()
             self._responses.on_backend_started()
         elif ended := event.ending():
-            if event.response and event.response.usage:
-                self.emit(event.response.usage.of_response())
             if error := event.error:
                 self._report(error)
+            if event.response and event.response.usage:
+                self.emit(event.response.usage.of_response())
             self._on_backend_ended(ended)
             return
         elif event.type == "response.output_item.done":
@@ -250,7 +262,7 @@ class LiveSession(SocketSession):
             self._rounds.cancel(calls)
             self._rounds.close_answered()
             self.emit(model.ToolsCancelled(calls))
-        self._continue_backend()
+        self._run_backend()
         self._responses.on_backend_ended(ended, to_be_spoken=to_be_spoken)
 
     def _on_usage(self, event: wire.Event) -> None:
@@ -281,6 +293,8 @@ class LiveSession(SocketSession):
             self.fail(error.fatal_fault, error.kind)
         elif not self.is_ready:
             self.fail(error.setup_fault, f"{error.kind}: {error.message}", error.retry_after_s)
+        elif error.kind == "responses_validation_failed":  # the session would go on with no tools
+            self.fail(Fault.REJECTED, f"it refused the backend {backend}: {error.message}")
         elif no_backend or error.kind == "model_not_found":
             self.fail(Fault.REJECTED, f"the backend model {backend} is not available")
         else:

@@ -1,14 +1,26 @@
 """OpenAI's full-duplex GPT-Live: its settings, and the session object that they become."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
+import aiohttp
 from pydantic import Field, model_validator
 
 from bridge.audio.formats import PCM_16K, PCM_24K, AudioFormat
-from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
-from bridge.models.base.settings import ModelSettings, OpenAIHostedTools, g711_or
+from bridge.legs.model import (
+    ModelEvent,
+    ModelListener,
+    ModelTraits,
+    Notice,
+    ResponseEnded,
+    SessionSpec,
+    Usage,
+)
+from bridge.models.base.settings import Finding, ModelSettings, OpenAIHostedTools, g711_or
 from bridge.models.openai_live.session import LiveSession
+from bridge.models.realtime.inspection import find_problem
+from bridge.models.realtime.voice import Voice
 from bridge.models.realtime.wire import ROLES, format_object, function_object, message_item
 from bridge.settings import SocketUrl, Table, WrongKey
 
@@ -16,6 +28,7 @@ _MAX_INPUT_ITEMS = 128
 _MAX_INPUT_BYTES = 16_000  # it takes 8,192 tokens, and hardly any text has under two bytes a token
 _ITEM_BYTES = 16
 _MAX_TOOL_NOTE_CHARS = 3000
+_TEST_QUESTION = "This is a test of the connection. Call no tool, and answer with one word."
 
 
 class TurnDetection(Table):
@@ -38,24 +51,35 @@ class LiveSettings(ModelSettings):
     url: SocketUrl = "wss://api.openai.com/v1/live/sessions"
     name: str = Field("gpt-live-1.2", min_length=1)
     backend: str = Field("gpt-6-sol", min_length=1)
-    voice: str | None = None
+    voice: Voice | None = None
     turn_detection: TurnDetection = TurnDetection()
     hosted_tools: OpenAIHostedTools = []
 
     @property
     def traits(self) -> ModelTraits:
         return ModelTraits(
+            acknowledges_prompts=False,
             takes_manual_turns=False,
             reports_turns=False,
             continues_after_tools=True,
             full_duplex=True,
         )
 
-    def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
+    def open(self, spec: SessionSpec, listener: ModelListener) -> LiveSession:
         line = spec.line_inbound
         pcm = PCM_16K if line == PCM_16K else PCM_24K
         audio_format = g711_or(pcm, self.audio.input, line)
         return LiveSession(self, listener, self._session(spec, audio_format), audio_format)
+
+    async def inspect(self, spec: SessionSpec, http: aiohttp.ClientSession) -> Finding:
+        """A session starts before its backend has been validated, so that is asked something."""
+        problem = await find_problem(
+            partial(self.open, spec), lambda live: live.ask_backend(_TEST_QUESTION), _judge_backend
+        )
+        if problem:
+            fix = "check backend, hosted_tools and options"
+            return Finding(f"Its backend did not answer ({problem}); {fix}.", fails_calls=True)
+        return Finding(f"Its backend {self.backend} answered a question.")
 
     def _session(self, spec: SessionSpec, audio_format: AudioFormat) -> dict[str, Any]:
         audio = {"format": format_object(audio_format) | {"rate": audio_format.rate_hz}}
@@ -81,6 +105,17 @@ class LiveSettings(ModelSettings):
         if self.audio.input != self.audio.output:
             raise WrongKey("audio", f"must be the same in both directions for {self.provider}")
         return self
+
+
+def _judge_backend(event: ModelEvent) -> str | None:
+    match event:
+        case Notice(kind="model_error"):
+            return event.detail or event.kind
+        case ResponseEnded(outcome="failed"):
+            return event.detail or event.outcome
+        case Usage(output_text_tokens=tokens) if tokens:  # only the backend makes these
+            return ""
+    return None
 
 
 def _filled(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ class Reply:
     id: str  # ours, which the call uses
     item_id: str | None  # the provider's, if it has named one
     running: bool = True  # its response has not ended
+    has_all_audio: bool = False  # the server has said so
     length_ms: float = 0
     heard_ms: int | None = None  # for a truncate that has yet to be sent
     text_pieces: list[str] = field(default_factory=list)  # not yet reported

@@ -65,6 +65,12 @@ class ResponseReader:
         reply = self._reply
         return reply and (reply.id, reply.length_ms), len(self._partial_calls)
 
+    @property
+    def is_mid_reply(self) -> bool:
+        """Whether audio has come whose end the server has not announced."""
+        reply = self._reply
+        return reply is not None and reply.length_ms > 0 and not reply.has_all_audio
+
     # Responses.
 
     def _on_response_created(self, event: Event) -> None:
@@ -163,6 +169,7 @@ class ResponseReader:
 
     def _on_audio_done(self, event: Event) -> None:
         if reply := self._ending_reply(event):
+            reply.has_all_audio = True
             self._emit(model.ReplyEnded(reply.id))
 
     def _on_text_delta(self, event: Event) -> None:

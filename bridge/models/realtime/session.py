@@ -1,6 +1,7 @@
 """The conversation of the Realtime protocol, for every provider that speaks a form of it."""
 
 from abc import abstractmethod
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -27,8 +28,8 @@ _IGNORED = """
     conversation.item.truncated conversation.item.deleted
     conversation.item.input_audio_transcription.delta response.content_part.added
     response.content_part.done response.function_call_arguments.delta response.text.delta
-    response.output_text.delta response.mcp_call_arguments.delta mcp_list_tools.in_progress
-    mcp_list_tools.completed
+    response.text.done response.output_text.delta response.output_text.done
+    response.mcp_call_arguments.delta mcp_list_tools.in_progress mcp_list_tools.completed
 """.split()  # noqa: SIM905
 _MCP_PROGRESS = ("_arguments.done", ".in_progress", ".completed", ".failed")
 _NO_MCP_TOOLS = "it could not list the tools of an MCP server; check hosted_tools"
@@ -63,6 +64,7 @@ class RealtimeSession(SocketSession):
         self.requested_formats = self._wanted_formats = self.formats
         self._updating = True  # a `session.update` awaits its answer
         self.turn_id = new_id()  # for a transcript that names no item
+        self._transcribed_item_ids: deque[str] = deque(maxlen=16)
         self.queue = ResponseQueue(self.create_response, self.on_too_many_tool_calls)
         self._replies = Replies(lambda truncate: None if self.is_over else self.send(truncate))
         self.reader = ResponseReader(
@@ -143,7 +145,10 @@ class RealtimeSession(SocketSession):
         stops_itself = self.queue.caller_speaking and self.server_interrupts
         if self.queue.active is not None and not (self.reader.is_cancelling or stops_itself):
             self.reader.is_cancelling = True
-            self.send({"type": "response.cancel"})
+            self.send_cancel()
+
+    def send_cancel(self) -> None:
+        self.send({"type": "response.cancel"})
 
     def truncate(self, reply_id: str, heard_ms: int) -> None:
         self._replies.truncate(reply_id, heard_ms)
@@ -312,6 +317,10 @@ class RealtimeSession(SocketSession):
     def _on_caller_text(self, event: Event) -> None:
         if event.transcript is not None:
             is_whole = event.type.endswith("completed") and event.status != "in_progress"
+            if is_whole and event.item_id:
+                self._transcribed_item_ids.append(event.item_id)
+            elif event.item_id in self._transcribed_item_ids:
+                return  # xAI can send a partial transcript after the final one
             turn_id = event.item_id or self.turn_id
             self.emit(model.Transcribed("caller", turn_id, event.transcript, is_whole))
         if event.usage:

@@ -21,10 +21,7 @@ def call_format(choice: str, line_format: AudioFormat, *, is_input: bool) -> Aud
         return _RAW[choice]
     from bridge.audio import opus
 
-    if not is_input:
-        return opus.DECODED
-    # Packets are the same whatever rate they were made at, so resampling first would add nothing.
-    return pcm16(line_format.rate_hz) if line_format.rate_hz in opus.ENCODER_RATES_HZ else PCM_24K
+    return opus.ENCODED if is_input else opus.DECODED
 
 
 def wire_format(choice: str, audio_format: AudioFormat) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from bridge.legs.model import ResponseEnded
 from bridge.models.realtime.session import RealtimeSession
 
 REPLY_WAIT_S = 3.0  # after a commit; one in which the server finds no speech gets no answer at all
-CANCEL_WAIT_S = 1.0
 MAX_HELD_S = 30
 _CLEAR = {"type": "input_audio_buffer.clear"}
 
@@ -15,7 +14,7 @@ _CLEAR = {"type": "input_audio_buffer.clear"}
 class ManualTurns:
     """Holds the caller's audio and commit while a response runs, so a cough cannot cut it short.
 
-    Every commit gets a response, by a prompt if need be, and every cancel ends its response.
+    Every commit gets a response, by a prompt if need be.
     """
 
     def __init__(
@@ -33,7 +32,6 @@ class ManualTurns:
         self._awaits_reply = False  # to a commit
         self._replied_to_audio = False  # the latest response answered a commit
         self._reply_wait = session.schedule.timer(self._on_no_reply)
-        self._cancel_wait = session.schedule.timer(self._end_as_cancelled)
 
     def start(self) -> None:
         self._turn_open = self._queue.caller_speaking = True
@@ -47,7 +45,7 @@ class ManualTurns:
         if len(self._held) > MAX_HELD_S * self._session.formats[0].bytes_per_s:
             self._session.stop_response()
             self._queue.on_refused(try_again=False)
-            self._end_as_cancelled()
+            self._session.end_response(ResponseEnded("cancelled"))
             self.send_held()
 
     def commit(self) -> None:
@@ -65,10 +63,6 @@ class ManualTurns:
         if self._held_commit_at is None:
             self._queue.on_turn_abandoned()
 
-    def before_cancel(self) -> None:
-        if self._queue.active is not None and not self._session.reader.is_cancelling:
-            self._cancel_wait.start(CANCEL_WAIT_S)
-
     def before_request(self) -> None:
         """After a reply to audio, xAI ignores `response.create` until the buffer is cleared."""
         if self._replied_to_audio:
@@ -77,7 +71,6 @@ class ManualTurns:
 
     def on_response_begins(self) -> None:
         self._reply_wait.stop()
-        self._cancel_wait.stop()
         self._replied_to_audio = self._awaits_reply
         self._awaits_reply = False
 
@@ -99,9 +92,6 @@ class ManualTurns:
             self._queue.on_implied()
             self._queue.caller_speaking = self._turn_open
             self._reply_wait.start(REPLY_WAIT_S)
-
-    def _end_as_cancelled(self) -> None:
-        self._session.end_response(ResponseEnded("cancelled"))
 
     def _on_no_reply(self) -> None:
         self._awaits_reply = self._replied_to_audio = False

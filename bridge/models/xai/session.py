@@ -25,6 +25,9 @@ from bridge.wire.messages import decode_audio
 if TYPE_CHECKING:  # Opus is an optional extra
     from bridge.audio.opus import OpusDecoder, OpusEncoder
 
+CANCEL_WAIT_S = 1.0  # for its `response.done`, which may never come
+SPEECH_FOLLOWS_S = 0.3  # the end of a response that speech has stopped
+
 
 class XaiSession(RealtimeSession):
     """Adds binary audio, Opus and xAI's order of events. `ManualTurns` handles manual turns.
@@ -51,10 +54,11 @@ class XaiSession(RealtimeSession):
         url = with_query(settings.url, model=settings.name)
         super().__init__(settings, spec, listener, url, settings.bearer_header)
         self._send_packet: Callable[[bytes], None] = super().send_audio
-        self._sends_opus = False
         self._encoder: OpusEncoder | None = None
         self._decoder: OpusDecoder | None = None
         self._stopped_turn_id: str | None = None
+        self._speech_wait = self.schedule.timer(self._end_as_completed)
+        self._cancel_wait = self.schedule.timer(self._end_as_cancelled)
         self.handlers["response.function_call_arguments.done"] = self._on_arguments_done
         self._manual: ManualTurns | None = None
         if spec.manual_turns:
@@ -95,7 +99,12 @@ class XaiSession(RealtimeSession):
         ours_and_theirs = (self._session, event.session)
         if all(field_at(s, "audio", "input", "transport") != "json" for s in ours_and_theirs):
             self._send_packet = self.socket.send_binary
-        self._sends_opus = self._is_opus(event.session, "input")
+        if not self._is_opus(event.session, "input"):
+            self._encoder = None
+        elif not self._encoder:
+            from bridge.audio import opus
+
+            self._encoder = opus.OpusEncoder()
         if self._is_opus(event.session, "output") and not self._decoder:
             from bridge.audio import opus
 
@@ -107,14 +116,9 @@ class XaiSession(RealtimeSession):
     # Audio.
 
     def send_audio(self, audio: bytes) -> None:
-        if not self._sends_opus:
+        if self._encoder is None:
             self._send_packet(audio)
             return
-        if self._encoder is None or self._encoder.source != self.requested_formats[0]:
-            from bridge.audio import opus
-
-            self._flush_encoder()
-            self._encoder = opus.OpusEncoder(self.requested_formats[0].rate_hz)
         for packet in self._encoder.feed(audio):
             self._send_packet(packet)
 
@@ -146,13 +150,33 @@ class XaiSession(RealtimeSession):
     def on_speech_started(self, event: Event) -> None:
         super().on_speech_started(event)
         # When the caller resumes a turn, xAI drops the response to its first half without an end.
-        if self.turn_id == self._stopped_turn_id:
-            self.end_response(ResponseEnded("cancelled"))
+        if self.turn_id == self._stopped_turn_id or self._speech_wait.running:
+            self._end_as_cancelled()
         self._stopped_turn_id = None
 
     def on_speech_stopped(self, event: Event) -> None:
         self._stopped_turn_id = event.item_id or self.turn_id
         super().on_speech_stopped(event)
+
+    def end_response(self, ended: ResponseEnded) -> None:
+        """A reply that xAI has stopped ends as "completed" too, but with no end to its audio.
+
+        If speech stopped it, that is reported just afterwards, and the call must learn of it first.
+        """
+        if ended.outcome == "completed" and self.reader.is_mid_reply and not self._manual:
+            if not self.reader.is_cancelling:
+                self._speech_wait.start(SPEECH_FOLLOWS_S)
+                return
+            ended = ResponseEnded("cancelled")
+        self._speech_wait.stop()
+        super().end_response(ended)
+
+    def _end_as_cancelled(self) -> None:
+        self.end_response(ResponseEnded("cancelled"))
+
+    def _end_as_completed(self) -> None:
+        self._speech_wait.stop()
+        super().end_response(ResponseEnded("completed"))
 
     # Manual turns.
 
@@ -168,11 +192,11 @@ class XaiSession(RealtimeSession):
         if self._manual:
             self._manual.clear()
 
-    def stop_response(self) -> None:
-        """In its own turns the server interrupts, and a late cancel could hit the next reply."""
-        if self._manual:
-            self._manual.before_cancel()
-            super().stop_response()
+    def send_cancel(self) -> None:
+        """By its id, since a late cancel could hit the next reply."""
+        self._cancel_wait.start(CANCEL_WAIT_S)
+        named = {"response_id": self.queue.active} if self.queue.active else {}
+        self.send({"type": "response.cancel", **named})
 
     def create_response(self) -> None:
         if self._manual:
@@ -180,6 +204,9 @@ class XaiSession(RealtimeSession):
         super().create_response()
 
     def on_response_begins(self) -> None:
+        self._cancel_wait.stop()
+        if self._speech_wait.running:
+            self._end_as_completed()
         if self._manual:
             self._manual.on_response_begins()
         super().on_response_begins()
