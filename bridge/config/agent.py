@@ -12,6 +12,7 @@ from bridge.call.settings import Conversation
 from bridge.legs.model import ModelTraits
 from bridge.legs.tools import TAKE_MESSAGE
 from bridge.models.base.settings import ModelSettings
+from bridge.records.settings import ReviewSettings
 from bridge.settings import (
     PhoneNumber,
     Table,
@@ -56,6 +57,7 @@ class Agent(Conversation):
     model: ModelTable
     fallbacks: list[ModelTable] = []
     tools: list[ToolSettings] = []
+    review: ReviewSettings | None = None
 
     @property
     def models(self) -> list[ModelSettings]:

@@ -11,7 +11,7 @@ from bridge.tools.importing import Function, import_function
 from bridge.wire.webhooks import Signed
 
 if TYPE_CHECKING:
-    from bridge.tools.schema import ArgumentSchema
+    from bridge.schema import ArgumentSchema
 
 
 def _function(path: object, info: ValidationInfo) -> Function:
@@ -57,7 +57,7 @@ class ToolSettings(Signed):
 
     @cached_property
     def argument_schema(self) -> ArgumentSchema:
-        from bridge.tools.schema import ArgumentSchema
+        from bridge.schema import ArgumentSchema
 
         return ArgumentSchema(self.parameters)
 

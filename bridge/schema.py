@@ -1,6 +1,6 @@
-"""A tool's JSON Schema: checks the schema itself, and a model's arguments against it.
+"""A JSON Schema from the config: checks the schema itself, and what a model wrote against it.
 
-The library is slow to import, so this module is imported only for a config that has a tool.
+The library is slow to import, so this module is imported only for a config that has a schema.
 """
 
 from collections.abc import Iterable, Mapping
@@ -68,7 +68,7 @@ _FORMATS = _format_checker()
 class ArgumentSchema:
     """Raises a `ValueError` for a schema that would not check what it appears to."""
 
-    def __init__(self, schema: Mapping[str, Any]) -> None:
+    def __init__(self, schema: Mapping[str, Any], config_key: str = "parameters") -> None:
         self._schema = schema
         try:
             Draft202012Validator.check_schema(dict(schema))
@@ -80,7 +80,7 @@ class ArgumentSchema:
         tables = [key for key, value in schema.items() if isinstance(value, dict)]
         misplaced = [key for key in tables if key not in _KEYWORDS and "type" in schema[key]]
         for name in self._undeclared([*schema.get("required", ()), *misplaced]):
-            raise ValueError(f'names "{name}"; declare it as parameters.properties.{name}')
+            raise ValueError(f'names "{name}"; declare it as {config_key}.properties.{name}')
         self._refuse_unknown_words()
         # An empty registry: a $ref must not make us fetch anything.
         self._validator = Draft202012Validator(schema, registry=Registry(), format_checker=_FORMATS)
