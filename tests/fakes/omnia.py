@@ -55,20 +55,22 @@ class OmniaSession(FakeSession):
         connected = {"capabilities": {"binary_frames": self.binary, "protocol_version": 1}}
         wanted = self.request.query.get("resume")
         for old in self.provider.sessions[:-1]:
-            if old.id == wanted and self.provider.parks and not old.hung_up:
-                self.id, self.sequence, self.input_format = old.id, old.sequence, old.input_format
+            if old.id == wanted and not old.hung_up:
+                self.id = old.id
                 self.resumed = self.ready = connected["resumed"] = True
         await self.emit("connected", connected=connected)
 
     async def on_json(self, message):
         assert message == {"type": "hangup"}, "any other message would be a text turn"
-        assert self.audio_ended or not self.ready
+        assert self.audio_ended or self.resumed or not self.ready
         self.hung_up = True
 
     async def on_binary(self, data):
         flags, sequence, metadata, payload = read_frame(data)
-        assert flags in (0, LAST) and not self.audio_ended
-        assert sequence >= self.sequence if self.resumed else sequence == self.sequence
+        if self.resumed:  # the stream to the runtime ended with the socket that had opened it
+            await self.error("INVALID_MESSAGE", "audio forward failed: EOF")
+            return
+        assert flags in (0, LAST) and not self.audio_ended and sequence == self.sequence
         assert len(payload) % 2 == 0 and (metadata is None) == self.ready
         self.sequence, self.audio_ended = sequence + 1, flags == LAST
         self.heard += payload
@@ -106,10 +108,12 @@ class OmniaSession(FakeSession):
     async def end_reply(self, text, cancelled=False):
         for piece in (text[:4], text[4:]):
             await self.emit("chunk", content=piece)
-        await self.emit("done")
+        if self.provider.sends_done:
+            await self.emit("done")
 
     async def hear_speech(self):
-        await self.emit("interrupt")
+        if self.provider.sends_interrupt:
+            await self.emit("interrupt")
 
     async def end_turn(self, text):
         await self.emit("chunk", role="user", content=text)
@@ -122,7 +126,8 @@ class FakeOmnia(FakeProvider):
 
     # The deployment.
     key = KEY
-    has_binary = sends_config = parks = True
+    has_binary = sends_config = True
+    sends_done = sends_interrupt = True  # from PromptKit 1.5.6 and 2.15 on
     input_rate_hz = start_error = None
     output_rate_hz, mime_type = 24000, "audio/pcm"
 

@@ -6,7 +6,7 @@ from bridge.audio.clips import shipped_clip
 from bridge.audio.formats import MULAW
 from bridge.call.events import BargedIn, ModelFailed, ModelReady
 from bridge.config import ConfigError
-from bridge.legs.model import Fault, Notice
+from bridge.legs.model import Fault, Notice, ResponseEnded, Transcribed
 from tests.fakes.omnia import LAST, FakeOmnia, pieces_of, write_frame
 from tests.support import speech, tone, tone_ms, until, write_wav
 
@@ -142,11 +142,15 @@ async def test_what_follows_an_interrupt_is_a_new_reply(harness):
     assert tone_ms(phone.played, 500) < 4000
 
 
-async def test_the_bridge_can_interrupt_it_alone(harness):
+async def test_the_bridge_can_cut_a_stalled_reply_of_a_runtime_that_ends_its_own(harness):
     bridge = await harness.bridge(FakeOmnia)
     phone, model = await bridge.call()
-    await model.send_tone(10_000)
-    await until(lambda: phone.played)
+    await model.hear_speech()
+    await model.speak(100)
+    await until(lambda: bridge.transcript())
+    await until(lambda: tone_ms(phone.played, 500) >= 80)
+    await model.send_tone(10_000, pitch_hz=700)
+    await until(lambda: tone_ms(phone.played, 700))
     phone.say(speech())
     assert (await bridge.event(BargedIn)).cause == "speech"
     phone.fall_silent()
@@ -193,23 +197,57 @@ async def test_a_passing_error_is_reported_once(harness):
     assert [notice.detail for notice in bridge.events(Notice)] == ["RATE_LIMITED"]
 
 
-async def test_a_drop_is_resumed_and_a_dead_resumption_starts_afresh(harness, monkeypatch):
-    monkeypatch.setattr("bridge.switchboard.models._PAUSES_S", (0, 0, 0))
-    bridge = await harness.bridge(omnia(input_rate_hz=24000))
+async def test_a_drop_is_followed_by_a_new_session_since_a_resumed_one_is_deaf(harness):
+    bridge = await harness.bridge(FakeOmnia)
     phone, first = await bridge.call()
     first.drop()
     second = await bridge.provider.session(1)
+    assert "resume" not in second.request.query
     phone.say(tone(700, 200))
-    await until(lambda: tone_ms(second.heard, 700, PCM) >= 160)
-    assert second.resumed and second.proposal is None
-    await second.error("INVALID_MESSAGE", "audio forward failed: stream closed")
-    third = await bridge.provider.session(2)
-    assert "resume" not in third.request.query and third.proposal and second.hung_up
+    await until(lambda: tone_ms(second.heard, 700, second.input_format) >= 160)
 
 
-async def test_a_session_that_is_no_longer_parked_opens_like_a_new_one(harness):
-    bridge = await harness.bridge(omnia(parks=False))
-    _, first = await bridge.call()
-    first.drop()
-    second = await bridge.provider.session(1)
-    assert second.request.query["resume"] == first.id and second.proposal
+@pytest.mark.parametrize("sends_done", [False, True])
+async def test_a_reply_ends_when_its_audio_stops_and_keeps_its_words(session, sends_done):
+    probe = await session(omnia(sends_done=sends_done))
+    await probe.server.emit("chunk", content="One")
+    await probe.server.send_tone(100)
+    await probe.event(ResponseEnded)
+    if sends_done:
+        await probe.server.end_reply(", and late.")
+    await probe.server.emit("chunk", content="Two")
+    await probe.server.speak(100, ".")
+    await probe.event(ResponseEnded, 1)
+    assert probe.responses() == ["started", "completed"] * 2
+    texts = {said.id: said.text for said in probe.of(Transcribed)}
+    assert [texts[reply_id] for reply_id in probe.audio] == [
+        "One, and late." if sends_done else "One",
+        "Two.",
+    ]
+
+
+@pytest.mark.parametrize("speech_bytes", [3200, None], ids=["one word", "a sentence"])
+async def test_the_answer_to_a_barge_in_is_heard_with_no_done_or_interrupt(harness, speech_bytes):
+    bridge = await harness.bridge(omnia(sends_done=False, sends_interrupt=False))
+    phone, model = await bridge.call()
+    await model.speak(20_000)
+    await until(lambda: phone.played)
+    phone.say(speech()[:speech_bytes] + b"\xff" * 4800)
+    await until(lambda: phone.has_said_it)
+    await model.end_turn("Stop.")
+    await model.speak(200, "All right.", pitch_hz=1300)
+    await until(lambda: tone_ms(phone.played, 1300) >= 180)
+    assert len(bridge.events(BargedIn)) == 1 and not bridge.events(ModelFailed)
+
+
+async def test_an_answer_that_comes_before_the_callers_transcript_is_heard(harness):
+    bridge = await harness.bridge(omnia(sends_done=False, sends_interrupt=False))
+    phone, model = await bridge.call()
+    await model.speak(20_000)
+    await until(lambda: phone.played)
+    phone.say(speech()[:3200] + b"\xff" * 4800)
+    await until(lambda: phone.has_said_it)
+    await model.speak(200, "All right.", pitch_hz=1300)
+    await model.end_turn("Stop.")
+    await until(lambda: tone_ms(phone.played, 1300) >= 180)
+    assert len(bridge.events(BargedIn)) == 1

@@ -63,10 +63,12 @@ class ImplicitResponses:
             self._last_agent_text = (self._last_agent_text + fragment)[:MAX_TEXT_CHARS]
             self._emit(Transcribed("agent", self.reply_id, self._last_agent_text))
 
-    def discard_unspoken_text(self) -> None:
-        """Forget text that waits for a reply, since none will come."""
-        if not self._replying:
-            self._agent_text = ""
+    def pop_unspoken_text(self) -> str:
+        """Remove the text that waits for a reply, since none will come."""
+        if self._replying:
+            return ""
+        text, self._agent_text = self._agent_text, ""
+        return text
 
     def on_tool_called(self, called: ToolCalled) -> None:
         self.begin()

@@ -280,7 +280,7 @@ class GeminiSession(SocketSession):
             if self._awaits_response and not was_open:
                 self._begin_empty()
             self._end_response(ResponseEnded("completed"))
-        self._responses.discard_unspoken_text()
+        self._responses.pop_unspoken_text()
         self._next_caller_turn()
 
     def _begin_empty(self) -> None:

@@ -3,20 +3,20 @@
 from typing import Any
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct
 
 from bridge.audio.formats import RATES_HZ, AudioFormat, pcm16
 from bridge.legs import model
-from bridge.legs.model import Fault, ModelListener, ResponseEnded, SessionSpec, Skipped
+from bridge.legs.model import Fault, ModelListener, ResponseEnded, Skipped
 from bridge.models.base.error_watch import ErrorWatch
 from bridge.models.base.implicit import ImplicitResponses
 from bridge.models.base.session import PCM_NAMES, SocketSession, pcm_format, with_query
 from bridge.models.base.settings import ModelSettings
 from bridge.models.omnia import frames
 from bridge.wire.messages import BAD_JSON
-from bridge.wire.websocket import Closure
 
 _CONFIG_WAIT_S = 1.0  # older runtimes send no `session_config`
+REPLY_GAP_S = 0.6  # an answer to a barge-in takes longer than this to begin
 _MAX_NOTICES = 16
 _RUNTIME_ERRORS = ("INTERNAL_ERROR", "AGENT_UNAVAILABLE", "SESSION_EXPIRED", "SESSION_NOT_FOUND")
 _FATAL_ERRORS = (  # a code, and how the message begins
@@ -26,10 +26,6 @@ _FATAL_ERRORS = (  # a code, and how the message begins
     ("MEDIA_NOT_ENABLED", "", Fault.REJECTED),
     ("UNSATISFIABLE_FORMAT", "", Fault.REJECTED),
 )
-
-
-class _Connected(Struct):
-    resumed: bool = False
 
 
 class _Config(Struct):
@@ -50,21 +46,11 @@ class _Error(Struct):
 
 class _Message(Struct):
     type: str
-    session_id: str = ""
     role: str = ""
     content: str = ""
-    connected: _Connected = field(default_factory=_Connected)
     session_config: _Config | None = None
     media_chunk: _MediaChunk | None = None
     error: _Error | None = None
-
-
-class _ResumeState(Struct):
-    """Our resume handle: what the server does not tell a resumed session again."""
-
-    session_id: str
-    input_rate_hz: int
-    sequence: int
 
 
 _decode_message = msgspec.json.Decoder(_Message).decode
@@ -73,22 +59,19 @@ _decode_message = msgspec.json.Decoder(_Message).decode
 class OmniaSession(SocketSession):
     """Audio both ways, with transcripts and barge-in. The agent takes no text, tools or cancel.
 
-    It is ready once the agent has stated its input format, or has had time to. A dropped socket
-    leaves a handle, with which the server resumes the session for a few seconds.
+    It is ready once the agent has stated its input format, or has had time to. Some runtimes send
+    neither `done` nor `interrupt`, so a gap in the audio ends a response too. The facade's `resume`
+    is not used: the stream to the runtime ends with the socket, so a resumed session is deaf.
     """
 
     def __init__(
         self,
         settings: ModelSettings,
-        spec: SessionSpec,
         listener: ModelListener,
         proposed_input: AudioFormat,
         default_output: AudioFormat,
     ) -> None:
-        handle = spec.resume_handle
-        self._resumed = msgspec.json.decode(handle, type=_ResumeState) if handle else None
-        resume = {"resume": self._resumed.session_id} if self._resumed else {}
-        url = with_query(settings.url, agent=settings.name, binary="true", **resume)
+        url = with_query(settings.url, agent=settings.name, binary="true")
         super().__init__(settings, listener, url, settings.bearer_header)
         self._settings = settings
         self._input, self._output = proposed_input, default_output
@@ -96,11 +79,15 @@ class OmniaSession(SocketSession):
         self._responses = ImplicitResponses(self.emit, listener.on_reply_audio)
         self._pieces, self._samples = frames.Reassembly(), frames.WholeSamples()
         self._config_wait = self.schedule.timer(self._become_ready)
-        self._session_id: str | None = None
+        self._is_connected = False
         self._sequence = 0
         self._mime_type = ""
         self._noticed: set[str] = set()
         self._audio_messages = 0
+        self._gap = self.schedule.timer(self._end_at_gap)
+        self._last_output_at = 0.0
+        self._unseen_endings = {"done", "interrupt"}  # once it has sent both, a gap is only a stall
+        self._awaits_done = False  # of a response that a gap has ended
         self._error_watch = ErrorWatch(
             self.schedule, lambda: self._audio_messages, self._responses.end
         )
@@ -140,9 +127,9 @@ class OmniaSession(SocketSession):
                 self._on_audio(received.media_chunk.data, received.media_chunk.mime_type)
             case "error" if received.error:
                 self._on_error(received.error)
-            case "connected" if self._session_id is None:
-                self._on_connected(received)
-            case _ if self._session_id is None:
+            case "connected" if not self._is_connected:
+                self._on_connected()
+            case _ if not self._is_connected:
                 self.emit(Skipped("out_of_order"))
             case "session_config" if received.session_config:
                 self._on_config(received.session_config)
@@ -154,12 +141,10 @@ class OmniaSession(SocketSession):
             case _:
                 self.emit(Skipped("unknown"))
 
-    def _on_connected(self, received: _Message) -> None:
-        self._session_id = received.session_id
-        if self._resumed and received.connected.resumed:
-            self._input, self._sequence = pcm16(self._resumed.input_rate_hz), self._resumed.sequence
-            self._become_ready()
-            return
+    def _on_connected(
+        self,
+    ) -> None:
+        self._is_connected = True
         # An empty frame opens the audio session, so that no audio is read at the wrong rate.
         proposal = {"codec": "pcm", "sample_rate": self._input.rate_hz, "channels": 1}
         self.socket.send_binary(frames.pack(0, b"", msgspec.json.encode(proposal)))
@@ -167,9 +152,7 @@ class OmniaSession(SocketSession):
         self._config_wait.start(min(_CONFIG_WAIT_S, self._settings.connect_timeout_s / 2))
 
     def _become_ready(self) -> None:
-        if not self.is_ready:
-            self.ready(self._input, self._output)
-            self.emit(model.Resumable(""))  # only a dropped socket leaves something to resume
+        self.ready(self._input, self._output)
 
     def _on_config(self, config: _Config) -> None:
         rate_hz = config.sample_rate or self._input.rate_hz
@@ -182,12 +165,28 @@ class OmniaSession(SocketSession):
         self._become_ready()
 
     def _on_audio(self, audio: bytes, mime_type: str) -> None:
-        if self._session_id is None:
+        if not self._is_connected:
             self.emit(Skipped("out_of_order"))
         elif mime_type == self._mime_type or self._switch_to(mime_type):
             self._become_ready()
             self._audio_messages += 1
             self._responses.on_audio(self._samples.feed(audio))
+            self._last_output_at = self.schedule.now()
+            if self._unseen_endings and not self._gap.running:
+                self._gap.start(REPLY_GAP_S)
+
+    def _end_at_gap(self) -> None:
+        if (left_s := self._last_output_at + REPLY_GAP_S - self.schedule.now()) > 0:
+            self._gap.start(left_s)
+        elif self._responses.active and not self._error_watch.failure:  # else the watch ends it
+            self._end_response(ResponseEnded("completed"))
+            self._awaits_done = True
+
+    def _end_response(self, ended: ResponseEnded) -> None:
+        self._samples, self._awaits_done = frames.WholeSamples(), False
+        self._gap.stop()
+        self._error_watch.stop()
+        self._responses.end(ended)
 
     def _switch_to(self, mime_type: str) -> bool:
         """Returns whether that kind of media can be played."""
@@ -208,16 +207,21 @@ class OmniaSession(SocketSession):
         if received.type == "chunk" and received.role == "user":
             responses.end_caller_turn(received.content)
         elif received.type == "chunk":
-            responses.on_agent_text(received.content)
+            self._last_output_at = self.schedule.now()
+            responses.on_unordered_agent_text(received.content, late=False)
         else:
-            self._pieces, self._samples = frames.Reassembly(), frames.WholeSamples()
+            self._pieces = frames.Reassembly()
+            self._unseen_endings.discard(received.type)
+            if self._awaits_done:
+                responses.on_unordered_agent_text(responses.pop_unspoken_text(), late=True)
+            else:  # a reply of text alone
+                responses.on_agent_text(responses.pop_unspoken_text())
             if received.type == "interrupt":
                 self.emit(model.SpeechStarted())
                 ended = ResponseEnded("cancelled")
             else:
                 ended = self._error_watch.failure or ResponseEnded("completed")
-            self._error_watch.stop()
-            responses.end(ended)
+            self._end_response(ended)
             if received.content and responses.reply_id:
                 self.emit(model.Transcribed("agent", responses.reply_id, received.content))
 
@@ -234,15 +238,9 @@ class OmniaSession(SocketSession):
             self._noticed.add(code)
             self.emit(model.Notice("model_error", code, error.message))
 
-    def on_closed(self, closure: Closure) -> None:
-        if self._session_id and not self.is_over:
-            state = _ResumeState(self._session_id, self._input.rate_hz, self._sequence)
-            self.emit(model.Resumable(msgspec.json.encode(state).decode()))
-        super().on_closed(closure)
-
     def before_end(self) -> None:
         """Hang up even after a failure, or the session keeps one of the few audio slots."""
         self._responses.flush()
-        if self._session_id is not None:
+        if self._is_connected:
             self.socket.send_binary(frames.pack(self._sequence, b"", flags=frames.LAST))
             self.send({"type": "hangup"})

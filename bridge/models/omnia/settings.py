@@ -29,9 +29,7 @@ class OmniaSettings(ModelSettings):
         )
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
-        return OmniaSession(
-            self, spec, listener, pcm16(self.input_rate_hz), pcm16(self.output_rate_hz)
-        )
+        return OmniaSession(self, listener, pcm16(self.input_rate_hz), pcm16(self.output_rate_hz))
 
     @field_validator("input_rate_hz", "output_rate_hz")
     @classmethod
