@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import aiohttp
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 from yarl import URL
 
 from bridge.audio.clips import shipped_clip
@@ -28,6 +28,7 @@ from bridge.models.base.settings import (
 )
 from bridge.models.openai.dialect import Dialect, PreviewDialect, TurnDetection
 from bridge.models.openai.session import OpenAISession
+from bridge.models.realtime.entra import Entra, with_entra
 from bridge.models.realtime.inspection import find_problem
 from bridge.models.realtime.voice import Voice
 from bridge.settings import SocketUrl
@@ -108,6 +109,11 @@ class AzureSettings(ModelSettings):
     turn_detection: TurnDetection = TurnDetection()
     hosted_tools: OpenAIHostedTools = []
     auth: Literal["api-key", "entra"] = "api-key"
+    entra: Entra | None = None
+
+    @property
+    def token_source(self) -> Entra | None:
+        return self.entra
 
     @property
     def traits(self) -> ModelTraits:
@@ -139,6 +145,14 @@ class AzureSettings(ModelSettings):
     def _dialect(self) -> Dialect:
         dialect = PreviewDialect if self._speaks_preview else Dialect
         return dialect(self.turn_detection, self.transcriber, self.voice, self.hosted_tools)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _logs_in(cls, table: Any, info: ValidationInfo) -> Any:
+        """With `auth = "entra"`, a key is a token that the user renews."""
+        has_key = (info.context or {}).get("environment", {}).get(cls.key_variable)
+        has_key = has_key or (isinstance(table, dict) and "api_key" in table)
+        return with_entra(table, has_token=bool(has_key))
 
     @model_validator(mode="after")
     def _fits_vocabulary(self) -> Self:

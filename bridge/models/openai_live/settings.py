@@ -19,6 +19,7 @@ from bridge.legs.model import (
 )
 from bridge.models.base.settings import Finding, ModelSettings, OpenAIHostedTools, g711_or
 from bridge.models.openai_live.session import LiveSession
+from bridge.models.realtime.entra import Entra, with_entra
 from bridge.models.realtime.inspection import find_problem
 from bridge.models.realtime.voice import Voice
 from bridge.models.realtime.wire import ROLES, format_object, function_object, message_item
@@ -54,6 +55,12 @@ class LiveSettings(ModelSettings):
     voice: Voice | None = None
     turn_detection: TurnDetection = TurnDetection()
     hosted_tools: OpenAIHostedTools = []
+    auth: Literal["api-key", "entra"] = "api-key"
+    entra: Entra | None = None
+
+    @property
+    def token_source(self) -> Entra | None:
+        return self.entra
 
     @property
     def traits(self) -> ModelTraits:
@@ -99,6 +106,17 @@ class LiveSettings(ModelSettings):
             "delegation": {"type": "responses", "responses": _filled(backend)},
         }
         return self.with_options(_filled(session))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _logs_in(cls, table: Any) -> Any:
+        return with_entra(table)
+
+    @model_validator(mode="after")
+    def _token_goes_to_azure(self) -> Self:
+        if self.entra and not self.is_set("url"):
+            raise WrongKey("url", 'must be your Azure resource\'s, since auth is "entra"')
+        return self
 
     @model_validator(mode="after")
     def _one_format(self) -> Self:
