@@ -4,13 +4,14 @@ import base64
 import itertools
 
 from aiohttp import web
-from backboard import RealtimeEvent, RealtimeToolOutput
+from backboard import Assistant, RealtimeEvent, RealtimeToolOutput
 from openai.types.realtime import RealtimeClientEvent, RealtimeSessionCreateRequest
 
 from tests.fakes.openai import validate
 from tests.fakes.provider import KEY, FakeProvider, FakeSession
 from tests.support import bytes_per_ms
 
+ASSISTANT_ID = "00000000-0000-4000-8000-000000000001"
 _SETUP_KEYS = {"provider", "model", "provider_options", "thread_id", "assistant_id", "tools"}
 _SETUP_KEYS |= {"system_prompt", "memory", "memory_pro", "web_search"}
 _SETUP_KEYS |= {
@@ -19,6 +20,7 @@ _SETUP_KEYS |= {
     for key in ("generation", "model_provider", "model_name", "config")
 }
 _NOT_IN_THE_SDK = {"provider", "model", "encoding", "sample_rate", "channels", "code", "status"}
+RETIRING = "gpt-4o-mini-transcribe"  # the default, which OpenAI shuts down on 2027-02-26
 
 
 def stated(audio_format):
@@ -70,7 +72,8 @@ class BackboardSession(FakeSession):
         assert f"{setup['provider']}/{setup['model']}" == provider.name
         assert all(tool.keys() == {"type", "function"} for tool in setup.get("tools", ()))
         self.instructions = setup.get("system_prompt", "")
-        self.tool_names = [tool["function"]["name"] for tool in setup.get("tools", ())]
+        saved = provider.saved_tools if {"assistant_id", "thread_id"} & setup.keys() else []
+        self.tool_names = [tool["function"]["name"] for tool in setup.get("tools", saved)]
         self.read_options(setup["provider_options"])
         await provider.may_get_ready.wait()
         thread_id = setup.get("thread_id") or f"thread-{len(provider.sessions)}"
@@ -92,6 +95,8 @@ class BackboardSession(FakeSession):
         validate(RealtimeSessionCreateRequest, {"type": "realtime"} | options)
         heard = options.get("audio", {}).get("input", {})
         self.manual_turns = heard.get("turn_detection", {}) is None
+        transcription = heard.get("transcription", {})
+        self.transcriber = transcription is not None and transcription.get("model", RETIRING)
 
     def respond(self):
         assert not self.busy, "a request while a response is running or due"
@@ -217,6 +222,7 @@ class FakeBackboard(FakeProvider):
     name = "openai/gpt-realtime-2.1-mini"
     formats = (("pcm", 24000), ("pcm", 24000))
     catalogue = ["openai/gpt-realtime-2.1-mini", "google/gemini-3.8-live"]
+    capabilities, saved_tools = None, []
     setup_error, begin_changes = None, {}
     names_items, answers_stop = False, True
 
@@ -232,11 +238,20 @@ class FakeBackboard(FakeProvider):
         assert request.headers["X-API-Key"] == KEY and request.path_qs == "/api/threads/realtime"
 
     async def handle(self, request):
-        if self.refusal or request.path != "/api/models":
+        if self.refusal or request.path == "/api/threads/realtime":
             return await super().handle(request)
-        assert request.headers["X-API-Key"] == KEY and request.query["model_type"] == "realtime"
+        assert request.headers["X-API-Key"] == KEY
+        if request.path == f"/api/assistants/{ASSISTANT_ID}":
+            assistant = {"assistant_id": ASSISTANT_ID, "name": "Shop", "tools": self.saved_tools}
+            assistant["created_at"] = "2027-01-02T09:00:00Z"
+            Assistant.model_validate(assistant)
+            return web.json_response(assistant)
+        if request.path != "/api/models":
+            return web.Response(status=404)
+        assert request.query["model_type"] == "realtime"
         models = [
             {"provider": provider, "name": name, "model_type": "realtime", "context_limit": 32000}
+            | {"realtime_capabilities": self.capabilities}
             for provider, name in (each.split("/") for each in self.catalogue)
         ]
         return web.json_response({"models": models, "total": len(models)})

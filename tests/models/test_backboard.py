@@ -1,14 +1,18 @@
 """Backboard's settings, threads, formats and the end of a session."""
 
+import inspect
+
 import pytest
 from aiohttp import web
+from backboard import BackboardClient
 
 from bridge.call.events import ModelFailed, ModelReady
 from bridge.config import ConfigError
 from bridge.legs.model import Expiring, Fault, Notice, PastTurn, SessionSpec, Usage
+from bridge.legs.tools import ToolSpec
 from bridge.models.backboard import session as backboard_session
 from bridge.models.base.trial import try_session
-from tests.fakes.backboard import FakeBackboard, FakeBackboardGoogle
+from tests.fakes.backboard import ASSISTANT_ID, FakeBackboard, FakeBackboardGoogle
 from tests.support import http_server, tone_ms, until
 
 
@@ -38,6 +42,7 @@ def settings_of(bridge):
         ({}, {"options": {"provider_options": {"instructions": "x"}}}, "instructions"),
         ({}, {"transcriber": True}, "transcriber"),
         ({}, {"memory": "on"}, "memory"),
+        ({}, {"saved_tools": True}, "saved_tools"),
         ({}, {"memory": "Auto", "memory_pro": "Auto"}, "memory_pro"),
         ({}, {"turn_detection": {"create_response": False}}, "create_response"),
         ({}, {"name": "google/x", "transcriber": False}, "transcriber"),
@@ -222,3 +227,53 @@ async def test_the_catalogue_is_consulted(harness):
     assert 'catalogue; did you mean "openai/gpt-realtime-mini"?' in await verdict()
     bridge.provider.refusal = 401
     assert "could not be read (HTTP 401)" in await verdict()
+
+
+async def test_the_catalogue_says_what_the_model_can_do(harness):
+    bridge = await harness.bridge(backboard(capabilities={"voices": ["cedar"]}))
+    finding = await settings_of(bridge).inspect(SessionSpec(), bridge.http)
+    assert 'It can do: {"voices":["cedar"]}' in finding.text
+
+
+async def test_the_transcriber_is_not_left_to_a_default_that_ends(session):
+    assert (await session(FakeBackboard)).server.transcriber == "gpt-transcribe"
+
+
+async def test_it_has_as_long_to_connect_as_its_sdk_gives_it(harness):
+    sdk_s = inspect.signature(BackboardClient.connect_realtime).parameters["timeout"].default
+    assert settings_of(await harness.bridge(FakeBackboard)).connect_timeout_s == sdk_s
+
+
+def saved(*names):
+    functions = [{"name": name, "parameters": {"type": "object"}} for name in names]
+    return backboard(saved_tools=[{"type": "function", "function": each} for each in functions])
+
+
+WITH_SAVED_TOOLS = {"assistant_id": ASSISTANT_ID, "saved_tools": True}
+
+
+async def test_a_saved_tool_is_run_by_the_agents_tool_of_that_name(harness):
+    async def backend(request):
+        return web.json_response([4])
+
+    address = await harness.stack.enter_async_context(http_server(backend))
+    agent = {"tools": [{"name": "find", "description": "Find.", "url": f"http://{address}"}]}
+    bridge = await harness.bridge(saved("find", "book"), agent=agent, model=WITH_SAVED_TOOLS)
+    _, model = await bridge.call()
+    assert model.tool_names == ["find", "book"]
+    await model.call_tools(("a", "find", {}))
+    assert await until(lambda: model.tool_results) == [("a", [4])]
+
+
+async def test_saved_tools_are_compared_with_the_agents(harness):
+    bridge = await harness.bridge(saved("find", "book"), model=WITH_SAVED_TOOLS)
+
+    async def finding(*names, **changes):
+        spec = SessionSpec(tools=[ToolSpec(name, "", {}) for name in names])
+        return await settings_of(bridge).model_copy(update=changes).inspect(spec, bridge.http)
+
+    assert not (await finding("find", "book")).fails_calls
+    unequal = await finding("find", "end_call")
+    assert unequal.fails_calls
+    assert "no tool to run the saved book" in unequal.text and "end_call" in unequal.text
+    assert "tools could not be read (HTTP 404)" in (await finding(assistant_id="a/../b")).text

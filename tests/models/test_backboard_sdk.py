@@ -59,7 +59,12 @@ async def test_the_bridge_sends_the_setup_that_the_sdk_sends(harness):
         **NAMES | same,
         system_prompt="Take bookings.",
         tools=[{"type": "function", "function": tool}],
-        provider_options={"audio": {"output": {"voice": "cedar"}}},
+        provider_options={
+            "audio": {
+                "input": {"transcription": {"model": "gpt-transcribe"}},
+                "output": {"voice": "cedar"},
+            }
+        },
         image_generation="auto",
     )
     await sdk.close()

@@ -1,41 +1,26 @@
-"""Backboard's settings, the setup message that they become, and its catalogue of models."""
+"""Backboard's settings, and the setup message that they become."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import aiohttp
-import msgspec
 from pydantic import Field, field_validator, model_validator
-from yarl import URL
 
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
+from bridge.models.backboard.inspection import Inspector
 from bridge.models.backboard.session import BackboardSession
 from bridge.models.backboard.wire import GOOGLE, OPENAI, XAI
 from bridge.models.base.settings import Finding, ModelSettings, Transcriber, merged
 from bridge.models.gemini.wire import speech_config
 from bridge.models.openai.dialect import TurnDetection
 from bridge.models.realtime.wire import function_object
-from bridge.settings import SocketUrl, WrongKey, suggestion
-from bridge.wire.messages import BAD_JSON
-from bridge.wire.webhooks import WebhookError, read_bounded
+from bridge.settings import SocketUrl, WrongKey
 
-_CATALOGUE_BYTES = 4 << 20
-_CATALOGUE_PAGE = 100  # as the vendor's SDK asks
 _INSTRUCTIONS = "the agent's instructions"
 _TOOLS = "the agent's tools"
 _MODES = {mode.lower(): mode for mode in ("off", "Readonly", "Auto")}
 
 Memory = Literal["off", "Readonly", "Auto"]
-
-
-class _Listed(msgspec.Struct):
-    provider: str
-    name: str
-
-
-class _Catalogue(msgspec.Struct):
-    models: list[_Listed]
-    total: int = 0
 
 
 class BackboardSettings(ModelSettings):
@@ -64,9 +49,11 @@ class BackboardSettings(ModelSettings):
     url: SocketUrl = "wss://app.backboard.io/api/threads/realtime"
     name: str = "openai/gpt-realtime-2.1-mini"
     voice: str | None = None
-    transcriber: Transcriber | None = None
+    connect_timeout_s: float = Field(15, gt=0, le=60)  # as its SDK waits
+    transcriber: Transcriber = "gpt-transcribe"  # Backboard's own default ends on 2027-02-26
     turn_detection: TurnDetection = TurnDetection()
     assistant_id: str | None = Field(None, min_length=1)
+    saved_tools: bool = False
     memory: Memory = "off"
     memory_pro: Memory = "off"
     web_search: Literal["off", "Auto"] = "off"
@@ -93,14 +80,16 @@ class BackboardSettings(ModelSettings):
         )
 
     def _setup(self, spec: SessionSpec) -> dict[str, Any]:
-        """Memory and tools are always stated, or else the assistant's saved ones would apply."""
+        """Where memory or tools are not stated, the assistant's saved ones apply."""
         provider, _, model = self.name.partition("/")
         setup: dict[str, Any] = {
             "provider": provider,
             "model": model,
             "provider_options": self._provider_options(spec),
-            "tools": [{"type": "function", "function": function_object(t)} for t in spec.tools],
         }
+        if not self.saved_tools:
+            functions = map(function_object, spec.tools)
+            setup["tools"] = [{"type": "function", "function": each} for each in functions]
         if thread_id := spec.resume_handle or spec.thread_id:
             setup["thread_id"] = thread_id  # a thread brings its own assistant
         elif self.assistant_id:
@@ -121,7 +110,7 @@ class BackboardSettings(ModelSettings):
             heard["turn_detection"] = None
         elif self.is_set("turn_detection"):
             heard["turn_detection"] = self.turn_detection.model_dump(exclude_none=True)
-        if self.transcriber is not None:
+        if self.upstream == OPENAI:
             heard["transcription"] = {"model": self.transcriber} if self.transcriber else None
         return merged(self._voice_options(), {"audio": {"input": heard}} if heard else {})
 
@@ -136,33 +125,12 @@ class BackboardSettings(ModelSettings):
         return by_upstream.get(self.upstream, {})
 
     async def inspect(self, spec: SessionSpec, http: aiohttp.ClientSession) -> Finding:
-        try:
-            catalogue = await self._catalogue(http)
-        except (WebhookError, aiohttp.ClientError, TimeoutError, *BAD_JSON) as error:
-            why = error if isinstance(error, WebhookError) else type(error).__name__
-            return Finding(f"Backboard's catalogue could not be read ({why}).")
-        names = sorted(f"{model.provider}/{model.name}" for model in catalogue.models)
-        if self.name.lower() in map(str.lower, names):
-            return Finding(f"Backboard's catalogue has it, among {', '.join(names)}.")
-        is_partial = catalogue.total > len(names)
-        part = f" (the first {len(names)} of {catalogue.total})" if is_partial else ""
-        advice = suggestion(self.name, names) if names else "it lists no realtime models"
-        return Finding(f"{self.name} is not in Backboard's catalogue{part}; {advice}")
-
-    async def _catalogue(self, http: aiohttp.ClientSession) -> _Catalogue:
-        url = URL(self.url.replace("ws", "http", 1))
-        root = url.path.rstrip("/").removesuffix("/threads/realtime")
-        async with http.get(
-            url.with_path(f"{root}/models"),
-            params={"model_type": "realtime", "limit": _CATALOGUE_PAGE},
-            headers={"X-API-Key": self.key},
-            allow_redirects=False,  # a redirect would carry the key to another host
-            timeout=aiohttp.ClientTimeout(total=self.connect_timeout_s),
-        ) as answer:
-            if answer.status != 200:
-                raise WebhookError(f"HTTP {answer.status}")
-            body = await read_bounded(answer, _CATALOGUE_BYTES)
-        return msgspec.json.decode(body, type=_Catalogue)
+        inspector = Inspector(http, self.url, self.key, self.connect_timeout_s)
+        of_model = await inspector.look_up_model(self.name)
+        if not (self.saved_tools and self.assistant_id):
+            return of_model
+        of_tools = await inspector.compare_tools(self.assistant_id, (t.name for t in spec.tools))
+        return Finding(f"{of_tools.text} {of_model.text}", of_tools.fails_calls)
 
     @field_validator("name")
     @classmethod
@@ -181,6 +149,8 @@ class BackboardSettings(ModelSettings):
     def _upstream_can_honour_it(self) -> Self:
         if self.is_set("memory") and self.memory_pro != "off":
             raise WrongKey("memory_pro", "takes the place of memory; remove one of them")
+        if self.saved_tools and not self.assistant_id:
+            raise WrongKey("saved_tools", "needs assistant_id, whose tools they are")
         elsewhere = f"cannot be set for {self.upstream} models; use options.provider_options"
         if self.voice and not self._voice_options():
             raise WrongKey("voice", elsewhere)
