@@ -46,7 +46,17 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--public-url", metavar="URL", help="where carriers reach this server")
 
     check = command("check", "test a config, and open a session with each of its models")
-    check.add_argument("--offline", action="store_true", help="open no session")
+    depth = check.add_mutually_exclusive_group()
+    depth.add_argument("--offline", action="store_true", help="open no session")
+    depth.add_argument(
+        "--call", action="store_true", help="also hold a short call with each model; it is billed"
+    )
+    check.add_argument(
+        "--save-wire",
+        type=Path,
+        metavar="FILE",
+        help="with --call: write the models' messages, without secrets or audio",
+    )
 
     command("serve", "run the bridge; with no config, the echo agent on loopback")
 

@@ -1,6 +1,9 @@
+import asyncio
+import json
 import time
 from argparse import Namespace
 from contextlib import AsyncExitStack
+from pathlib import Path
 
 import aiohttp
 
@@ -9,7 +12,7 @@ from bridge.call import instructions
 from bridge.call.tools import builtin
 from bridge.carriers.base.carrier import PublicUrls
 from bridge.cli import CommandError
-from bridge.cli.common import config_path
+from bridge.cli.common import check_writable, config_path
 from bridge.config import Agent, Config, load_config
 from bridge.legs.facts import CallFacts
 from bridge.legs.model import Failed, Fault, SessionSpec
@@ -27,13 +30,17 @@ _FIXES = {
 
 
 async def run(options: Namespace) -> None:
+    if options.save_wire:
+        if not options.call:
+            options.usage_error("--save-wire goes with --call")
+        check_writable(options.save_wire)
     path = config_path(options)
     config = load_config(path)
     logs.configure("warning")
     unwritable = why_unwritable(config.records, config.server.data_dir)
     if not unwritable:
         print(f"{path} is valid.")
-    worked = options.offline or await _try_models(config)
+    worked = options.offline or await _try_models(config, options)
     urls = PublicUrls(config.server.public_url or config.server.local_url(), config.server.node)
     for name, line in config.lines.items():
         print(f"{name}: {line.how_to_connect(name, urls)}")
@@ -48,16 +55,46 @@ async def run(options: Namespace) -> None:
         raise CommandError("A model does not work.")
 
 
-async def _try_models(config: Config) -> bool:
+async def _try_models(config: Config, options: Namespace) -> bool:
     from bridge.server.embedded import EmbeddedModels  # brings the whole server, which is slow
 
     worked = True
     async with AsyncExitStack() as stack:
         http = await stack.enter_async_context(new_http_client())
-        for name, agent in (await EmbeddedModels(stack).wire_up(config)).agents.items():
-            for at, model in enumerate(agent.models):
-                key = f"agents.{name}." + (f"fallbacks[{at - 1}]" if at else "model")
-                worked &= await _try_model(key, agent, model, http)
+        uses = [
+            (f"agents.{name}." + (f"fallbacks[{at - 1}]" if at else "model"), agent, model)
+            for name, agent in (await EmbeddedModels(stack).wire_up(config)).agents.items()
+            for at, model in enumerate(agent.models)
+        ]
+        for key, agent, model in uses:
+            worked &= await _try_model(key, agent, model, http)
+        if options.call:
+            worked &= await _call_models(uses, options.save_wire)
+    return worked
+
+
+async def _call_models(
+    uses: list[tuple[str, Agent, ModelSettings]], wire_path: Path | None
+) -> bool:
+    """One at a time, so that the calls neither slow each other nor meet a limit on sessions."""
+    from bridge.testing.model_check import ModelCheck
+
+    worked, called, wire = True, [], []
+    for key, agent, model in uses:
+        setup = (dict(model), agent.turns.ended_by == "model")
+        if setup in called:
+            continue
+        called.append(setup)
+        print(f"{key}: calling {model.label} ...", flush=True)
+        check = ModelCheck(model, agent)
+        for point in await check.run():
+            print(f"  {point.outcome:8}{point.name:10}{point.detail}")
+            worked &= point.outcome != "MISS"
+        if wire_path:
+            wire += [json.dumps({"model": key} | line) + "\n" for line in check.wire.lines()]
+            await asyncio.to_thread(wire_path.write_text, "".join(wire))
+    if wire_path:
+        print(f"The wire messages are in {wire_path}.")
     return worked
 
 

@@ -51,15 +51,12 @@ class Earpiece(Protocol):
         """Returns the marks that were still waiting."""
 
 
-class Link(ABC):
-    """One call, from the carrier's side: `connect` once, then `listen` while the phone sends."""
+class Connection(ABC):
+    """One call, from the phone's side: `connect` once, then `listen` while the phone sends."""
 
-    def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
-        self.target, self.http, self.earpiece = target, http, earpiece
-
-    @cached_property
-    def format(self) -> AudioFormat:
-        return configured_format(self.target.settings)
+    @property
+    @abstractmethod
+    def format(self) -> AudioFormat: ...
 
     @abstractmethod
     async def connect(self) -> None:
@@ -80,6 +77,17 @@ class Link(ABC):
 
     @abstractmethod
     async def hang_up(self) -> None: ...
+
+
+class Link(Connection):
+    """A connection to a running bridge, as one carrier makes it."""
+
+    def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
+        self.target, self.http, self.earpiece = target, http, earpiece
+
+    @cached_property
+    def format(self) -> AudioFormat:
+        return configured_format(self.target.settings)
 
 
 def link_class(carrier: str) -> type[Link]:

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -15,7 +16,7 @@ from bridge.audio.clips import Clip, read_clip, write_stereo_wav
 from bridge.audio.formats import pcm16
 from bridge.config import Config
 from bridge.settings import plain_number, suggestion
-from bridge.testing.link import CallFailed, Target, link_class
+from bridge.testing.link import CallFailed, Connection, Earpiece, Target, link_class
 from bridge.wire.outgoing import new_http_client
 
 FRAME_S = 0.02
@@ -42,11 +43,24 @@ class Moment:
     what: MomentKind
 
 
+@contextlib.contextmanager
+def _explaining_failure(url: str) -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ClientResponseError as error:
+        advice = "is that the bridge's address, with no route after it, and is this its config?"
+        raise CallFailed(f"{url} answered HTTP {error.status}; {advice}") from None
+    except aiohttp.ClientSSLError:
+        raise CallFailed(f"{url} does not speak TLS, or its certificate is not valid") from None
+    except OSError, aiohttp.ClientError:
+        raise CallFailed(f"nothing answers at {url}; is `callbridge serve` running?") from None
+
+
 class Phone:
     """Use `async with Phone.ring(config) as phone`. Leaving the block hangs up."""
 
-    def __init__(self, target: Target, carrier: str, http: aiohttp.ClientSession) -> None:
-        self._link = link_class(carrier)(target, http, self)
+    def __init__(self, new_link: Callable[[Earpiece], Connection]) -> None:
+        self._link = new_link(self)
         self._now = asyncio.get_running_loop().time
         self._dialled_at = self._connected_at = self._now()
         self.timeline = [Moment(0, "dialled")]
@@ -84,20 +98,32 @@ class Phone:
         public_url = config.server.public_url or local_url
         numbers = plain_number(from_number), plain_number(to_number)  # as a carrier sends them
         target = Target(local_url, public_url, config.lines[carrier], *numbers)
-        async with new_http_client(use_proxy=False) as http:
-            phone = cls(target, carrier, http)
-            await phone._connect(local_url)
-            tasks = [asyncio.create_task(work) for work in (phone._listen(), phone._tick())]
-            try:
-                yield phone
-            finally:
-                await phone.hang_up()
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
-                for task in tasks:
-                    if not task.cancelled():
-                        task.result()
+        link = link_class(carrier)
+        async with contextlib.AsyncExitStack() as stack:
+            http = await stack.enter_async_context(new_http_client(use_proxy=False))
+            with _explaining_failure(local_url):
+                phone = await stack.enter_async_context(cls.over(partial(link, target, http)))
+            yield phone
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def over(cls, new_link: Callable[[Earpiece], Connection]) -> AsyncIterator[Self]:
+        """Call through any connection."""
+        phone = cls(new_link)
+        await asyncio.wait_for(phone._link.connect(), 15)
+        phone.connected, phone._connected_at = True, phone._now()
+        phone._note("connected")
+        tasks = [asyncio.create_task(work) for work in (phone._listen(), phone._tick())]
+        try:
+            yield phone
+        finally:
+            await phone.hang_up()
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            for task in tasks:
+                if not task.cancelled():
+                    task.result()
 
     @property
     def heard(self) -> Clip:
@@ -109,7 +135,7 @@ class Phone:
         """Speak a recording, and return when it is over or the bridge has hung up."""
         clip = speech if isinstance(speech, Clip) else read_clip(Path(speech))
         self._to_say += clip.in_format(self._link.format)
-        await self._until(lambda: not self._to_say, clip.duration_ms / 1000 + 30)
+        await self.wait_until(lambda: not self._to_say, clip.duration_ms / 1000 + 30)
         self._caller_stops()
 
     async def press(self, keys: str) -> None:
@@ -121,16 +147,25 @@ class Phone:
 
     async def wait_for_agent(self, timeout_s: float = 10) -> bool:
         """Wait until the agent is speaking. Returns whether it is."""
-        return await self._until(lambda: self.agent_speaking, timeout_s)
+        return await self.wait_until(lambda: self.agent_speaking, timeout_s)
 
     async def wait_for_silence(self, quiet_s: float = 0.5, timeout_s: float = 60) -> bool:
         since = self._now()
-        return await self._until(
+        return await self.wait_until(
             lambda: self._now() - max(since, self._plays_until) >= quiet_s, timeout_s
         )
 
     async def wait_for_hang_up(self, timeout_s: float = 60) -> bool:
-        return await self._until(lambda: not self.connected, timeout_s)
+        return await self.wait_until(lambda: not self.connected, timeout_s)
+
+    async def wait_until(self, condition: Callable[[], bool], timeout_s: float) -> bool:
+        """Returns whether it came true, in time and before the call ended."""
+        deadline = self._now() + timeout_s
+        while not condition():
+            if not self.connected or self._now() > deadline:
+                return False
+            await asyncio.sleep(FRAME_S / 2)
+        return True
 
     async def hang_up(self) -> None:
         if self.connected:
@@ -166,19 +201,6 @@ class Phone:
             self._note("agent cut off")
         names, self._marks = [name for _, name in self._marks], deque()
         return names
-
-    async def _connect(self, url: str) -> None:
-        try:
-            await asyncio.wait_for(self._link.connect(), 15)
-        except aiohttp.ClientResponseError as error:
-            advice = "is that the bridge's address, with no route after it, and is this its config?"
-            raise CallFailed(f"{url} answered HTTP {error.status}; {advice}") from None
-        except aiohttp.ClientSSLError:
-            raise CallFailed(f"{url} does not speak TLS, or its certificate is not valid") from None
-        except OSError, aiohttp.ClientError:
-            raise CallFailed(f"nothing answers at {url}; is `callbridge serve` running?") from None
-        self.connected, self._connected_at = True, self._now()
-        self._note("connected")
 
     async def _listen(self) -> None:
         with contextlib.suppress(ConnectionError):
@@ -226,14 +248,6 @@ class Phone:
         del self._heard[self._offset(self._now()) :]
         self.connected = self.agent_speaking = False
         self._note(what)
-
-    async def _until(self, condition: Callable[[], bool], timeout_s: float) -> bool:
-        deadline = self._now() + timeout_s
-        while not condition():
-            if not self.connected or self._now() > deadline:
-                return False
-            await asyncio.sleep(FRAME_S / 2)
-        return True
 
     def _note(self, what: MomentKind, at: float | None = None) -> None:
         self.timeline.append(Moment((at or self._now()) - self._dialled_at, what))

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -64,6 +65,50 @@ class Receiver(Protocol):
         """Comes once, as soon as the socket is of no more use."""
 
 
+class Wiretap(Protocol):
+    """Sees the messages of a socket, and never its URL or headers."""
+
+    def on_sent(self, message: bytes, *, is_text: bool) -> None: ...
+    def receiving(
+        self, message: bytes, *, is_text: bool
+    ) -> contextlib.AbstractContextManager[None]:
+        """The receiver handles the message inside it."""
+
+    def on_closed(self, closure: Closure) -> None: ...
+
+
+wiretap = ContextVar[Wiretap | None]("wiretap", default=None)  # for sockets that `connect` opens
+
+
+class _Tapped:
+    """Stands between a socket and its receiver, so that a socket with no tap pays nothing."""
+
+    def __init__(self, socket: WebSocket, receiver: Receiver, tap: Wiretap) -> None:
+        self._socket, self._receiver, self._tap = socket, receiver, tap
+
+    def on_open(self) -> None:
+        socket = self._socket
+        socket.send_text = partial(self._send, socket.send_text, True)
+        socket.send_binary = partial(self._send, socket.send_binary, False)
+        self._receiver.on_open()
+
+    def on_text(self, message: bytes) -> None:
+        with self._tap.receiving(message, is_text=True):
+            self._receiver.on_text(message)
+
+    def on_binary(self, message: bytes) -> None:
+        with self._tap.receiving(message, is_text=False):
+            self._receiver.on_binary(message)
+
+    def on_closed(self, closure: Closure) -> None:
+        self._tap.on_closed(closure)
+        self._receiver.on_closed(closure)
+
+    def _send(self, send: Callable[[bytes], None], is_text: bool, message: bytes) -> None:
+        self._tap.on_sent(message, is_text=is_text)
+        send(message)
+
+
 def _discard(message: bytes) -> None:
     """What is sent before a socket has opened or after it has closed."""
 
@@ -115,6 +160,8 @@ class WebSocket(picows.WSListener):
 
     async def connect(self, url: str, headers: Mapping[str, str], *, use_proxy: bool) -> None:
         """Open as a client, or raise `ConnectFailed`. The caller sets the deadline."""
+        if (tap := wiretap.get()) and self._receiver:
+            self._receiver = _Tapped(self, self._receiver, tap)
         await open_websocket(
             self, url, headers, use_proxy=use_proxy, logger_name=_PICOWS_LOG, **self._options
         )

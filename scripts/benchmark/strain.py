@@ -1,6 +1,7 @@
 """A bad day, a scene at a time: does it cost any calls?"""
 
 import asyncio
+import itertools
 import re
 import shlex
 import statistics
@@ -158,6 +159,7 @@ async def freeze(stage, seconds):
         | {
             "sessions_given_up": bridge.log_path.read_text().count('"model failed"'),
             "dials_in_busiest_second": max(bursts),
+            "dial_gap_s_min": round(min(b - a for a, b in itertools.pairwise(dialled_at)), 2),
         }
     )
 
