@@ -5,7 +5,7 @@ import contextlib
 
 import audioop
 
-from tests.support import decode
+from tests.support import decode, until
 
 QUESTION = "Please tell me about the seasons of the year."
 _END_OF_TURN_MS = 500
@@ -22,6 +22,7 @@ class Cafe:
     @contextlib.asynccontextmanager
     async def serving(cls, provider, number=0):
         async def serve():
+            await until(lambda: len(provider.sessions) > number, 120)  # other calls may come first
             with contextlib.suppress(ConnectionError):
                 await cls(provider, await provider.session(number)).converse()
 
