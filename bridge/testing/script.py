@@ -19,10 +19,10 @@ from bridge.legs.model import Speaker
 from bridge.legs.tools import ToolError, ToolRequest, ToolSpec
 from bridge.models.base.settings import ModelSettings
 from bridge.prices import Bill
+from bridge.schema import ArgumentSchema
 from bridge.switchboard.models import ModelChoices, ModelPool
 from bridge.testing.memory_line import MemoryLine, NoCarrier
 from bridge.testing.phone import Phone
-from bridge.tools.schema import ArgumentSchema
 
 ANSWER_BEGINS_WITHIN_S = 20
 ANSWER_ENDS_WITHIN_S = 30
