@@ -10,6 +10,7 @@ DECODED = pcm16(48000)  # a packet names no rate, and FFmpeg decodes at this one
 _PACKET_MS = 20
 _LOOKAHEAD_MS = 6.5
 _BITS_PER_S = 24_000
+_CUTOFF_HZ = 8000  # a phone line carries nothing above it, and it saves a quarter of the time
 _COMPLEXITY = 1  # of 10: under half the time, and its errors still lie 26 dB below the speech
 
 
@@ -30,6 +31,7 @@ class OpusEncoder:
         codec.bit_rate = _BITS_PER_S
         codec.options = {
             "application": "voip",
+            "cutoff": str(_CUTOFF_HZ),
             "frame_duration": str(_PACKET_MS),
             "compression_level": str(_COMPLEXITY),
         }

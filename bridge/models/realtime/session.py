@@ -30,6 +30,7 @@ _IGNORED = """
     response.content_part.done response.function_call_arguments.delta response.text.delta
     response.text.done response.output_text.delta response.output_text.done
     response.mcp_call_arguments.delta mcp_list_tools.in_progress mcp_list_tools.completed
+    response.audio_timestamp.delta response.audio_timestamp.done
 """.split()  # noqa: SIM905
 _MCP_PROGRESS = ("_arguments.done", ".in_progress", ".completed", ".failed")
 _NO_MCP_TOOLS = "it could not list the tools of an MCP server; check hosted_tools"
