@@ -37,7 +37,8 @@ _OPENING, _QUESTION, _INTERRUPTION, _TOOL_QUESTION = range(4)  # the exchanges
 _QUOTED_CHARS = 70
 
 _ERRORS = ("model_error", "response_failed", "transcript_failed")  # kinds of `Notice`
-_ACTS_FOR_THE_USER = ("hosted_tools", "memory", "memory_pro")  # a model's keys, where it has them
+_ACTS_FOR_THE_USER = ("hosted_tools", "saved_tools", "memory", "memory_pro")  # a model's keys
+_STORES_THE_AGENT = ("elevenlabs",)  # a made-up tool would have to be added to the user's own
 _KNOWS_NO_WORDS = ("echo",)
 _REPORTS_NO_USAGE = ("echo", "local", "omnia")
 
@@ -53,7 +54,7 @@ class Point:
 
 
 class ModelCheck:
-    """Of the agent it takes only how turns end and how long a model may stay mute.
+    """Of the agent it takes how turns end, and how long a model may stay mute.
 
     The prompt and the one tool are its own, so nothing of the user's runs. A session that fails is
     not replaced, since that would hide the failure.
@@ -65,7 +66,8 @@ class ModelCheck:
         self._model, self._agent = model.model_copy(update=idle), agent
         self._traits = self._model.traits
         self._knows_words = model.provider not in _KNOWS_NO_WORDS
-        self._uses_tool = self._traits.takes_tools and self._knows_words
+        self._is_stored = model.provider in _STORES_THE_AGENT
+        self._uses_tool = self._traits.takes_tools and self._knows_words and not self._is_stored
         self._report = CallReport()
         self.wire = WireLog(
             value.get_secret_value() for _, value in model if isinstance(value, SecretStr)
@@ -96,8 +98,11 @@ class ModelCheck:
 
     def _settings(self) -> Conversation:
         instructions = _INSTRUCTIONS + (_TOOL_INSTRUCTIONS if self._uses_tool else "")
+        keeps_own = self._is_stored and not self._agent.instructions  # it may allow no override
+        if keeps_own or not self._traits.takes_instructions:
+            instructions = ""
         return Conversation(
-            instructions=instructions if self._traits.takes_instructions else "",
+            instructions=instructions,
             greeting=Greeting(text=_GREETING),
             turns=Turns(ended_by="model" if self._agent.turns.ended_by == "model" else "silence"),
             end_call=False,
@@ -140,6 +145,8 @@ class ModelCheck:
         return "MISS", "the caller spoke during the answer, and nothing was cut"
 
     def _tool(self) -> _Verdict:
+        if self._is_stored:
+            return "skipped", "it takes only the tools that are stored in your agent"
         if not self._uses_tool:
             return "skipped", "it takes no tools" if self._knows_words else "it knows no words"
         if problem := self._problem_in(_TOOL_QUESTION):

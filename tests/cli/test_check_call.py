@@ -49,7 +49,9 @@ async def test_every_healthy_provider_passes_and_says_what_it_skips(harness):
     }
     for provider, points in results:
         able = {"greeting": provider.takes_text, "barge-in": provider.signals_barge_in}
-        able |= {"tool": provider.takes_tools, "usage": provider.reports_usage}
+        stores_tools = hasattr(provider, "attached_tools")
+        able |= {"tool": provider.takes_tools and not stores_tools, "usage": provider.reports_usage}
+        assert not (stores_tools and provider.tools), "the user's agent was given a tool"
         assert having("skipped", points).keys() == {name for name in able if not able[name]}
         (session,) = provider.sessions
         assert session.truncations or not provider.truncates
