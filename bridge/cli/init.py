@@ -56,6 +56,9 @@ async def run(options: Namespace) -> None:
     model = [f'provider = "{provider}"', *(f'{k} = "${{{name}}}"' for k, name in to_fill.items())]
     if provider == "echo":
         model[0] += '  # says back what it hears; for a real model, "openai"'
+    if provider == "elevenlabs":
+        model[1] += "  # the agent's id"
+        model.append("# manage_agent = true  # lets the bridge give that agent what calls need")
     traits = settings.model_construct(provider=provider, url="", name="").traits
     text = _CONFIG.format(
         public_url=_public_url_line(options.public_url),

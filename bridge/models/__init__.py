@@ -14,6 +14,8 @@ PROVIDERS = {
     "backboard": "bridge.models.backboard.settings:BackboardSettings",
     "omnia": "bridge.models.omnia.settings:OmniaSettings",
     "gemini": "bridge.models.gemini.settings:GeminiSettings",
+    "elevenlabs": "bridge.models.elevenlabs.settings:ElevenLabsSettings",
+    "deepgram": "bridge.models.deepgram.settings:DeepgramSettings",
     "echo": "bridge.models.echo:EchoSettings",
     "local": "bridge.models.local:LocalSettings",
 }

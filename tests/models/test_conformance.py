@@ -26,6 +26,8 @@ FAKES = {
     "backboard-google": "tests.fakes.backboard:FakeBackboardGoogle",
     "omnia": "tests.fakes.omnia:FakeOmnia",
     "gemini": "tests.fakes.gemini:FakeGemini",
+    "elevenlabs": "tests.fakes.elevenlabs:FakeElevenLabs",
+    "deepgram": "tests.fakes.deepgram:FakeDeepgram",
 }
 
 
