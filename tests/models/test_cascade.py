@@ -110,6 +110,24 @@ async def test_the_goodbye_that_follows_end_call_is_heard(harness, provider):
     assert not server.texts and not bridge.events(ModelFailed)
 
 
+async def test_it_takes_every_built_in_tool_and_its_greeting_is_heard(harness, provider):
+    book = {"name": "book", "description": "Book.", "url": "http://127.0.0.1/never-called"}
+    agent = {
+        "speak_first": True,
+        "greeting": {"text": "Good evening."},
+        "tools": [book | {"side_effects": True}],
+        "transfers": {"desk": {"to": "+12025550123", "description": "The desk."}},
+        "take_message": True,
+        "keypad": {"send": True},
+    }
+    phone, server = await (await harness.bridge(provider, agent=agent)).call()
+    built_in = {"end_call", "transfer_call", "take_message", "send_digits"}
+    assert set(server.tool_names) == {"book", *built_in}
+    assert "Good evening." in (await until(lambda: server.texts))[0][1]
+    await server.speak(200, "Good evening.")
+    await until(lambda: tone_ms(phone.played, 500) >= 180)
+
+
 async def test_time_is_billed_up_to_the_close(session, provider):
     p = await session(provider)
     p.model.close()
