@@ -1,4 +1,4 @@
-"""What a rule can have `Call` do."""
+"""What a rule can have the `Performer` do."""
 
 from collections.abc import Awaitable
 from enum import StrEnum, auto

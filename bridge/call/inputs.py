@@ -26,11 +26,12 @@ class Input(StrEnum):
     TURN_TAKEN = auto()  # it is certain that the caller has spoken
     TURN_UNTRANSCRIBED = auto()  # it is over, and no transcript has come yet
     TURN_DISMISSED = auto()  # the model took a sound for a turn that needs no answer
-    FALSE_ALARM = auto()  # the bridge did
+    FALSE_ALARM = auto()  # a sound or a key that the model never heard of needs no answer either
     SPEECH_ANSWERED = auto()
 
     PROMPTED = auto()  # the bridge has asked for a response, by a prompt or a tool's result
     ANSWER_OVERDUE = auto()
+    ANSWER_CUT_OFF = auto()  # by the end of its session, so the next one owes it
     ANSWER_DROPPED = auto()
     END_HELD = auto()  # a response is over, and its `ResponseEnded` waits behind a tool call
     REPLY_BEGAN = auto()

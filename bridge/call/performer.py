@@ -41,7 +41,7 @@ class _Owner(Call, ModelListener, Protocol):
 
 
 class Performer:
-    """Carries out each action, and yields what came of it. It decides nothing."""
+    """Carries out each action with the means that the call has now, and yields what came of it."""
 
     def __init__(
         self,
@@ -93,7 +93,9 @@ class Performer:
             is_private=is_private,
         )
         is_reported = state.turn is Turn.REPORTED
-        if is_reported or state.has_manual_turns or state.traits.full_duplex:
+        if state.session is not Session.READY and state.turn is Turn.NONE:
+            after_quiet_ms: float = _BATCH_AFTER_QUIET_MS
+        elif is_reported or state.has_manual_turns or state.traits.full_duplex:
             after_quiet_ms = inf
         elif state.response is not Response.NONE and not state.has_unanswered_speech:
             after_quiet_ms = _BATCH_AFTER_TURN_MS
@@ -226,7 +228,7 @@ class Performer:
 
     @on(Input.SPEECH_ANSWERED)
     def _forget_speech(self) -> None:
-        self._uplink.forget()
+        self._uplink.forget(_KEPT_FOR_NEXT_SESSION_MS if self._state.heard else 0)
 
     @on(actions.StartTurn)
     def _start_turn(self, start: actions.StartTurn) -> None:

@@ -36,12 +36,12 @@ from bridge.legs.model import (
 )
 from bridge.prices import Bill
 
-_PAUSE_IN_SPEECH_S = 3
+_PAUSE_IN_TALK_S = 3
 _MAX_HAND_OVERS = 5
 
 
 class Session(Enum):
-    NONE = auto()
+    NONE = auto()  # none is wanted: before the answer, or during a forced goodbye
     OPENING = auto()  # the call's first
     READY = auto()
     RENEWING = auto()
@@ -65,7 +65,7 @@ class Request(Enum):
     REACTION = auto()  # the caller has spoken, and the model may not have noticed
     TURN = auto()
     PROMPT = auto()
-    RETRY = auto()  # it will be asked for when a rate limit has lifted
+    RETRY = auto()  # the last one ended badly, and another will be asked for
 
 
 class Response(Enum):
@@ -154,7 +154,7 @@ class State:
         """Unlike `heard`, it spans their pauses, and is false for a noise that lasts."""
         if self.has_talk_key:
             return self.caller_has_turn
-        pause_s = _PAUSE_IN_SPEECH_S + self.traits.turn_patience_s
+        pause_s = _PAUSE_IN_TALK_S + self.traits.turn_patience_s
         if self.caller and self.caller.since_words_s < pause_s:
             return True
         return self.evidence is not None and self.evidence.may_be_ongoing(self.now())

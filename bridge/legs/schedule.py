@@ -25,7 +25,15 @@ def _log_crash(error: BaseException) -> None:
 class Timer:
     """A one-shot timer that can be restarted. Without `allows_grace` it fires as soon as it can."""
 
-    __slots__ = ("_allows_grace", "_callback", "_due_at", "_handle", "_loop", "_on_crash")
+    __slots__ = (
+        "_allows_grace",
+        "_callback",
+        "_due_at",
+        "_handle",
+        "_loop",
+        "_on_crash",
+        "was_late",
+    )
 
     def __init__(
         self,
@@ -39,6 +47,7 @@ class Timer:
         self._callback: Callable[[], object] | None = callback
         self._handle: asyncio.TimerHandle | None = None
         self._due_at = 0.0
+        self.was_late = False  # it has allowed a grace since it was started
 
     @property
     def running(self) -> bool:
@@ -46,6 +55,7 @@ class Timer:
 
     def start(self, delay_s: float) -> None:
         self.stop()
+        self.was_late = False
         if self._callback is not None:
             self._arm(max(0, delay_s), _MAX_GRACES if self._allows_grace else 0)
 
@@ -67,6 +77,7 @@ class Timer:
     def _fire(self, graces_left: int) -> None:
         self._handle = None
         if graces_left and (late_s := self._loop.time() - self._due_at) > _LATE_S:
+            self.was_late = True
             self._arm(min(late_s, _MAX_GRACE_S), graces_left - 1)
         elif self._callback is not None:
             try:

@@ -21,7 +21,8 @@ _ACCOUNT_FAULTS = (Fault.BAD_KEY, Fault.NO_QUOTA)
 _OPENING_FAULTS = (Fault.UNREACHABLE, Fault.BAD_KEY, Fault.REJECTED)
 _LASTING_FAULTS = (*_ACCOUNT_FAULTS, Fault.REJECTED)  # a call does not try that model again
 _MAX_BACK_OFF_S = 3.0
-_STEADY_SESSION_S = 10  # if one that has lasted this long drops, that is a new outage
+_STEADY_SESSION_S = 10  # the failure of one that has lasted this long is a new outage
+_DOWN_COSTS_S = 5  # a model that is down is tried sooner than wait this long for another
 _MAX_OUTAGES_PER_CALL = 20
 
 log = structlog.get_logger()
@@ -136,6 +137,10 @@ class _Choice:
     not_before: float = -inf
 
     @property
+    def is_down(self) -> bool:
+        return bool(self.shared.down or self.own.down)
+
+    @property
     def has_room(self) -> bool:
         limit = self.settings.max_sessions
         return limit is None or self.shared.sessions < limit
@@ -209,7 +214,9 @@ class ModelChoices:
     def failed(self, failure: Failed) -> float:
         choice, fault, now = self._current, failure.fault, self._now()
         self._pool.on_fault(choice.own if fault is Fault.REJECTED else choice.shared, fault)
-        if fault is Fault.DROPPED and now > self._ready_at + _STEADY_SESSION_S:
+        # One that fails to answer may have been at it since it opened, so it must last longer.
+        steady_s = _STEADY_SESSION_S + (0 if fault is Fault.DROPPED else self._retry_s)
+        if now > self._ready_at + steady_s:
             self._end_outage()
         if self._retry_until == inf:
             self._outages += 1
@@ -252,5 +259,5 @@ class ModelChoices:
         ]
         return sorted(
             left,
-            key=lambda c: (max(c.not_before, now), bool(c.shared.down or c.own.down), c.is_doubted),
+            key=lambda c: (max(c.not_before, now) + _DOWN_COSTS_S * c.is_down, c.is_doubted),
         )

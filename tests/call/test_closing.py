@@ -293,7 +293,8 @@ def test_a_model_that_only_repeats_its_tool_is_asked_for_last_words_once(begin, 
     story.transfer_outcome.set_result(TransferOutcome.CONNECTED)
     story.model.calls(tool)
     story.model.calls(("again", *tool[1:]))
-    assert wait_for_end(story, 1000) and len(story.model.prompts) == 1
+    assert wait_for_end(story, 5000) and len(story.model.prompts) == 1
+    assert story.line.heard == shipped_clip("goodbye" if tool is END else "transferring").audio
 
 
 def test_a_call_that_ends_for_silence_says_so_though_the_model_calls_end_call(begin):

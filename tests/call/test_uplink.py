@@ -143,8 +143,8 @@ def test_first_words_wait_for_the_model(begin):
 
 def test_what_waits_is_bounded(begin):
     story = begin(ready_ms=60_000)
-    story.wait(60_010)
-    assert len(story.model.heard) == pytest.approx(20 * 8000, abs=320)
+    story.caller_says(60_010)
+    assert len(story.model.heard) == pytest.approx(20 * 8000, abs=960)
 
 
 def test_a_line_far_ahead_of_real_time_is_ended_but_a_burst_after_a_stall_is_not(begin):

@@ -105,3 +105,23 @@ async def test_a_refused_voice_takes_the_model_out_for_that_agent_alone(pool):
         caller.fail(Fault.REJECTED)
     assert pool.summary() == {"x": "up", "y": "up", "x for a": "rejected"}
     assert [Caller(pool, models[agent], agent).open() for agent in "ab"] == ["y", "x"]
+
+
+@pytest.mark.parametrize("fault", [Fault.MUTE, Fault.BAD_RESPONSE, Fault.BUSY])
+async def test_so_is_any_failure_of_a_session_that_has_outlasted_the_retries(pool, fault):
+    caller = Caller(pool, [model("x")])
+    caller.open()
+    caller.fail(Fault.DROPPED)
+    caller.open()
+    caller.source.opened()
+    caller.now = 120  # the line was on hold, so nobody spoke
+    caller.fail(fault)
+    assert caller.open() == "x"
+
+
+async def test_a_model_that_is_down_does_not_come_before_one_that_is_busy_for_a_second(pool):
+    caller = Caller(pool, [model("x"), spare := model("y")])
+    pool.state(spare).down = Fault.UNREACHABLE
+    caller.open()
+    caller.fail(Fault.BUSY, 1)
+    assert caller.open() == "x"

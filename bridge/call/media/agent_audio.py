@@ -44,7 +44,7 @@ class AgentAudio:
         self.reply_began_at = self.sounded_at = -inf
         self.protects_response = False  # from now until the next response has been heard
         self._reply = Utterance("reply")  # that reply, or the one before
-        self._has_sounded = False
+        self._has_replied = self._has_sounded = False  # the latest response, and the latest reply
         self._reply_ms = self._silent_ms = 0.0  # all of it so far, and since its last sound
         self._stalled_id: str | None = None
         self._is_dropping = False  # the rest of a response that was interrupted
@@ -130,18 +130,18 @@ class AgentAudio:
         self.playout = None
 
     def on_response_started(self) -> None:
-        self._is_dropping, self._stalled_id = False, None
+        self._is_dropping, self._stalled_id, self._has_replied = False, None, False
         self.end_reply()
 
     def on_response_ended(self, *, is_whole: bool) -> None:
-        self.protects_response = False
+        self.protects_response &= not self._has_replied  # else it is yet to come, in a retry
         if self.reply_id is not None and not is_whole:  # its text may run ahead of its audio
             self._reply.sound_ms = round(self._reply_ms)
         self.end_reply()
 
     def on_session_lost(self) -> None:
         self.on_response_ended(is_whole=True)
-        self._is_dropping = False
+        self._is_dropping = self.protects_response = self._has_replied = False
         self._cut_ids.clear()
         for utterance in self._utterances:
             utterance.reply_id = ""  # the next session may use that id for something else
@@ -163,7 +163,7 @@ class AgentAudio:
         self.end_reply()
         self.reply_id, self._reply, self.reply_began_at = reply_id, utterance, self._now()
         self._reply_ms, self._silent_ms = utterance.earlier_ms, 0
-        self._has_sounded = utterance.earlier_ms > 0
+        self._has_replied, self._has_sounded = True, utterance.earlier_ms > 0
         self._on_line(lambda playout: playout.begin(self._timed(utterance)))
         return True
 

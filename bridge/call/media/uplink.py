@@ -85,8 +85,9 @@ class Uplink:
 
         Faint sound may be a second speaker, so it waits half as long as a line at rest.
         """
-        if self._model is None:
-            self.send(audio)
+        if self._model is None:  # a long wait must not push their last words out
+            if not is_at_rest and len(self._kept) < self._max_kept_bytes // 2:
+                self.send(audio)
         elif self._add_to_batch(audio) >= (2 if is_at_rest else 1) * self._batch_bytes:
             self._forward(self._take_batch())
 

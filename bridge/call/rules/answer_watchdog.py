@@ -157,7 +157,9 @@ class AnswerWatchdog(Rule):
 
     @on(Input.REPLY_SOUNDED, ToolCalled)
     def _on_output(self, output: Message) -> Messages:
-        if not (self._state.caller_has_turn or self._state.turn is Turn.REPORTED):
+        state = self._state
+        has_words = state.heard is Heard.WORDS and state.caller_has_turn
+        if state.turn is Turn.NONE and not has_words:
             yield Input.SPEECH_ANSWERED
         if output is Input.REPLY_SOUNDED and self._speech_ended_at is not None:
             yield Answered(round((self._now() - self._speech_ended_at) * 1000))

@@ -20,7 +20,7 @@ from bridge.call.inputs import (
     TurnWanted,
 )
 from bridge.call.rules.rule import Rule
-from bridge.call.state import Ending, LastReply, Turn
+from bridge.call.state import Ending, LastReply, Session, Turn
 from bridge.legs import prompts
 from bridge.legs.model import Notice, ResponseStarted, SpeechStarted, SpeechStopped, Transcribed
 from bridge.legs.words import has_words, words_of
@@ -41,6 +41,7 @@ class BargeIn(Rule):
         self._look_again = self._timer()
         self._earlier: Evidence | None = None  # the one before the state's
         self._open_id = ""  # of the turn that the model reported last
+        self._has_new_speech = False  # since the last response began
         self._paused_at = -inf
         self._pause_delay_ms: int | None = None
         self._unconfirmed: Evidence | None = None  # a turn whose loudness is yet to be learnt
@@ -58,6 +59,7 @@ class BargeIn(Rule):
     @on(CallerHeard, Input.REPLY_BEGAN)
     def _on_voice(self) -> Messages:
         state, heard = self._state, self._state.heard
+        self._has_new_speech |= heard is Heard.WORDS
         turn = (yield from self._current()) if heard else state.evidence
         if turn is None:
             return
@@ -119,7 +121,8 @@ class BargeIn(Rule):
         if state.traits.reports_turns:
             return
         if isinstance(response, ResponseStarted):
-            if state.has_unanswered_speech:
+            has_new_speech, self._has_new_speech = self._has_new_speech, False
+            if has_new_speech and state.has_unanswered_speech:
                 yield Input.TURN_TAKEN
         elif turn and not turn.heard and (state.has_held_response or not turn.overlaps):
             is_answer = turn.is_reported or turn.sound.is_likely_words
@@ -232,7 +235,7 @@ class BargeIn(Rule):
     def _weigh(self, turn: Evidence) -> Messages:
         now = self._now()
         self._note_echo(turn)
-        if verdict := turn.weigh(now):
+        if verdict := Verdict.TURN if self._would_be_cut_off(turn) else turn.weigh(now):
             self._look_again.stop()
             yield from self._take(turn) if verdict is Verdict.TURN else self._dismiss(turn, verdict)
             return
@@ -240,6 +243,14 @@ class BargeIn(Rule):
         if self._state.agent.is_paused and not (is_early or turn.calls_for_silence(now)):
             yield from self._resume(turn)
         self._look_again.start(max(_LOOK_EVERY_S, turn.began_at + SUSPECT_FOR_S - now))
+
+    def _would_be_cut_off(self, turn: Evidence) -> bool:
+        """With no session to transcribe a "wait!", the hang-up would come before any verdict."""
+        state = self._state
+        is_urgent = (
+            state.ending is Ending.CANCELLABLE_GOODBYE and state.session is not Session.READY
+        )
+        return is_urgent and turn.sound.is_certainly_words
 
     def _take(self, turn: Evidence) -> Messages:
         state = self._state

@@ -21,7 +21,7 @@ class Goodbye(LastWords):
         ending = Ending.CANCELLABLE_GOODBYE if wanted.is_cancellable else Ending.FORCED_GOODBYE
         yield self._await_words(ending, say if wanted.by_agent else None, by_agent=wanted.by_agent)
         if not wanted.by_agent:
-            yield say
+            yield self._ask(say)
 
     @on(Input.TURN_TAKEN)
     def _on_caller_spoke(self) -> Messages:

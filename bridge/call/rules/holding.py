@@ -7,7 +7,7 @@ from bridge.call.dispatch import Messages, on
 from bridge.call.events import HandedOver, ToolFinished
 from bridge.call.inputs import Input, KeyPressed, ToolsRunning
 from bridge.call.rules.rule import Rule
-from bridge.call.state import Ending, Session
+from bridge.call.state import Ending, Request, Session
 from bridge.legs.model import Working
 
 _SLOW_SESSION_S = 1.5
@@ -21,12 +21,22 @@ class Holding(Rule):
         self._look_again = self._timer()
         self._hosted_tool = self._timer(self._on_hosted_tool_slow)
         self._session_due_at = self._transfer_due_at = self._tools_due_at = inf
+        self._retry_due_at = inf
         self._last_key_at = -inf
+        self._is_answer_cut_off = False
         self._awaits_answer = False  # once it has begun, it goes on until the answer does
 
     @on(Input.ANSWERED, HandedOver, CloseSession)
     def _on_session_wanted(self) -> None:
-        self._session_due_at = self._now() + _SLOW_SESSION_S
+        self._session_due_at, self._is_answer_cut_off = self._now() + _SLOW_SESSION_S, False
+
+    @on(Input.ANSWER_CUT_OFF)
+    def _on_answer_cut_off(self) -> None:
+        self._is_answer_cut_off = True
+
+    @on(Request)
+    def _on_request(self) -> None:
+        self._retry_due_at = self._now() + self._after_s
 
     @on(StartTransfer)
     def _on_transfer(self) -> None:
@@ -69,7 +79,7 @@ class Holding(Rule):
         self._awaits_answer |= state.is_response_pending and not is_occupied
 
     @on(Input.ANSWER_OVERDUE, Input.REPLY_BEGAN)
-    def _on_answer(self, answer: Input) -> None:
+    def _on_overdue_or_begun(self, answer: Input) -> None:
         self._awaits_answer = answer is Input.ANSWER_OVERDUE
 
     def settle(self) -> Messages:
@@ -93,7 +103,10 @@ class Holding(Rule):
         if self._awaits_answer or session is Session.RECOVERING:
             return -inf
         due_at = self._tools_due_at if state.tools.is_working else inf
+        if state.request is Request.RETRY and not state.heard:
+            due_at = min(due_at, self._retry_due_at)
+        is_awaited = state.caller_waits or self._is_answer_cut_off
         is_first = session is Session.OPENING or session is Session.HANDING_OVER
-        if is_first or (session is Session.RENEWING and state.caller_waits):
+        if is_first or (session is Session.RENEWING and is_awaited):
             return min(due_at, self._session_due_at)
         return due_at

@@ -38,6 +38,11 @@ class Keypad(Rule):
     def _has_paused(self) -> bool:
         return self._now() - self._last_key_at > _NEXT_PRIVATE_KEY_S
 
+    @property
+    def _is_private(self) -> bool:
+        """An entry that has begun stays private, even if its tool is cancelled."""
+        return self._keeps_private or bool(self._withheld)
+
     @on(KeyPressed)
     def _on_key(self, pressed: KeyPressed) -> Messages:
         key = pressed.key
@@ -58,7 +63,7 @@ class Keypad(Rule):
             yield from self._on_gathered()
         else:
             self._gathering.start(self._settings.gather_s)
-            yield Keying.PRIVATELY if self._keeps_private else Keying.OPENLY
+            yield Keying.PRIVATELY if self._is_private else Keying.OPENLY
 
     def _on_gathered(self) -> Messages:
         digits, self._digits = self._digits, ""
@@ -71,7 +76,7 @@ class Keypad(Rule):
                 yield HangUpWanted(EndReason.AGENT_HUNG_UP, prompts.GOODBYE)
             else:
                 yield TransferWanted(action.removeprefix("transfer:"))
-        elif self._keeps_private:
+        elif self._is_private:
             earlier = "" if "#" in self._withheld else self._withheld
             self._withheld = (earlier + digits)[:MAX_DIGITS]
             yield Say(prompts.keyed_privately(len(self._withheld.rstrip("#"))), is_news=True)
@@ -87,7 +92,7 @@ class Keypad(Rule):
         self._entry = entry = wanted.entry
         self._gathering.stop()
         self._entry_patience.stop()
-        self._withheld, self._digits = self._withheld + self._digits if entry else "", ""
+        self._withheld, self._digits = self._withheld + self._digits, ""
         if entry is None:
             yield Keying.NONE
             return
@@ -105,4 +110,5 @@ class Keypad(Rule):
             self._entry_patience.start(_FIRST_PRIVATE_KEY_S + self._state.agent.unheard_s)
 
     def _finish_entry(self) -> Messages:
-        return EntryWanted(None), EntryKeyed(self._withheld.partition("#")[0])
+        digits, self._withheld = self._withheld.partition("#")[0], ""
+        return EntryWanted(None), EntryKeyed(digits)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from bridge.call.actions import Say
 from bridge.call.dispatch import Messages, on
+from bridge.call.inputs import Input
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Ending
 from bridge.legs.model import ResponseEnded, ResponseStarted
@@ -19,6 +20,8 @@ class LastWords(Rule, ABC):
     def _set_up(self) -> None:
         self._ending: Ending | None = None
         self._unsaid: Say | None = None
+        self._asking: Say | None = None
+        self._stand_in: Say | None = None  # the clip, should the model say nothing when asked
         self._may_be_said = False  # by the agent, unasked
         self._limit = self._timer(self._stop_waiting)
         self._more_may_come = self._timer()
@@ -28,8 +31,20 @@ class LastWords(Rule, ABC):
 
     def _await_words(self, ending: Ending, say: Say | None, *, by_agent: bool) -> Ending:
         self._ending, self._unsaid, self._may_be_said = ending, say, by_agent
+        self._stand_in = None
         self._limit.start(_MAX_LAST_WORDS_S)
         return ending
+
+    def _ask(self, say: Say) -> Say:
+        self._asking = say
+        return say
+
+    @on(Input.PROMPTED, Input.REPLY_SOUNDED)
+    def _follow_asking(self, step: Input) -> None:
+        if step is Input.REPLY_SOUNDED:
+            self._stand_in = None
+        elif self._asking:
+            self._stand_in = Say(clip=self._asking.clip)
 
     def _allow_continuation(self) -> None:
         """Call it when the agent has called the tool."""
@@ -45,7 +60,7 @@ class LastWords(Rule, ABC):
             self._more_may_come.start(_PAUSE_IN_SPEECH_S)
 
     def settle(self) -> Messages:
-        state = self._state
+        state, self._asking = self._state, None
         if state.ending is not self._ending or self._more_may_come.running:
             return ()
         if state.agent.has_unheard_speech or state.tools.names or state.is_response_pending:
@@ -54,7 +69,10 @@ class LastWords(Rule, ABC):
             return ()
         say, self._unsaid = self._unsaid, None
         if say and not (self._may_be_said and state.agent_spoke_last):
-            return (say,)
+            return (self._ask(say),)
+        if stand_in := self._stand_in:
+            self._stand_in = None
+            return (stand_in,)
         has_no_line = state.ending is Ending.ANNOUNCING_TRANSFER and state.caller is None
         return () if has_no_line else self._stop_waiting()
 

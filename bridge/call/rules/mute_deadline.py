@@ -3,7 +3,7 @@
 from bridge.call.dispatch import Messages
 from bridge.call.inputs import Input
 from bridge.call.rules.rule import Rule
-from bridge.call.state import Ending, Response, Session, Turn
+from bridge.call.state import Ending, Request, Response, Session, Turn
 from bridge.legs.model import Failed, Fault
 
 ANSWER_TAKES_S = 2.0  # a prompt gets this long before its answer is overdue
@@ -70,8 +70,11 @@ class MuteDeadline(Rule):
             self._leave_at_least(_LOOK_EVERY_S)
         if state.response is not Response.NONE and state.agent.is_audible:
             self.extend()  # some models end a response only when they reckon it has played
-        if state.tools.names or state.ending is Ending.TRANSFERRING:
-            self.extend()  # it may be waiting for a tool's result, or for the caller's audio
+        is_not_its_move = state.request is Request.RETRY or state.ending is Ending.TRANSFERRING
+        if is_not_its_move or state.tools.names:
+            self.extend()
+        if self._look_again.was_late:  # the process was frozen, and the model was sent nothing
+            self._leave_at_least(self._mute_s / 2)
         left_s, half_s = self.left_s, self._mute_s / 2
         if left_s > half_s:
             self._look_again.start(left_s - half_s)

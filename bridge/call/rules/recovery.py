@@ -53,13 +53,15 @@ class Recovery(Rule):
         self._renew_from.stop()
         self._renew_by.stop()
         yield CloseSession(failure)
+        if self._owes_answer:
+            yield Input.ANSWER_CUT_OFF
         if state.ending is not Ending.FORCED_GOODBYE:
             gives_up = failure and not state.settings.recovery.reconnect
             yield Action.GIVE_UP_SESSIONS if gives_up else Action.OPEN_SESSION
 
     def settle(self) -> Messages:
         state = self._state
-        if self._owes_answer and state.session is Session.READY:
+        if self._owes_answer and state.session is Session.READY and state.ending is Ending.NONE:
             if state.is_response_pending or state.tools.names:
                 self._owes_answer = False
             elif not (state.has_unanswered_speech or state.caller_has_turn):

@@ -32,8 +32,11 @@ class _Start:
 class ResponseGate(Rule):
     """All that a session sends enters through `admit`. While it is open, a reply may pass by."""
 
-    @on(CloseSession)
     def _set_up(self) -> None:
+        self._start_afresh()
+
+    @on(CloseSession)
+    def _start_afresh(self) -> None:
         self._held: deque[Message] = deque()
         self._held_bytes = 0
         self._is_asked = self._is_responding = self._is_dropping = False
@@ -131,4 +134,4 @@ class ResponseGate(Rule):
         """Callers type ahead of the tool that takes their keys, and full duplex is all overlap."""
         state = self._state
         is_exempt = called.name in state.private_tools or state.traits.full_duplex
-        return state.response is Response.TALKED_OVER and not is_exempt
+        return state.is_caller_leaving or (state.response is Response.TALKED_OVER and not is_exempt)

@@ -19,7 +19,7 @@ from bridge.call.inputs import (
     ToolsRunning,
 )
 from bridge.call.role import Role
-from bridge.call.state import State
+from bridge.call.state import Ending, Response, State
 from bridge.call.tools import builtin
 from bridge.call.tools.repeats import Repeats, Work, with_do_again
 from bridge.legs import prompts
@@ -96,8 +96,8 @@ class ToolRunner:
     # Rounds.
 
     @on(ResponseStarted, Input.PROMPTED)
-    def _close_round(self) -> None:
-        self._is_round_open = False
+    def _close_round(self, step: object) -> None:
+        self._is_round_open &= step is Input.PROMPTED and self._state.response is not Response.NONE
 
     @on(Input.TURN_TAKEN)
     def _on_turn(self) -> None:
@@ -186,6 +186,13 @@ class ToolRunner:
             error = prompts.wrong_entry(len(digits), entry.min_digits, entry.max_digits)
             yield from self._answer(run, "error", {"error": error})
 
+    @on(Ending)
+    def _stop_waiting_for_keys(self, ending: Ending) -> Messages:
+        if (run := self._keying_run) and ending not in (Ending.NONE, Ending.CANCELLABLE_GOODBYE):
+            if run.is_awaited:
+                yield SendResult(run.called, _UNHEARD, wants_reply=False)
+            yield from self._withdraw(run)
+
     @on(ToolsCancelled)
     def _on_cancelled(self, cancelled: ToolsCancelled) -> Messages:
         for run in list(self._running):
@@ -267,6 +274,7 @@ class ToolRunner:
         name = run.called.name
         if not (run.task or name in self._declared or name in self._built_in):
             name = "unknown"
+        run.task = None  # once cancelled, it refers back to the run
         duration_ms = round((self._state.now() - run.began_at) * 1000)
         yield ToolFinished(name, outcome, duration_ms, run.arguments, output)
 

@@ -67,7 +67,10 @@ class GeminiSettings(ModelSettings):
     def traits(self) -> ModelTraits:
         patience_s = (self.turn_detection.silence_duration_ms or 0) / 1000
         return ModelTraits(
-            reports_turns=False, continues_after_tools=True, turn_patience_s=patience_s
+            acknowledges_prompts=False,
+            reports_turns=False,
+            continues_after_tools=True,
+            turn_patience_s=patience_s,
         )
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model:
