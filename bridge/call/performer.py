@@ -279,6 +279,7 @@ class Performer:
             self._reopening = self._call.schedule.spawn(self._open_later(self._call.post))
             return
         running = [PastTurn("caller", prompts.tool_running(name)) for name in state.tools.names]
+        greets = state.settings.model_greets and not state.facts.outbound
         spec = SessionSpec(
             instructions.render(state.settings, state.facts),
             self._tools.specs,
@@ -292,6 +293,9 @@ class Performer:
             if sessions.handle
             else (),
             thread_id=state.facts.thread_id,
+            greeting_prompt=instructions.greeting_prompt(state.settings, state.facts)
+            if greets and state.session is Session.OPENING
+            else "",
             language=state.settings.language,
         )
         self._has_session_spoken = False

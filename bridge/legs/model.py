@@ -50,6 +50,7 @@ class SessionSpec:
     resume_handle: str | None = None  # from this model's last session; use it in place of history
     since_handle: Sequence[PastTurn] = ()  # the end of the history, which the handle may predate
     thread_id: str | None = None
+    greeting_prompt: str = ""  # `prompt` will be given this as soon as the session is ready
     language: str | None = None  # a BCP 47 tag, for the transcriber; the config's own comes first
 
 

@@ -60,6 +60,9 @@ class ModelPool:
             for scope in ("", agent)
         )
         self._in_use = list(dict.fromkeys(states))
+        for state in self._in_use:
+            if login := state.settings.login:
+                login.start()
         for key, state in list(self._states.items()):
             if state not in self._in_use:
                 self._mark_up(state)

@@ -247,7 +247,7 @@ class WebSocket(picows.WSListener):
                 self._awaiting_pong = False
             case WSMsgType.CLOSE:
                 code = cast(int, frame.get_close_code())  # an IntEnum, or a bare int
-                self._finish(Closure(Why.CLOSED, int(code), frame.get_close_reason()))
+                self._finish(Closure(Why.CLOSED, int(code), frame.get_close_reason() or ""))
                 transport.disconnect()
             case WSMsgType.CONTINUATION if self._fragments:
                 kind, message = self._fragments

@@ -29,7 +29,7 @@ def settings_of(table, **environment):
     return GeminiSettings.model_validate(table, context={"environment": environment})
 
 
-async def test_two_calls_share_one_token(harness, tmp_path, monkeypatch):
+async def test_calls_share_a_token_that_is_fetched_at_start(harness, tmp_path, monkeypatch):
     monkeypatch.setenv("GOOGLE_CLOUD_QUOTA_PROJECT", "who-pays")
 
     class WithAccount(FakeVertex):
@@ -38,6 +38,7 @@ async def test_two_calls_share_one_token(harness, tmp_path, monkeypatch):
             return super().table()
 
     bridge = await harness.bridge(WithAccount)
+    await until(lambda: bridge.provider.tokens)
     await bridge.call()
     phone, model = await bridge.call()
     await model.speak(200)

@@ -12,7 +12,16 @@ from hypothesis import strategies as st
 from bridge import models
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
 from bridge.config import ConfigError
-from bridge.legs.model import Fault, Notice, Ready, ResponseEnded, SessionSpec, Skipped, Usage
+from bridge.legs.model import (
+    Failed,
+    Fault,
+    Notice,
+    Ready,
+    ResponseEnded,
+    SessionSpec,
+    Skipped,
+    Usage,
+)
 from bridge.models.base.trial import try_session
 from bridge.models.openai.settings import OpenAISettings
 from bridge.wire import outgoing
@@ -530,3 +539,9 @@ async def test_a_line_that_is_alaw_before_the_session_is_ready_raises_no_warning
     model = await bridge.provider.session()
     await until(lambda: model.input_format == ALAW and model.heard)
     assert bridge.events(Notice) == []
+
+
+async def test_a_close_that_gives_no_reason_is_reported_as_a_drop(session):
+    p = await session(FakeOpenAI)
+    await p.server.socket.close(code=1011)
+    assert await p.event(Failed) == Failed(Fault.DROPPED, "socket closed with code 1011")

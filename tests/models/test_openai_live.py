@@ -108,6 +108,18 @@ async def test_a_long_history_keeps_the_latest_turns_that_fit(harness, text, cou
     assert text.startswith(fake.sessions[0].texts[-2][1])
 
 
+@pytest.mark.parametrize("speak_first", [True, False])
+async def test_a_greeting_is_in_the_first_sessions_input_alone(harness, speak_first):
+    bridge = await harness.bridge(FakeLive, agent={"speak_first": speak_first})
+    _, first = await bridge.call()
+    await first.speak(100)
+    await until(bridge.transcript)
+    first.drop()
+    second = await bridge.provider.session(1)
+    has_greeting = [prompts.GREET in str(each.settings["input"]) for each in (first, second)]
+    assert has_greeting == [speak_first, False]
+
+
 async def test_a_long_prompt_arrives_whole(harness):
     text = "Grüße, 語. " * 150
     agent = {"speak_first": True, "greeting": {"text": text}}

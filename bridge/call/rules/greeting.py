@@ -66,6 +66,5 @@ class Greeting(Rule):
         elif self._has_begun and self._is_owed and state.session is Session.READY:
             if state.ending is not Ending.NONE:
                 return
-            words = instructions.greeting(state.settings, state.facts)
-            prompt = prompts.greet_with(words) if words else prompts.GREET
+            prompt = instructions.greeting_prompt(state.settings, state.facts)
             yield Say(prompt, is_protected=settings.is_protected and not settings.file)

@@ -44,7 +44,7 @@ class MuteDeadline(Rule):
 
     def on_prompt(self) -> None:
         """A prompt does not put the deadline off, but it does the holding sound."""
-        if self._look_again.running:
+        if self._look_again.running and not self._look_again.was_late:
             self._look_again.start(min(ANSWER_TAKES_S, self.left_s))
         else:
             self.restart()

@@ -47,7 +47,7 @@ class BackboardSettings(ModelSettings):
     }
 
     url: SocketUrl = "wss://app.backboard.io/api/threads/realtime"
-    name: str = "openai/gpt-realtime-2.1-mini"
+    name: str  # no default, as its guide names only a model that is being shut down
     voice: str | None = None
     connect_timeout_s: float = Field(15, gt=0, le=60)  # as its SDK waits
     transcriber: Transcriber = "gpt-transcribe"  # Backboard's own default ends on 2027-02-26

@@ -28,7 +28,7 @@ from bridge.settings import SocketUrl, Table, WrongKey
 _MAX_INPUT_ITEMS = 128
 _MAX_INPUT_BYTES = 16_000  # it takes 8,192 tokens, and hardly any text has under two bytes a token
 _ITEM_BYTES = 16
-_MAX_TOOL_NOTE_CHARS = 3000
+_MAX_NOTE_CHARS = 3000
 _TEST_QUESTION = "This is a test of the connection. Call no tool, and answer with one word."
 
 
@@ -141,19 +141,21 @@ def _filled(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _first_items(spec: SessionSpec, tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A note on the tools, which the voice cannot see, and the latest turns that fit."""
+    """Notes on the tools, which the voice cannot see, and the greeting; then the latest turns."""
     abilities = "\n".join(
         f"- {tool.get('name') or tool.get('type')} {tool.get('description', '')[:200]}".rstrip()
         for tool in tools
     )
     note = f"Delegate to your backend whenever one of its tools is needed:\n{abilities}"
-    note = note[:_MAX_TOOL_NOTE_CHARS]
+    notes = [note[:_MAX_NOTE_CHARS]] if tools else []
+    if spec.greeting_prompt:
+        notes.append(f"You speak first, and greet once. {spec.greeting_prompt}"[:_MAX_NOTE_CHARS])
     turns: list[dict[str, Any]] = []
-    room = _MAX_INPUT_BYTES - len(note.encode())
-    for turn in reversed(spec.history[1 - _MAX_INPUT_ITEMS :]):
+    room = _MAX_INPUT_BYTES - len("".join(notes).encode())
+    for turn in reversed(spec.history[len(notes) - _MAX_INPUT_ITEMS :]):
         room -= _ITEM_BYTES
         if not (text := turn.text.encode()[: max(0, room)].decode(errors="ignore")):
             break
         room -= len(turn.text.encode())
         turns.insert(0, message_item(ROLES[turn.speaker], text))
-    return [message_item("developer", note), *turns] if tools else turns
+    return [message_item("developer", each) for each in notes] + turns
