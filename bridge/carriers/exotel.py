@@ -19,10 +19,13 @@ from bridge.settings import Secret
 
 # The smallest chunk that Exotel takes. A flush cannot stop a chunk, so larger ones delay barge-in.
 _CHUNK_BYTES = 3200
+# The most that a Connect applet takes. Unasked, it ends a conversation after 15 minutes.
+_MAX_RING_S, _MAX_CONVERSATION_S = 60, 4500
 
 
 class ExotelSettings(CarrierSettings):
     has_national_numbers = True
+    carries_headers = False
 
     username: Username
     password: Secret
@@ -33,6 +36,9 @@ class ExotelSettings(CarrierSettings):
 
     def cannot(self, action: str) -> str | None:
         return "only inbound calls are supported" if action == "dial" else None
+
+    def cannot_confirm(self, to: str) -> str | None:
+        return "its Connect applet cannot ask for a key"
 
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]:
         return Exotel(name, self, context)
@@ -60,10 +66,16 @@ class Exotel(DirectCarrier[ExotelSettings]):
     async def _on_transfer(self, request: web.Request) -> web.Response:
         """A Passthru applet branches on the status, and a Connect applet reads the body."""
         self.check_login(request)
-        if (destination := self.destination(request.query.get("CallSid", ""))) is None:
+        if (transfer := self.destination(request.query.get("CallSid", ""))) is None:
             return web.Response(status=302)
-        to, ring_s = destination
-        return web.json_response({"destination": {"numbers": [to]}, "max_ringing_duration": ring_s})
+        connect = {
+            "destination": {"numbers": [transfer.to]},
+            "max_ringing_duration": min(round(transfer.ring_s), _MAX_RING_S),
+            "max_conversation_duration": _MAX_CONVERSATION_S,
+        }
+        if transfer.caller_id:
+            connect["outgoing_phone_number"] = transfer.caller_id
+        return web.json_response(connect)
 
 
 class _MediaFormat(Struct):

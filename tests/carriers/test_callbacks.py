@@ -83,6 +83,23 @@ async def test_a_transfer_that_took_the_caller_goes_on_though_its_request_failed
     assert await bridge.ending() == "transferred"
 
 
+@lines_with("has_rest")
+async def test_a_caller_who_left_just_before_a_refused_transfer_has_hung_up(
+    harness, carrier, monkeypatch
+):
+    change = rest.RestApi.change
+
+    async def comes_too_late(*args, **options):
+        await until(lambda: bridge.seen[0][0].is_transferring)
+        await phone.hang_up()
+        await until(lambda: bridge.seen[0][0].line is None)
+        return await change(*args, **options)
+
+    monkeypatch.setattr(rest.RestApi, "change", comes_too_late)
+    bridge, phone, _ = await transferring(harness, carrier, [(404, 20404)])
+    assert await bridge.ending() == "caller_hung_up"
+
+
 async def stalled_transfer(harness, carrier, monkeypatch):
     monkeypatch.setattr(flow, "BEGIN_WITHIN_S", 0.1)
     bridge, phone, model = await transferring(harness, carrier, stalls=True)

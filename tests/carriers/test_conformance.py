@@ -5,7 +5,7 @@ from pkgutil import resolve_name
 import pytest
 
 from bridge import carriers
-from bridge.call.events import BargedIn, CallEnded, LineAttached, Paused
+from bridge.call.events import BargedIn, CallEnded, LineAttached, Paused, TransferFinished
 from bridge.call.media import playhead
 from bridge.carriers.base import direct, rest
 from bridge.carriers.base import transfer as pending_transfer
@@ -192,9 +192,10 @@ async def test_the_agent_presses_keys_or_is_told_that_it_cannot(harness, carrier
 DESK = "+12025550103"
 
 
-async def transferring(harness, carrier, rest_errors=(), summary="", stalls=False):
-    bridge = await harness.bridge(carrier=carrier, agent={"transfers": {"desk": {"to": DESK}}})
-    phone, model = await bridge.call()
+async def transferring(harness, carrier, rest_errors=(), summary="", stalls=False, desk=(), **ring):
+    agent = {"transfers": {"desk": {"to": DESK} | dict(desk)}}
+    bridge = await harness.bridge(carrier=carrier, agent=agent)
+    phone, model = await bridge.call(**ring)
     bridge.carrier.rest_errors += rest_errors
     bridge.carrier.stalls = stalls
     await model.speak(60, "One moment.")
@@ -247,8 +248,20 @@ async def test_a_transfer_waits_out_a_429(harness, carrier, monkeypatch):
 
 @lines_with("has_rest")
 async def test_transferring_a_call_that_is_gone_ends_it(harness, carrier):
-    bridge, *_ = await transferring(harness, carrier, [carrier.call_is_gone])
+    bridge, phone, _ = await transferring(harness, carrier, [carrier.call_is_gone])
+    if carrier.call_is_gone[0] == 404:  # which proves nothing, so the stream decides
+        await bridge.event(TransferFinished)
+        await phone.hang_up()
     assert await bridge.ending() == "caller_hung_up"
+    assert len(bridge.events(TransferFinished)) <= 1
+
+
+@lines_with("has_rest")
+async def test_a_404_is_a_failed_transfer_and_the_caller_stays(harness, carrier, logs):
+    bridge, phone, model = await transferring(harness, carrier, [(404, 20404)])
+    await until(lambda: any("did not go through: failed" in text for _, text in model.texts))
+    await sound_crosses(phone, model)
+    assert not bridge.events(CallEnded) and "check the account" in str(logs)
 
 
 @lines_with("has_rest")
@@ -267,8 +280,9 @@ async def test_hanging_up_is_retried_and_a_call_that_is_gone_is_no_error(
 # Calling out.
 
 
-async def dialling(harness, carrier, rest_errors=(), **request):
-    bridge = await harness.bridge(carrier=carrier, outbound={"allow": ["+1"], "from": DIALLED})
+async def dialling(harness, carrier, rest_errors=(), agent=(), **request):
+    outbound = {"allow": ["+1"], "from": DIALLED}
+    bridge = await harness.bridge(carrier=carrier, agent=agent, outbound=outbound)
     bridge.carrier.rest_errors += rest_errors
     async with bridge.request("POST", "/api/calls", json={"to": CALLER} | request) as response:
         bridge.dial_status = response.status

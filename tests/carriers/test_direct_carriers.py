@@ -44,6 +44,11 @@ async def test_a_dialplan_that_asks_late_is_still_told_the_destination(harness, 
     assert await phone.get(f"transfer/{phone.id}") == (200, "+12025550103|25")
 
 
+async def test_exotel_is_asked_for_its_longest_talk_and_no_more_ringing_than_it_gives(harness):
+    _, phone, _ = await transferring(harness, FakeExotel, desk={"ring_s": 120})
+    assert await phone.transfer_target() and phone.conversation_s == 4500
+
+
 @both_asterisks
 async def test_an_id_that_is_used_again_never_joins_another_conversation(harness, carrier):
     bridge, first, _ = await transferring(harness, carrier)

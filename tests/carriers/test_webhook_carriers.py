@@ -48,6 +48,38 @@ async def test_late_news_does_not_hang_up_a_transferred_call(harness, carrier):
     assert await phone.post(url, StreamEvent="stream-stopped") == 204
 
 
+async def report_end_to_the_voice_url(bridge, phone):
+    url = f"{bridge.carrier.public_url}/{bridge.carrier.name}/voice"
+    if isinstance(phone, VonagePhone):
+        return await phone.ask(url, status="completed")
+    return await phone.post(url, CallStatus="completed")
+
+
+@lines_with("has_rest")
+async def test_a_hang_up_that_is_posted_to_the_voice_url_is_no_new_call(harness, carrier):
+    bridge = await harness.bridge(carrier=carrier)
+    phone, _ = await bridge.call()
+    await phone.hang_up()
+    await bridge.ending()
+    assert await report_end_to_the_voice_url(bridge, phone) in (200, 204)
+    assert not bridge.service.switchboard.calls and len(bridge.provider.sessions) == 1
+
+
+async def test_it_ends_a_call_whose_stream_has_yet_to_open(harness):
+    bridge = await harness.bridge(carrier=FakePlivo)
+    await (phone := PlivoPhone(bridge.carrier)).webhook()
+    await report_end_to_the_voice_url(bridge, phone)
+    assert await bridge.ending() == "caller_hung_up"
+
+
+async def test_but_leaves_a_transfer_to_its_own_outcome(harness):
+    bridge, phone, _ = await transferring(harness, FakePlivo)
+    await phone.transfer_target()
+    await report_end_to_the_voice_url(bridge, phone)
+    await phone.post(phone.dial.get("action"), DialStatus="completed", CallStatus="completed")
+    assert await bridge.ending() == "transferred"
+
+
 async def test_twilios_markup_ends_the_leg_where_the_bridge_cannot(harness):
     bridge = await harness.bridge(carriers={"twilio": {"account_sid": None}})
     phone, _ = await bridge.call()
@@ -150,10 +182,11 @@ async def test_telnyx_transfers_with_the_account_that_its_webhook_names(harness)
 
 
 @pytest.mark.parametrize("carrier", [FakeTelnyx, FakeVonage])
-async def test_the_model_learns_that_keys_sent_by_rest_failed(harness, carrier):
+@pytest.mark.parametrize("status", [400, 404])
+async def test_the_model_learns_that_keys_sent_by_rest_failed(harness, carrier, status):
     bridge = await harness.bridge(carrier=carrier, agent={"keypad": {"send": True}})
     _, model = await bridge.call()
-    bridge.carrier.rest_errors.append((400, 1))
+    bridge.carrier.rest_errors.append((status, 1))
     await model.call_tools(("a", "send_digits", {"digits": "1"}))
     await until(lambda: any("could not be pressed" in text for _, text in model.texts))
 
@@ -217,6 +250,10 @@ async def test_vonages_key_is_a_file_or_its_text(harness, tmp_path):
         ("vonage", {"private_key": "-----BEGIN x"}, "private_key: must be the application's"),
         ("plivo", {"auth_id": "MA/../x"}, "auth_id: "),
         ("signalwire", {"codec": "pcma"}, "codec: must be"),
+        ("twilio", {"auth_token": "t", "caller_id": "desk"}, "caller_id: must be a number"),
+        ("twilio", {"auth_token": "t", "headers": ["Via"]}, r"headers\[0\]: must be the name"),
+        ("exotel", {"headers": ["X-Site"]}, "headers: cannot be used"),
+        ("audiosocket", {"headers": ["X-Site"]}, "headers: cannot be used"),
         ("exotel", {"username": "a"}, "password: is missing"),
         ("asterisk", {"password": " "}, "password: is empty"),
         ("audiosocket", {}, "allow: is missing"),

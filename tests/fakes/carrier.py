@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import inspect
 from collections import deque
 
 import aiohttp
@@ -16,6 +17,11 @@ PCM_8K, PCM_16K, PCM_24K = ("pcm", 8000), ("pcm", 16000), ("pcm", 24000)
 
 def basic(username, password):
     return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
+
+
+def known_to(function):
+    """The XML attributes or fields that an SDK's function takes, in lower case."""
+    return {name.replace("_", "").lower() for name in inspect.signature(function).parameters}
 
 
 class FakeCarrier:
@@ -35,6 +41,7 @@ class FakeCarrier:
         self.rest_errors = []  # (HTTP status, the carrier's code), used up one a request
         self.stalls = False  # set it to accept a transfer, and begin it only on `stalled.pop()`
         self.stalled = []
+        self.extra_fields = {}  # for the webhook that announces a call
         self.forges = False  # set it to ring with the wrong credentials
 
     def secret(self, real):
@@ -112,6 +119,9 @@ class FakePhone:
         self.sends_frames = self.returns_marks = True
         self.digits = ""  # that the bridge pressed
         self.summaries = []  # spoken to whoever picked up a transfer
+        self.caller_id = None  # what the destination of a transfer or an overflow sees
+        self.put_through = False  # to that destination
+        self.languages = []  # of the summaries
         self.socket = None
         self._to_say = bytearray()
         self._marks = deque()
@@ -202,7 +212,8 @@ class FakePhone:
         """Waits for a transfer to ring, and returns whom."""
         raise NotImplementedError
 
-    async def pick_up_transfer(self):
+    async def pick_up_transfer(self, key=None):
+        """The destination answers, and presses that key if it is asked for one."""
         raise NotImplementedError
 
     async def put_down_transfer(self):

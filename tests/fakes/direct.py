@@ -58,7 +58,8 @@ class DirectPhone(FakePhone):
     async def ask(self):
         """An HTTP status, and the destination if that is 200."""
         status, text = await self.get(f"transfer/{self.id}")
-        return status if text else 204, text.partition("|")[0]
+        to, _, self.caller_id, *_ = f"{text}||".split("|")
+        return status if text else 204, to
 
     async def transfer_target(self):
         await until(lambda: not self.streaming)

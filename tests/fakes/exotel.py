@@ -64,7 +64,13 @@ class ExotelPhone(DirectPhone):
 
     async def ask(self):
         status, text = await self.get(f"transfer?CallSid={self.id}&Stream[Status]=completed")
-        return status, json.loads(text)["destination"]["numbers"][0] if status == 200 else None
+        if status != 200:
+            return status, None
+        connect = json.loads(text)
+        self.caller_id = connect.get("outgoing_phone_number", self.facts["to"])
+        self.conversation_s = connect.get("max_conversation_duration", 900)
+        assert connect.get("max_ringing_duration", 30) <= 60 and self.conversation_s <= 4500
+        return status, connect["destination"]["numbers"][0]
 
     async def pick_up_transfer(self):
         """Exotel says nothing of it."""

@@ -1,7 +1,6 @@
 """Plivo: signed by its own SDK, which also says what attributes its XML has."""
 
 import base64
-import inspect
 import itertools
 import json
 import re
@@ -13,7 +12,16 @@ from plivo import plivoxml
 from plivo.resources.calls import Calls
 from plivo.utils import signature_v3
 
-from tests.fakes.carrier import CALLER, DIALLED, PCM_8K, PCM_16K, FakeCarrier, FakePhone, basic
+from tests.fakes.carrier import (
+    CALLER,
+    DIALLED,
+    PCM_8K,
+    PCM_16K,
+    FakeCarrier,
+    FakePhone,
+    basic,
+    known_to,
+)
 from tests.support import MULAW, until
 
 AUTH_ID, TOKEN = "MA" + "X" * 18, "made-up-plivo-auth-token"
@@ -22,10 +30,6 @@ CONTENT_TYPES = {
     "audio/x-l16;rate=8000": PCM_8K,
     "audio/x-l16;rate=16000": PCM_16K,
 }
-
-
-def known_to(function):
-    return {name.replace("_", "").lower() for name in inspect.signature(function).parameters}
 
 
 class PlivoPhone(FakePhone):
@@ -58,13 +62,23 @@ class PlivoPhone(FakePhone):
 
     async def webhook(self, query="", method="POST"):
         url = f"{self.carrier.public_url}/plivo/voice{query}"
-        return await self.post(url, method, CallStatus="ringing")
+        return await self.post(url, method, CallStatus="ringing", **self.carrier.extra_fields)
+
+    def begin_dial(self, dial):
+        self.dial, self.caller_id = dial, dial.get("callerId", self.fields["From"])
+        self.caller_id = "+" + self.caller_id.lstrip("+")
+        assert self.caller_id[1:].isdecimal() or dial[0].tag == "User", "3030: unknown caller ID"
+        if self.fields["To"].startswith("91"):
+            assert self.caller_id[1:] == self.fields["To"], "India: not a rented number"
+        assert "confirmSound" in dial.attrib or "confirmKey" not in dial.attrib
 
     async def follow(self, xml):
         """Returns whether that opened a stream."""
         self.xml, self.is_up = xml, True
         if isinstance(xml, int) or (stream := xml.find("Stream")) is None:
-            self.dial = None if isinstance(xml, int) else xml.find("Dial")
+            self.dial = None
+            if not isinstance(xml, int) and (dial := xml.find("Dial")) is not None:
+                self.begin_dial(dial)
             return False
         assert stream.get("bidirectional") == stream.get("keepCallAlive") == "true"
         self.inbound = self.outbound = CONTENT_TYPES[stream.get("contentType")]
@@ -121,11 +135,21 @@ class PlivoPhone(FakePhone):
     async def transfer_target(self):
         await until(lambda: self.dial is not None)
         if url := self.dial.get("confirmSound"):
-            self.summaries += [speak.text for speak in await self.post(url)]
+            for speak in await self.post(url):
+                self.summaries.append(speak.text)
+                self.languages.append(speak.get("language"))
         return self.dial[0].text
 
-    async def pick_up_transfer(self):
+    async def pick_up_transfer(self, key=None):
         await self.post(self.dial.get("callbackUrl"), DialAction="answer")
+        if "confirmKey" not in self.dial.attrib:
+            return
+        assert int(self.dial.get("confirmTimeout", 120)) < 60
+        self.put_through = key == self.dial.get("confirmKey")
+        if self.put_through:
+            await self.post(self.dial.get("callbackUrl"), DialAction="connected")
+        else:
+            await self.put_down_transfer()
 
     async def put_down_transfer(self):
         await self.follow(await self.post(self.dial.get("action"), DialStatus="completed"))

@@ -25,6 +25,8 @@ CODECS = {"PCMU": MULAW, "PCMA": ALAW, "L16": PCM_16K}
 
 
 class TelnyxPhone(TwilioPhone):
+    screening_verbs = ("Gather", "Hangup")  # all that its reference lists
+
     def __init__(self, carrier, caller=CALLER, to=DIALLED, own_codec=None, big_endian=True):
         """`own_codec` is that of a leg which is not transcoded."""
         super().__init__(carrier, caller, to)
@@ -38,6 +40,9 @@ class TelnyxPhone(TwilioPhone):
         assert int(stream["bidirectionalSamplingRate"]) == self.outbound[1]
         audio = {"encoding": codec, "sample_rate": self.inbound[1], "channels": 1}
         return {"call_control_id": self.sid, "client_state": None, "media_format": audio}
+
+    def language_of(self, say):
+        return say.get("language") if say.get("voice") == "alice" else None
 
     def on_wire(self, audio, audio_format):
         return audioop.byteswap(audio, 2) if audio_format[0] == "pcm" and self.big_endian else audio

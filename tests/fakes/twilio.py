@@ -10,15 +10,19 @@ from xml.etree import ElementTree
 
 from aiohttp import web
 from twilio.request_validator import RequestValidator
+from twilio.twiml import voice_response
 from yarl import URL
 
-from tests.fakes.carrier import CALLER, DIALLED, FakeCarrier, FakePhone, basic
+from tests.fakes.carrier import CALLER, DIALLED, FakeCarrier, FakePhone, basic, known_to
 from tests.support import ALAW, MULAW, until
 
 ACCOUNT, TOKEN = "AC" + "1" * 32, "made-up-twilio-auth-token"
+WITHHELD = "+266696687"  # ANONYMOUS, on a keypad
 
 
 class TwilioPhone(FakePhone):
+    screening_verbs = ("Say", "Gather", "Hangup")
+
     def __init__(self, carrier, caller=CALLER, to=DIALLED, audio_format=MULAW):
         super().__init__(carrier)
         self.inbound = self.outbound = audio_format
@@ -45,9 +49,22 @@ class TwilioPhone(FakePhone):
             assert r.content_type == "text/xml"
             return ElementTree.fromstring(await r.text())
 
+    def check_attributes(self, element):
+        known = known_to(getattr(voice_response.VoiceResponse, element.tag.lower()))
+        assert {name.lower() for name in element.attrib} <= known
+
+    def language_of(self, say):
+        return say.get("language")
+
+    def begin_dial(self, dial):
+        self.check_attributes(dial)
+        self.dial, self.caller_id = dial, dial.get("callerId", self.fields["From"])
+        is_number = re.fullmatch(r"\+\d+", self.caller_id) and self.caller_id != WITHHELD
+        assert is_number or dial[0].tag == "Sip", "13214: invalid callerId"
+
     async def webhook(self, query="", method="POST"):
         url = f"{self.carrier.public_url}/{self.carrier.name}/voice{query}"
-        self.twiml = await self.post(url, method, CallStatus="ringing")
+        self.twiml = await self.post(url, method, CallStatus="ringing", **self.carrier.extra_fields)
         return self.twiml
 
     async def open(self):
@@ -75,6 +92,8 @@ class TwilioPhone(FakePhone):
     async def follow(self, twiml):
         """Do as a TwiML document says. Returns whether that opened a stream."""
         self.twiml = twiml
+        if not isinstance(twiml, int) and (dial := twiml.find("Dial")) is not None:
+            self.begin_dial(dial)
         if isinstance(twiml, int) or twiml.find("Connect/Stream") is None:
             return False
         await self.open()
@@ -119,7 +138,7 @@ class TwilioPhone(FakePhone):
             self.play(base64.b64decode(event["media"]["payload"], validate=True))
 
     async def redirect(self, twiml):
-        self.dial = twiml.find("Dial")
+        self.begin_dial(twiml.find("Dial"))
         assert self.dial[0].get("statusCallbackEvent") == "initiated"
         progress = self.dial[0].get("statusCallback")
         assert await self.post(progress, CallSid="another", CallStatus="initiated") == 204
@@ -142,9 +161,24 @@ class TwilioPhone(FakePhone):
         answered_by = {"human": "human", "machine": "machine_start"}
         await self.answer(**{"AnsweredBy": answered_by[verdict]} if verdict else {})
 
-    async def pick_up_transfer(self):
-        whisper = await self.post(self.dial[0].get("url"), CallSid=f"CA{uuid.uuid4().hex}")
-        self.summaries += [say.text for say in whisper.iter("Say")]
+    async def pick_up_transfer(self, key=None):
+        self.put_through = await self.screen(self.dial[0].get("url"), key)
+        if not self.put_through:
+            await self.put_down_transfer()
+
+    async def screen(self, url, key, **fields):
+        """Runs a document on the destination's leg. Returns whether that leg is still up."""
+        for verb in await self.post(url, CallSid="the-other-leg", **fields):
+            assert verb.tag in self.screening_verbs
+            self.check_attributes(verb)
+            self.summaries += [say.text for say in verb.iter("Say")]
+            self.languages += [self.language_of(say) for say in verb.iter("Say")]
+            if verb.tag == "Gather" and key:
+                assert verb.get("numDigits") == "1"
+                return await self.screen(verb.get("action", url), None, Digits=key)
+            if verb.tag == "Hangup":
+                return False
+        return True
 
     async def end_transfer(self, status, **fields):
         return await self.follow(

@@ -68,7 +68,8 @@ class VonagePhone(FakePhone):
             return checked(await response.json()) if response.status == 200 else response.status
 
     async def webhook(self, query="", method="GET"):
-        return await self.ask(f"{self.carrier.public_url}/vonage/voice{query}", method)
+        url = f"{self.carrier.public_url}/vonage/voice{query}"
+        return await self.ask(url, method, **self.carrier.extra_fields)
 
     async def follow(self, ncco):
         """Returns whether that opened a stream."""
@@ -77,7 +78,7 @@ class VonagePhone(FakePhone):
             return False
         action, (endpoint,) = ncco[0], ncco[0]["endpoint"]
         if endpoint["type"] != "websocket":
-            self.dial = action
+            self.dial, self.caller_id = action, f"+{action.get('from')}"
             return False
         self.inbound = self.outbound = ("pcm", int(endpoint["content-type"].split("=")[1]))
         headers = self.carrier.signature() if "authorization" in endpoint else {}
@@ -118,16 +119,28 @@ class VonagePhone(FakePhone):
 
     async def transfer_target(self):
         await until(lambda: self.dial)
-        assert self.dial["eventType"] == "synchronous" and self.dial["from"] == DIALLED[1:]
+        assert self.dial["eventType"] == "synchronous"
         for status in ("started", "ringing"):
             assert await self.transfer_event(status) == 204  # an NCCO would end the ringing
         (endpoint,) = self.dial["endpoint"]
         return endpoint.get("uri") or f"+{endpoint['number']}"
 
-    async def pick_up_transfer(self):
-        if on_answer := self.dial["endpoint"][0].get("onAnswer"):
-            self.summaries += [talk["text"] for talk in await self.ask(on_answer["url"], "GET")]
+    async def pick_up_transfer(self, key=None):
+        on_answer = self.dial["endpoint"][0].get("onAnswer")
+        ncco = await self.ask(on_answer["url"], "GET") if on_answer else []
         assert await self.transfer_event("answered") == 204
+        for talk in (action for action in ncco if action["action"] == "talk"):
+            self.summaries.append(talk["text"])
+            self.languages.append(talk.get("language"))
+        if ncco and ncco[-1]["action"] == "input":
+            assert ncco[-1]["dtmf"]["maxDigits"] == 1
+            dtmf = {"digits": key or "", "timed_out": not key}
+            ncco = await self.ask(ncco[-1]["eventUrl"][0], uuid=None, dtmf=dtmf)
+            if ncco != 204 and [action["action"] for action in ncco] == ["wait"]:
+                await until(lambda: self.carrier.other_leg_ended)
+                await self.put_down_transfer()
+                return
+        self.put_through = True  # no action hangs up: a leg whose NCCO has run out is joined
 
     async def put_down_transfer(self):
         assert await self.transfer_event("completed") == 204  # it takes no NCCO here
@@ -144,7 +157,7 @@ class VonagePhone(FakePhone):
 
     async def pick_up(self, verdict=None):
         assert await self.report("answered") == 204
-        ncco = await self.ask(self.order["answer_url"][0], "GET")
+        ncco = await self.ask(self.order["answer_url"][0], "GET", **self.carrier.extra_fields)
         if "machine_detection" in self.order:
             assert [action["action"] for action in ncco] == ["wait", "notify"]
             ncco = await (self.report(verdict) if verdict else self.ask(ncco[1]["eventUrl"][0]))
@@ -159,7 +172,7 @@ class VonagePhone(FakePhone):
 class FakeVonage(FakeCarrier):
     name, sends_digits, phone_class = "vonage", True, VonagePhone
     variants = (({"codec": "l16/16000", "signed_streams": True}, {}, PCM_16K, PCM_16K),)
-    clock_error_s = 0
+    clock_error_s, other_leg_ended = 0, False
 
     def tables(self):
         table = {"signature_secret": SECRET, "api_url": f"http://{self.address}"}
@@ -191,6 +204,9 @@ class FakeVonage(FakeCarrier):
             phone.order = body
             return web.json_response({"uuid": phone.uuid, "status": "started"}, status=201)
         leg, _, part = request.path.removeprefix("/v1/calls/").partition("/")
+        if (request.method, leg, body) == ("PUT", "the-other-leg", {"action": "hangup"}):
+            self.other_leg_ended = True
+            return web.Response(status=204)
         if (phone := next((each for each in self.phones if each.uuid == leg), None)) is None:
             return web.json_response({"title": "Not Found"}, status=404)
         match request.method, part, body:

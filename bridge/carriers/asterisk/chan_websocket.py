@@ -11,10 +11,16 @@ from msgspec import Struct
 from pydantic import SecretStr
 
 from bridge.audio.formats import MULAW, AudioFormat
-from bridge.carriers.asterisk.dialplan import CANNOT_DIAL, call_facts, transfer_route
+from bridge.carriers.asterisk.dialplan import (
+    CANNOT_CONFIRM,
+    CANNOT_DIAL,
+    call_facts,
+    transfer_route,
+)
 from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings, PublicUrls
 from bridge.carriers.base.codecs import stated_format
 from bridge.carriers.base.direct import DirectCarrier, Username
+from bridge.carriers.base.origin import with_origin
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import EndReason
@@ -39,6 +45,9 @@ class AsteriskSettings(CarrierSettings):
     def cannot(self, action: str) -> str | None:
         return CANNOT_DIAL if action == "dial" else None
 
+    def cannot_confirm(self, to: str) -> str | None:
+        return CANNOT_CONFIRM
+
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]:
         return Asterisk(name, self, context)
 
@@ -61,9 +70,14 @@ class Asterisk(DirectCarrier[AsteriskSettings]):
         self.check_upgrade(request)
         params = dict(request.query)
         # A plus that the dialplan did not encode arrives as a space.
-        caller, dialled = (params.pop(key, "").replace(" ", "+", 1) for key in ("from", "to"))
-        peer_id = params.pop("call", "")
+        caller, dialled, forwarded_from = (
+            params.pop(key, "").replace(" ", "+", 1) for key in ("from", "to", "forwarded_from")
+        )
+        peer_id, verification = params.pop("call", ""), params.pop("verification", "")
+        chosen = {name.lower() for name in self.settings.headers}
+        headers = [(key, params.pop(key)) for key in list(params) if key.lower() in chosen]
         facts = call_facts(self.name, peer_id, caller, dialled, params)
+        facts = with_origin(facts, self.settings.headers, headers, forwarded_from, verification)
         try:
             call = await self.call_for(peer_id, facts, MULAW)
         except Refused:  # before the upgrade, so that Dial fails

@@ -10,6 +10,7 @@ from bridge.legs.facts import CallFacts
 from bridge.legs.line import TransferOutcome
 
 CANNOT_DIAL = "have Asterisk place the call"
+CANNOT_CONFIRM = "the dialplan rings the destination, so ask for the key there, with Dial's U()"
 
 _DIAL_STATUSES = {
     "ANSWER": TransferOutcome.CONNECTED,
@@ -35,7 +36,9 @@ def transfer_route(carrier: DirectCarrier[Any]) -> web.RouteDef:
         if (status := request.query.get("status")) is not None:
             carrier.report_outcome(peer_id, _DIAL_STATUSES.get(status, TransferOutcome.FAILED))
             return web.Response(text="")
-        destination = carrier.destination(peer_id)
-        return web.Response(text=f"{destination[0]}|{destination[1]}" if destination else "")
+        if (transfer := carrier.destination(peer_id)) is None:
+            return web.Response(text="")
+        caller_id = f"|{transfer.caller_id}" if transfer.caller_id else ""
+        return web.Response(text=f"{transfer.to}|{round(transfer.ring_s)}{caller_id}")
 
     return web.get(f"/{carrier.name}/transfer/{{id}}", on_request)

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 
 import aiohttp
 from aiohttp import web
-from pydantic import Field, PlainValidator, StringConstraints
+from pydantic import Field, PlainValidator, StringConstraints, field_validator
 
 from bridge.carriers.base.origin import MAX_HEADERS, HeaderName
 from bridge.legs.call import Admission, Call
@@ -64,9 +64,17 @@ class CarrierSettings(Table):
 
     needs_public_url: ClassVar[bool] = True
     has_national_numbers: ClassVar[bool] = False  # or extensions: a dialled number may lack a +
+    carries_headers: ClassVar[bool] = True
     fixed_at_start: ClassVar[tuple[str, ...]] = ()  # keys that a reload cannot change
 
     headers: list[HeaderName] = Field([], max_length=MAX_HEADERS)  # see `with_origin`
+
+    @field_validator("headers")
+    @classmethod
+    def _are_carried(cls, headers: list[str]) -> list[str]:
+        if headers and not cls.carries_headers:
+            raise ValueError("cannot be used, as this carrier passes on no headers; remove it")
+        return headers
 
     @abstractmethod
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]: ...
@@ -77,6 +85,10 @@ class CarrierSettings(Table):
 
     def cannot(self, action: str) -> str | None:
         """Why these settings cannot "transfer" or "dial", if they cannot."""
+        return None
+
+    def cannot_confirm(self, to: str) -> str | None:
+        """Why that destination cannot be made to press a key for a transfer, if it cannot."""
         return None
 
     def needs(self, *keys: str) -> str | None:

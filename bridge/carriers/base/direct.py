@@ -7,7 +7,7 @@ is to go, rings it, and on failure opens a new stream under the same id.
 import hmac
 import weakref
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import structlog
@@ -33,8 +33,7 @@ log = structlog.get_logger()
 
 @dataclass
 class _DialplanTransfer:
-    to: str
-    ring_s: float
+    transfer: Transfer
     call: weakref.ref[Call]
     returning: bool  # the next stream with this id is the same caller
 
@@ -77,9 +76,9 @@ class DirectCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
     async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
         pending = self._pending[call] = PendingTransfer(call, transfer)
         if peer_id := self._peer_ids[call]:
-            entry = _DialplanTransfer(
-                transfer.to, transfer.ring_s, weakref.ref(call), self.ids_are_unique
-            )
+            # The entry outlives the call, and the caller's details in the summary must not.
+            order = replace(transfer, summary="")
+            entry = _DialplanTransfer(order, weakref.ref(call), self.ids_are_unique)
             self._by_peer_id[peer_id] = entry
             if len(self._by_peer_id) > _REMEMBERED_TRANSFERS:
                 del self._by_peer_id[next(iter(self._by_peer_id))]
@@ -87,13 +86,13 @@ class DirectCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
         pending.presume_connected(ASK_WITHIN_S if peer_id else 0)
         return await pending.outcome
 
-    def destination(self, peer_id: str) -> tuple[str, int] | None:
-        """Whom the dialplan is to ring, and for how many seconds."""
+    def destination(self, peer_id: str) -> Transfer | None:
+        """Whom the dialplan is to ring, and how."""
         if (entry := self._by_peer_id.get(peer_id)) is None:
             return None
         if call := entry.call():
-            self._pending[call].presume_connected(entry.ring_s + RETURN_WITHIN_S)
-        return entry.to, round(entry.ring_s)
+            self._pending[call].presume_connected(entry.transfer.ring_s + RETURN_WITHIN_S)
+        return entry.transfer
 
     def report_outcome(self, peer_id: str, outcome: TransferOutcome) -> None:
         if (entry := self._by_peer_id.get(peer_id)) and (call := entry.call()):

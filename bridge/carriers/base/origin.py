@@ -30,6 +30,8 @@ def with_origin(
     """
     carried = {name.lower(): value for name, value in reversed(list(headers))}
     kept = {name: carried[name.lower()] for name in chosen if name.lower() in carried}
+    if forwarded_from == facts.to_number:  # some networks say so of a call that came directly
+        forwarded_from = None
     return replace(
         facts,
         forwarded_from=(forwarded_from or "")[:_MAX_NUMBER_CHARS] or None,

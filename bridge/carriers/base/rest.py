@@ -20,6 +20,10 @@ _RETRY_WAITS_S = (0.5, 1.5)
 _MAX_RETRY_AFTER_S = 3
 
 
+class RequestRefused(ControlError):
+    """The carrier answered that it has not acted, so nothing can come of the request later."""
+
+
 @dataclass(frozen=True)
 class RestAnswer:
     status: int
@@ -40,7 +44,10 @@ class RestAnswer:
     def error(self) -> ControlError:
         """Carriers' messages quote phone numbers, so only the codes are passed on."""
         detail = f", code {self.code}" if self.code else ""
-        return ControlError(f"the carrier answered HTTP {self.status}{detail}")
+        if self.status == 404:
+            detail += "; unless the call had just ended, check the account's id and api_url"
+        kind = RequestRefused if self.status < 500 else ControlError
+        return kind(f"the carrier answered HTTP {self.status}{detail}")
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,9 @@ class RestApi:
     http: aiohttp.ClientSession
     base_url: str
     authorization: str = field(repr=False)
-    gone_codes: tuple[str, ...] = ()  # error codes that, like a 404, mean that the call is over
+    gone_codes: tuple[
+        str, ...
+    ] = ()  # error codes that mean that the call is over, and nothing else
 
     async def create(self, path: Sequence[str], **body: Any) -> dict[str, Any]:
         answer = await self._request("POST", path, repeatable=False, **body)
@@ -59,11 +68,15 @@ class RestApi:
         return answer.json
 
     async def change(
-        self, method: str, path: Sequence[str], *, repeatable: bool, **body: Any
+        self, method: str, path: Sequence[str], *, hangs_up: bool = False, **body: Any
     ) -> bool:
-        """Act on a call. Returns whether it was still there."""
-        answer = await self._request(method, path, repeatable=repeatable, **body)
-        if not answer.ok and answer.status != 404 and answer.code not in self.gone_codes:
+        """Act on a call. Returns whether it was still there.
+
+        A wrong account or region gives a 404 too, so only a hang-up takes that for the call's end.
+        """
+        answer = await self._request(method, path, repeatable=hangs_up, **body)
+        is_gone = answer.code in self.gone_codes or (hangs_up and answer.status == 404)
+        if not (answer.ok or is_gone):
             raise answer.error()
         return answer.ok
 
@@ -72,7 +85,7 @@ class RestApi:
 
         async def send() -> None:
             try:
-                await self.change(method, path, repeatable=False, json={"digits": digits})
+                await self.change(method, path, json={"digits": digits})
             except ControlError as error:
                 call.on_digits_failed(str(error))
 

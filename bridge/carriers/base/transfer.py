@@ -23,6 +23,7 @@ class PendingTransfer:
         self.outcome: asyncio.Future[TransferOutcome] = call.schedule.loop.create_future()
         self.begun = False
         self.abandoned = False  # it did not begin in time, and the agent has the caller again
+        self.destination_id = ""  # its leg's, where the bridge has to hang that up itself
         self._picked_up = False
         self._destination_hung_up = False
         self._call: Call = weakref.proxy(call)
@@ -38,18 +39,24 @@ class PendingTransfer:
         return self._picked_up and not self._destination_hung_up
 
     @property
-    def in_summary(self) -> bool:
-        return self._picked_up and bool(self.transfer.summary)
+    def keeps_caller_apart(self) -> bool:
+        """Whether the destination has yet to press its key, or to hear the summary out."""
+        return bool(self.transfer.confirm_key or (self._picked_up and self.transfer.summary))
 
     def settle(self, outcome: TransferOutcome) -> None:
         if self.in_progress:
             if outcome is not TransferOutcome.CONNECTED:
                 self._call.drop_line()  # the callback can overtake the old stream's close
+                if self._picked_up:  # and declined, for which each carrier has its own word
+                    outcome = TransferOutcome.NO_ANSWER
             self.outcome.set_result(outcome)
 
     def presume_connected(self, after_s: float) -> None:
-        """Settle as connected after `after_s`, unless the carrier reports otherwise first."""
-        if not (self._picked_up or self._destination_hung_up):
+        """Settle as connected after `after_s`, unless the carrier reports otherwise first.
+
+        A destination that must press a key is connected only by that key.
+        """
+        if not (self._picked_up or self._destination_hung_up or self.transfer.confirm_key):
             self._connected.start(after_s)
 
     def on_begun(self) -> None:

@@ -1,7 +1,9 @@
 """Telnyx's settings, TeXML and REST API."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal
+from xml.etree.ElementTree import Element
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import PlainValidator, SecretStr, field_validator
@@ -10,7 +12,6 @@ from bridge.carriers.base.carrier import (
     AccountId,
     Carrier,
     CarrierContext,
-    CarrierSettings,
     PublicUrls,
 )
 from bridge.carriers.base.rest import RestApi
@@ -20,6 +21,7 @@ from bridge.carriers.telnyx.line import TelnyxLine
 from bridge.carriers.twiml.dialect import TwimlDialect
 from bridge.carriers.webhook import markup
 from bridge.carriers.webhook.carrier import WebhookCarrier
+from bridge.carriers.webhook.dialect import WebhookSettings
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call
 from bridge.legs.facts import CallFacts
@@ -29,7 +31,7 @@ from bridge.settings import BaseUrl, Secret
 _CALL_IS_GONE = ("90018",)
 
 
-class TelnyxSettings(CarrierSettings):
+class TelnyxSettings(WebhookSettings):
     public_key: Annotated[Ed25519PublicKey, PlainValidator(signature.read_public_key)]
     api_key: Secret | None = None
     account_sid: AccountId | None = None
@@ -72,6 +74,21 @@ class TelnyxDialect(TwimlDialect[TelnyxSettings]):
         self._webhooks_account = webhook.fields.get("AccountSid") or self._webhooks_account
         return replace(super().facts(webhook), params={})  # the URL is not signed
 
+    def verification(self, fields: Mapping[str, str]) -> str | None:
+        if not (validated := fields.get("ShakenStirValidated")):
+            return None
+        if (level := fields.get("ShakenStirAttestation")) not in ("A", "B", "C"):
+            return "No-TN-Validation"
+        return f"TN-Validation-{'Passed' if validated.lower() == 'true' else 'Failed'}-{level}"
+
+    def say_verb(self, text: str, language: str | None) -> Element:
+        # Its default voice ignores the language.
+        return markup.verb("Say", text, language=language, voice=language and "alice")
+
+    def summary_verb(self, say: Element) -> Element:
+        # Its reference allows only Gather and Hangup in this document, and Say inside Gather.
+        return markup.verb("Gather", say, numDigits="1", timeout="1")
+
     def stream_attributes(self) -> dict[str, str]:
         codec = self.settings.codec.partition("/")[0].upper()
         return {
@@ -112,9 +129,9 @@ class TelnyxDialect(TwimlDialect[TelnyxSettings]):
     def _calls(self) -> list[str]:
         return ["texml", "Accounts", self._account, "Calls"]
 
-    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
+    async def update(self, call: Call, change: dict[str, str], *, hangs_up: bool = False) -> bool:
         path = [*self._calls, call.facts.carrier_call_id]
-        return await self._api().change("POST", path, repeatable=repeatable, json=change)
+        return await self._api().change("POST", path, hangs_up=hangs_up, json=change)
 
     def _api(self) -> RestApi:
         self.require("control calls")

@@ -7,11 +7,12 @@ from xml.etree.ElementTree import Element
 
 from aiohttp import web
 
-from bridge.carriers.base.carrier import CarrierSettings
+from bridge.carriers.base.origin import with_origin
 from bridge.carriers.base.transfer import PendingTransfer
 from bridge.carriers.webhook import markup
+from bridge.carriers.webhook.briefing import KEY_WAIT_S, key_prompt, summary_language
 from bridge.carriers.webhook.callbacks import ENDINGS, CallbackReport, dial_outcome
-from bridge.carriers.webhook.dialect import Dialect
+from bridge.carriers.webhook.dialect import Dialect, WebhookSettings
 from bridge.carriers.webhook.markup import party, verb
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call, Refused
@@ -24,13 +25,15 @@ _ANSWERED_BY: dict[str, AnsweredBy] = {
     "fax": "fax",
     "screener": "screener",
 }
+# ANONYMOUS, RESTRICTED, BLOCKED, UNKNOWN and UNAVAILABLE, as spelt on a keypad.
+_WITHHELD = {"+266696687", "+7378742833", "+2562533", "+8656696", "+86282452253"}
 
 
-class TwimlDialect[SettingsT: CarrierSettings](Dialect[SettingsT]):
+class TwimlDialect[SettingsT: WebhookSettings](Dialect[SettingsT]):
     """A vendor adds its signature, its line and its REST API."""
 
     @abstractmethod
-    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
+    async def update(self, call: Call, change: dict[str, str], *, hangs_up: bool = False) -> bool:
         """Change a call through the REST API. Returns whether it was still there."""
 
     def stream_attributes(self) -> dict[str, str]:
@@ -40,25 +43,41 @@ class TwimlDialect[SettingsT: CarrierSettings](Dialect[SettingsT]):
         """The verb after the stream. It calls back, since a transfer may be why that ended."""
         return verb("Redirect", self.urls.event(call, "forward"), method="POST")
 
-    def ended_in_summary(self, fields: Mapping[str, str], pending: PendingTransfer | None) -> bool:
+    def ended_apart(self, fields: Mapping[str, str], pending: PendingTransfer | None) -> bool:
         """Whether a Dial that is now over ended before the caller was put through."""
-        return pending is not None and pending.in_summary
+        return pending is not None and pending.keeps_caller_apart
+
+    def verification(self, fields: Mapping[str, str]) -> str | None:
+        return fields.get("StirVerstat")
+
+    def say_verb(self, text: str, language: str | None) -> Element:
+        return verb("Say", text, language=language)
+
+    def summary_verb(self, say: Element) -> Element:
+        """What speaks a summary that no key follows."""
+        return say
+
+    def can_show_caller(self, facts: CallFacts, to: str) -> bool:
+        return facts.from_number not in _WITHHELD and super().can_show_caller(facts, to)
 
     def facts(self, webhook: Webhook) -> CallFacts:
-        sid, caller, dialled = (webhook.fields.get(name, "") for name in ("CallSid", "From", "To"))
-        return CallFacts(self.name, sid, caller, dialled, params=webhook.params())
+        fields = webhook.fields
+        sid, caller, dialled = (fields.get(name, "") for name in ("CallSid", "From", "To"))
+        facts = CallFacts(self.name, sid, caller, dialled, params=webhook.params())
+        origin = fields.get("ForwardedFrom"), self.verification(fields)
+        return with_origin(facts, self.settings.headers, webhook.sip_headers, *origin)
 
     def read_callback(
         self, call: Call, kind: str, fields: Mapping[str, str], pending: PendingTransfer | None
     ) -> CallbackReport:
-        if kind == "summary":  # asked for by the leg that has picked up a transfer
-            return CallbackReport(picked_up=True)
+        if kind in ("summary", "confirm"):  # from the leg that has picked up a transfer
+            return CallbackReport(picked_up=True, key=fields.get("Digits", ""))
         if kind == "progress":  # its status is that of the transfer's leg
             return CallbackReport()
         report = CallbackReport(ending=ENDINGS.get(fields.get("CallStatus", "")))
         if kind == "transfer":
             status = fields.get("DialCallStatus", "")
-            report.transfer = dial_outcome(status, self.ended_in_summary(fields, pending))
+            report.transfer = dial_outcome(status, self.ended_apart(fields, pending))
         elif kind in ("answer", "status"):
             report.call_id = fields.get("CallSid", "")
             if answered_by := fields.get("AnsweredBy"):
@@ -74,21 +93,30 @@ class TwimlDialect[SettingsT: CarrierSettings](Dialect[SettingsT]):
         return markup.answer(verb("Connect", stream), self.after_stream(call))
 
     def refuse(self, facts: CallFacts, refusal: Refused) -> web.Response:
-        if refusal.overflow_to:
-            return markup.answer(verb("Dial", party(refusal.overflow_to)))
+        if to := refusal.overflow_to:
+            return markup.answer(verb("Dial", party(to), callerId=self.caller_id(facts, to)))
         return markup.answer(verb("Reject", reason="busy"))
 
     def forward(self, call: Call, transfer: Transfer) -> web.Response:
         return markup.answer(self.dial_verb(call, transfer))
 
-    def say(self, text: str) -> web.Response:
-        return markup.answer(verb("Say", text)) if text else markup.answer()
+    def brief(self, call: Call, transfer: Transfer) -> web.Response:
+        say = self.say_verb(transfer.summary, summary_language(transfer))
+        summary = [say] if transfer.summary else []
+        if not transfer.confirm_key:
+            return markup.answer(*map(self.summary_verb, summary))
+        ask, url = verb("Say", key_prompt(transfer.confirm_key)), self.urls.event(call, "confirm")
+        gather = verb("Gather", *summary, ask, action=url, numDigits="1", timeout=str(KEY_WAIT_S))
+        return markup.answer(gather, verb("Hangup"))
+
+    def skip_briefing(self) -> web.Response:
+        return markup.answer()
 
     def finish(self) -> web.Response:
         return markup.answer(verb("Hangup"))
 
     async def end_leg(self, call: Call) -> None:
-        await self.update(call, {"Status": "completed"}, repeatable=True)
+        await self.update(call, {"Status": "completed"}, hangs_up=True)
 
     def dial_verb(self, call: Call, transfer: Transfer) -> Element:
         callee = party(
@@ -97,8 +125,13 @@ class TwimlDialect[SettingsT: CarrierSettings](Dialect[SettingsT]):
             statusCallback=self.urls.event(call, "progress"),
             statusCallbackEvent="initiated",
         )
-        outcome_url = self.urls.event(call, "transfer")
-        return verb("Dial", callee, action=outcome_url, timeout=str(round(transfer.ring_s)))
+        return verb(
+            "Dial",
+            callee,
+            action=self.urls.event(call, "transfer"),
+            timeout=str(round(transfer.ring_s)),
+            callerId=self.caller_id(call.facts, transfer.to, transfer.caller_id),
+        )
 
     def order(self, call: Call, ring_s: float, detect_machine: bool) -> dict[str, Any]:
         """The request that places a call."""

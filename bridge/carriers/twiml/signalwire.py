@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from aiohttp import encode_basic_auth
 
-from bridge.carriers.base.carrier import AccountId, Carrier, CarrierContext, CarrierSettings
+from bridge.carriers.base.carrier import AccountId, Carrier, CarrierContext
 from bridge.carriers.base.rest import RestApi
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.twiml.dialect import TwimlDialect
@@ -13,13 +13,14 @@ from bridge.carriers.twiml.line import TwimlLine
 from bridge.carriers.twiml.signature import verify
 from bridge.carriers.twiml.twilio import CALL_IS_GONE
 from bridge.carriers.webhook.carrier import WebhookCarrier
+from bridge.carriers.webhook.dialect import WebhookSettings
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call
 from bridge.legs.line import Transfer
 from bridge.settings import BaseUrl, Secret
 
 
-class SignalWireSettings(CarrierSettings):
+class SignalWireSettings(WebhookSettings):
     signing_key: Secret
     project_id: AccountId | None = None
     api_token: Secret | None = None
@@ -52,9 +53,9 @@ class SignalWireDialect(TwimlDialect[SignalWireSettings]):
         order = self.order(call, ring_s, detect_machine)
         return (await self._api().create([], data=order)).get("sid")
 
-    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
+    async def update(self, call: Call, change: dict[str, str], *, hangs_up: bool = False) -> bool:
         path = [call.facts.carrier_call_id]
-        return await self._api().change("POST", path, repeatable=repeatable, data=change)
+        return await self._api().change("POST", path, hangs_up=hangs_up, data=change)
 
     def _api(self) -> RestApi:
         self.require("control calls")

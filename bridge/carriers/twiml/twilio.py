@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 from aiohttp import encode_basic_auth
 from pydantic import Field
 
-from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings
+from bridge.carriers.base.carrier import Carrier, CarrierContext
 from bridge.carriers.base.rest import RestApi
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.base.transfer import PendingTransfer
@@ -16,16 +16,17 @@ from bridge.carriers.twiml.line import TwimlLine
 from bridge.carriers.twiml.signature import verify
 from bridge.carriers.webhook import markup
 from bridge.carriers.webhook.carrier import WebhookCarrier
+from bridge.carriers.webhook.dialect import WebhookSettings
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call
 from bridge.legs.line import Transfer
 from bridge.settings import BaseUrl, Secret
 
-CALL_IS_GONE = ("20404", "21220")
+CALL_IS_GONE = ("21220",)
 _SHARED_KEY_DIGESTS = {"HMAC_SHA1": "sha1", "HMAC_SHA256": "sha256"}
 
 
-class TwilioSettings(CarrierSettings):
+class TwilioSettings(WebhookSettings):
     auth_token: Secret
     account_sid: str | None = Field(None, pattern=r"^AC\w+$")
     shared_key: Secret | None = None
@@ -50,8 +51,9 @@ class TwilioDialect(TwimlDialect[TwilioSettings]):
         # A transfer replaces the whole document, so this cannot end a transferred call.
         return markup.verb("Hangup")
 
-    def ended_in_summary(self, fields: Mapping[str, str], pending: PendingTransfer | None) -> bool:
-        return fields.get("DialBridged") == "false"
+    def ended_apart(self, fields: Mapping[str, str], pending: PendingTransfer | None) -> bool:
+        bridged = fields.get("DialBridged")
+        return bridged == "false" if bridged else super().ended_apart(fields, pending)
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
         return await self.update(call, {"Twiml": markup.document(self.dial_verb(call, transfer))})
@@ -60,9 +62,9 @@ class TwilioDialect(TwimlDialect[TwilioSettings]):
         order = self.order(call, ring_s, detect_machine)
         return (await self._api().create(["Calls.json"], data=order)).get("sid")
 
-    async def update(self, call: Call, change: dict[str, str], *, repeatable: bool = False) -> bool:
+    async def update(self, call: Call, change: dict[str, str], *, hangs_up: bool = False) -> bool:
         path = ["Calls", f"{call.facts.carrier_call_id}.json"]
-        return await self._api().change("POST", path, repeatable=repeatable, data=change)
+        return await self._api().change("POST", path, hangs_up=hangs_up, data=change)
 
     def _api(self) -> RestApi:
         self.require("control calls")

@@ -1,7 +1,10 @@
 """Vonage's settings, webhooks, NCCOs and REST API."""
 
+import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, Literal
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
@@ -12,14 +15,15 @@ from bridge.carriers.base.carrier import (
     AccountId,
     Carrier,
     CarrierContext,
-    CarrierSettings,
     PublicUrls,
 )
+from bridge.carriers.base.origin import with_origin
 from bridge.carriers.base.rest import RestApi
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.base.transfer import PendingTransfer
-from bridge.carriers.vonage import tokens
+from bridge.carriers.vonage import ringback, tokens
 from bridge.carriers.vonage.line import VonageLine
+from bridge.carriers.webhook.briefing import KEY_WAIT_S, key_prompt, summary_language
 from bridge.carriers.webhook.callbacks import (
     ANSWER_KINDS,
     ENDINGS,
@@ -27,11 +31,11 @@ from bridge.carriers.webhook.callbacks import (
     CallbackReport,
 )
 from bridge.carriers.webhook.carrier import WebhookCarrier
-from bridge.carriers.webhook.dialect import DETECTION_S, Dialect
+from bridge.carriers.webhook.dialect import DETECTION_S, Dialect, WebhookSettings
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts, EndReason
-from bridge.legs.line import Transfer, TransferOutcome
+from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.settings import BaseUrl, Secret
 
 PrivateKey = Annotated[RSAPrivateKey, PlainValidator(tokens.read_private_key)]
@@ -39,13 +43,15 @@ Action = dict[str, Any]
 
 _COMPLETED_WITHIN_S = 2
 _ASKS_WITHIN_S = _COMPLETED_WITHIN_S + 8  # with time for the request to be sent twice
+_HANG_UP_WITHIN_S = 20  # with time for the request to be sent three times
+_VONAGES_API = re.compile(r"https://api(-[a-z0-9]+)*\.(vonage|nexmo)\.com")
 _ANSWER_FIELDS = {
     *("uuid", "conversation_uuid", "from", "from_user", "to", "to_user"),
     *("endpoint_type", "region_url", "custom_data"),
 }
 
 
-class VonageSettings(CarrierSettings):
+class VonageSettings(WebhookSettings):
     signature_secret: Secret
     application_id: AccountId | None = None
     private_key: PrivateKey | None = None
@@ -65,6 +71,13 @@ class VonageSettings(CarrierSettings):
     def cannot(self, action: str) -> str | None:
         return self.needs("application_id", "private_key")
 
+    def cannot_confirm(self, to: str) -> str | None:
+        return (
+            "it can ask only a phone number for a key, and no SIP destination"
+            if is_sip(to)
+            else None
+        )
+
 
 class VonageDialect(Dialect[VonageSettings]):
     """Any NCCO in an answer replaces the running one, so it gives one only when that is due."""
@@ -73,6 +86,16 @@ class VonageDialect(Dialect[VonageSettings]):
     instruction_kinds = (*ANSWER_KINDS, "forward")  # "transfer" is a stream of status events
     needs_event_url = True
 
+    def __init__(self, carrier: Carrier[VonageSettings]) -> None:
+        super().__init__(carrier)
+        self._region_urls: WeakKeyDictionary[Call, str] = WeakKeyDictionary()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [web.get(f"/{self.name}/ringback.wav", ringback.serve)]
+
+    def can_show_caller(self, facts: CallFacts, to: str) -> bool:
+        return False  # `from` has to be one of the account's numbers
+
     def is_authentic(self, webhook: Webhook) -> bool:
         return tokens.verify(self.settings.signature_secret.get_secret_value(), webhook)
 
@@ -80,17 +103,29 @@ class VonageDialect(Dialect[VonageSettings]):
         fields = webhook.fields
         numbers = with_plus(fields.get("from", "")), with_plus(fields.get("to", ""))
         params = webhook.params(_is_vonages) if webhook.method == "GET" else {}  # else not signed
-        return CallFacts(self.name, fields.get("uuid", ""), *numbers, params=params)
+        facts = CallFacts(self.name, fields.get("uuid", ""), *numbers, params=params)
+        return with_origin(facts, self.settings.headers, webhook.sip_headers)
+
+    def reports_end(self, webhook: Webhook) -> bool:
+        return webhook.method == "POST" and webhook.fields.get("status") in ENDINGS
+
+    def note_fields(self, call: Call, fields: Mapping[str, str]) -> None:
+        if region_url := fields.get("region_url"):
+            self._region_urls.setdefault(call, region_url)
 
     def read_callback(
         self, call: Call, kind: str, fields: Mapping[str, str], pending: PendingTransfer | None
     ) -> CallbackReport:
         """The caller, the socket and a transfer are each a leg, and each reports every status."""
         status = fields.get("status", "")
-        if kind in ("transfer", "back"):
-            return _transfer_report(pending, kind, status) if pending else CallbackReport()
         uuid = fields.get("uuid") or fields.get("call_uuid", "")  # a verdict uses the second
         callers_leg = call.facts.carrier_call_id in ("", uuid)
+        if pending and kind in ("transfer", "summary", "confirm") and not callers_leg:
+            pending.destination_id = pending.destination_id or uuid
+        if kind == "confirm":
+            return CallbackReport(picked_up=True, key=fields.get("dtmf.digits", ""))
+        if kind in ("transfer", "back"):
+            return _transfer_report(pending, kind, status) if pending else CallbackReport()
         match kind, status:
             case "stream", "failed" | "unanswered" | "rejected" | "timeout":
                 return CallbackReport(stream_error=status)
@@ -110,7 +145,8 @@ class VonageDialect(Dialect[VonageSettings]):
         return self.acknowledge()
 
     def new_line(self, call: Call) -> SocketLine:
-        return VonageLine(call, None if self.settings.cannot("send digits") else self._api)
+        api = partial(self._api, self._region_urls.get(call, ""))
+        return VonageLine(call, None if self.settings.cannot("send digits") else api)
 
     def connect(self, call: Call) -> web.Response:
         content_type = f"audio/l16;rate={self.expected_format.rate_hz}"
@@ -118,28 +154,50 @@ class VonageDialect(Dialect[VonageSettings]):
         socket["content-type"] = content_type
         if self.signs_streams:
             socket["authorization"] = {"type": "vonage"}
-        return _ncco(_connect(call.facts, socket, self.urls.event(call, "stream")))
+        return _ncco(_connect(self.own_number(call.facts), socket, self.urls.event(call, "stream")))
 
     def refuse(self, facts: CallFacts, refusal: Refused) -> web.Response:
-        to = refusal.overflow_to
-        return _ncco(_connect(facts, _endpoint(to))) if to else self.finish()
+        if not (to := refusal.overflow_to):
+            return self.finish()
+        return _ncco(_connect(self.caller_id(facts, to), _endpoint(to)))
 
     def forward(self, call: Call, transfer: Transfer) -> web.Response:
         return _ncco(*self._ring(call, transfer))
 
-    def say(self, text: str) -> web.Response:
-        talk = {"action": "talk", "text": text.replace("<", " ")}  # or it would be read as SSML
-        return _ncco(talk) if text else _ncco()
+    def brief(self, call: Call, transfer: Transfer) -> web.Response:
+        talks = [_talk(transfer.summary, summary_language(transfer))] if transfer.summary else []
+        if not transfer.confirm_key:
+            return _ncco(*talks)
+        talks.append(_talk(key_prompt(transfer.confirm_key)))
+        listen = {
+            "action": "input",
+            "type": ["dtmf"],
+            "dtmf": {"maxDigits": 1, "timeOut": KEY_WAIT_S},
+            "eventUrl": [self.urls.event(call, "confirm")],
+        }
+        return _ncco(*(talk | {"bargeIn": True} for talk in talks), listen)
+
+    def skip_briefing(self) -> web.Response:
+        return _ncco()
+
+    def put_through(self) -> web.Response:
+        return self.acknowledge()
+
+    def turn_away(self, call: Call, pending: PendingTransfer) -> web.Response:
+        """No action hangs up, and the end of its NCCO would join the leg to the caller."""
+        call.schedule.spawn(self._end_destination(call, pending.destination_id))
+        return _ncco({"action": "wait", "timeout": _HANG_UP_WITHIN_S})
 
     def finish(self) -> web.Response:
         return _ncco()
 
     async def end_leg(self, call: Call) -> None:
-        await self._act(call, {"action": "hangup"})
+        await self._act(call, call.facts.carrier_call_id, {"action": "hangup"})
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
         destination = {"type": "ncco", "ncco": self._ring(call, transfer)}
-        return await self._act(call, {"action": "transfer", "destination": destination})
+        action = {"action": "transfer", "destination": destination}
+        return await self._act(call, call.facts.carrier_call_id, action)
 
     async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
         order = {
@@ -154,9 +212,12 @@ class VonageDialect(Dialect[VonageSettings]):
 
     def _ring(self, call: Call, transfer: Transfer) -> list[Action]:
         callee = _endpoint(transfer.to)
-        if transfer.summary and not is_sip(transfer.to):
-            callee["onAnswer"] = {"url": self.urls.event(call, "summary")}
-        action = _connect(call.facts, callee, self.urls.event(call, "transfer"))
+        if (transfer.summary or transfer.confirm_key) and not is_sip(transfer.to):
+            # `connect` takes a tone too, but Vonage's SDKs disagree on whether that is a list.
+            tone = f"{self.urls.base}/{self.name}/ringback.wav"
+            callee["onAnswer"] = {"url": self.urls.event(call, "summary"), "ringbackTone": tone}
+        caller_id = self.caller_id(call.facts, transfer.to, transfer.caller_id)
+        action = _connect(caller_id, callee, self.urls.event(call, "transfer"))
         action["timeout"] = round(transfer.ring_s)
         # A "completed" event takes no NCCO, so the caller's leg waits for it and then asks.
         return [action, *self._wait_then_ask(call, _COMPLETED_WITHIN_S, "back")]
@@ -165,16 +226,34 @@ class VonageDialect(Dialect[VonageSettings]):
         ask = {"action": "notify", "payload": {}, "eventUrl": [self.urls.event(call, kind)]}
         return [{"action": "wait", "timeout": wait_s}, ask]
 
-    async def _act(self, call: Call, action: Action) -> bool:
-        path, repeatable = [call.facts.carrier_call_id], action["action"] == "hangup"
-        return await self._api().change("PUT", path, repeatable=repeatable, json=action)
+    async def _end_destination(self, call: Call, uuid: str) -> None:
+        try:
+            if not uuid:
+                raise ControlError("the carrier did not name its leg")
+            await self._act(call, uuid, {"action": "hangup"})
+        except ControlError as error:
+            call.notice("transfer_error", f"the destination could not be hung up: {error}")
 
-    def _api(self) -> RestApi:
+    async def _act(self, call: Call, uuid: str, action: Action) -> bool:
+        api = self._api(self._region_urls.get(call, ""))
+        return await api.change("PUT", [uuid], hangs_up=action["action"] == "hangup", json=action)
+
+    def _api(self, region_url: str = "") -> RestApi:
         self.require("control calls")
         application, key = self.settings.application_id, self.settings.private_key
         assert application and key
         login = f"Bearer {tokens.for_request(application, key)}"
-        return RestApi(self.http, f"{self.settings.api_url}/v1/calls", login)
+        url = api_for_region(self.settings.api_url, region_url)
+        return RestApi(self.http, f"{url}/v1/calls", login)
+
+
+def api_for_region(api_url: str, region_url: str) -> str:
+    """A call is known only in its region. Our token goes to no other host on a webhook's word.
+
+    An `api_url` that is not Vonage's own, such as a gateway's, is never bypassed.
+    """
+    region_url = region_url.removesuffix("/")
+    return region_url if all(map(_VONAGES_API.fullmatch, (api_url, region_url))) else api_url
 
 
 def _is_vonages(field: str) -> bool:
@@ -206,14 +285,19 @@ def _ncco(*actions: Action) -> web.Response:
     return web.json_response(actions)
 
 
+def _talk(text: str, language: str | None = None) -> Action:
+    talk = {"action": "talk", "text": text.replace("<", " ")}  # or it would be read as SSML
+    return talk | ({"language": language} if language else {})
+
+
 def _endpoint(address: str) -> Action:
     if is_sip(address):
         return {"type": "sip", "uri": address}
     return {"type": "phone", "number": address.removeprefix("+")}
 
 
-def _connect(facts: CallFacts, endpoint: Action, event_url: str = "") -> Action:
-    ours = (facts.from_number if facts.outbound else facts.to_number).removeprefix("+")
+def _connect(caller_id: str | None, endpoint: Action, event_url: str = "") -> Action:
+    ours = (caller_id or "").removeprefix("+")
     action: Action = {"action": "connect", "endpoint": [endpoint]}
     action |= {"from": ours} if ours.isdecimal() else {"randomFromNumber": True}
     return action | ({"eventType": "synchronous", "eventUrl": [event_url]} if event_url else {})

@@ -8,6 +8,7 @@ Each callback's URL ends in its kind:
     forward   the stream has ended, perhaps for a transfer; asks what to do
     progress  a transfer's destination is being rung, or has picked up
     summary   asks what to say to whoever picks up a transfer
+    confirm   the key that they pressed, if any; asks whether to put the caller through
     transfer  how a transfer went; asks what to do
     back      a transfer's destination is gone; asks for a new stream, if one is due
     any other only reports
@@ -22,7 +23,7 @@ from bridge.legs.line import TransferOutcome
 
 ANSWER_KINDS = ("answer", "detect", "decided")
 INSTRUCTION_KINDS = (*ANSWER_KINDS, "forward", "transfer")
-TRANSFER_KINDS = ("forward", "progress", "summary", "transfer", "back")
+TRANSFER_KINDS = ("forward", "progress", "summary", "confirm", "transfer", "back")
 
 # The carriers' words for the end of a phone leg, and for the end of a transfer's.
 ENDINGS = {
@@ -48,14 +49,15 @@ class CallbackReport:
     ending: EndReason | None = None  # the caller's leg is over
     answered_by: AnsweredBy | None = None
     picked_up: bool = False  # by a transfer's destination
+    key: str = ""  # that the destination pressed
     transfer: TransferOutcome | None = None
     stream_error: str | None = None  # its code
     answer_as: str = ""  # answer it like a callback of this kind, instead of its own
 
 
-def dial_outcome(status: str, ended_in_summary: bool) -> TransferOutcome:
-    """A destination that hung up during the summary never had the caller, whatever the status."""
+def dial_outcome(status: str, ended_apart: bool) -> TransferOutcome:
+    """A destination that left before it had the caller did not answer, whatever the status."""
     outcome = TRANSFER_OUTCOMES.get(status, TransferOutcome.FAILED)
-    if outcome is TransferOutcome.CONNECTED and ended_in_summary:
+    if outcome is TransferOutcome.CONNECTED and ended_apart:
         return TransferOutcome.NO_ANSWER
     return outcome

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import structlog
 from aiohttp import web
 
-from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings
-from bridge.carriers.webhook.dialect import Dialect
+from bridge.carriers.base.carrier import Carrier, CarrierContext
+from bridge.carriers.webhook.dialect import Dialect, WebhookSettings
 from bridge.carriers.webhook.flow import CallFlow
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call, Refused
@@ -16,7 +16,7 @@ from bridge.wire.upgrade import is_upgrade
 log = structlog.get_logger()
 
 
-class WebhookCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
+class WebhookCarrier[SettingsT: WebhookSettings](Carrier[SettingsT]):
     """Authenticates each request and finds its call, then passes both to the `CallFlow`.
 
     Every such carrier is this class with its vendor's `Dialect`.
@@ -45,7 +45,7 @@ class WebhookCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
         ]
         if self._dialect.needs_event_url:
             routes.append(web.route("*", f"/{self.name}/event", self._application_event))
-        return routes
+        return routes + self._dialect.routes()
 
     async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
         await self._flow.dial(call, ring_s, detect_machine)
@@ -79,6 +79,8 @@ class WebhookCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
         facts = self._dialect.facts(webhook)
         if not facts.carrier_call_id:
             raise web.HTTPBadRequest(text="The webhook names no call.")
+        if self._dialect.reports_end(webhook):
+            return self._flow.on_call_over(facts.carrier_call_id)
         if webhook.method == "POST" and webhook.query and not facts.params:
             why = "this carrier does not sign the URL's query; use a call-start hook"
             log.warning("parameters ignored", carrier=self.name, why=why)
@@ -88,7 +90,7 @@ class WebhookCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
             if refusal.why == "draining" and "Callbridge-Retries" in request.headers:
                 raise web.HTTPServiceUnavailable from None  # the balancer will try another node
             return self._dialect.refuse(facts, refusal)
-        return self._flow.on_call(call)
+        return self._flow.on_call(call, webhook.fields)
 
     async def _event(self, request: web.Request) -> web.Response:
         webhook, kind = await self._verified(request), request.match_info["kind"]

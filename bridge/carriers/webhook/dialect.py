@@ -2,28 +2,38 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 from aiohttp import web
 
 from bridge.audio.formats import AudioFormat
+from bridge.carriers.base.addresses import e164_in, is_sip
 from bridge.carriers.base.carrier import Carrier, CarrierSettings
 from bridge.carriers.base.codecs import configured_format
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.base.transfer import PendingTransfer
-from bridge.carriers.webhook.callbacks import INSTRUCTION_KINDS, CallbackReport
+from bridge.carriers.webhook.callbacks import ENDINGS, INSTRUCTION_KINDS, CallbackReport
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts
 from bridge.legs.line import ControlError, Transfer
+from bridge.settings import PhoneNumber, shaped
 
 DETECTION_S = 4  # how long the greeting waits for a machine verdict that comes as its own callback
 
+OwnNumber = Annotated[
+    PhoneNumber, shaped(r"\+[0-9]+", "must be a number of yours, with + and the country code")
+]
 
-class Dialect[SettingsT: CarrierSettings](ABC):
+
+class WebhookSettings(CarrierSettings):
+    caller_id: OwnNumber | None = None  # in place of the dialled number, as `own_number`
+
+
+class Dialect[SettingsT: WebhookSettings](ABC):
     """One vendor's signature, fields, markup and REST requests.
 
-    It translates and keeps nothing about a call: `CallFlow` decides what happens when.
+    It translates and no more: `CallFlow` decides what happens when.
     """
 
     signature_hint: ClassVar[str] = "server.public_url must be the address that the carrier calls"
@@ -56,6 +66,27 @@ class Dialect[SettingsT: CarrierSettings](ABC):
         if reason := self.settings.cannot(action):
             raise ControlError(f"carriers.{self.name} cannot {action}: {reason}")
 
+    def routes(self) -> list[web.RouteDef]:
+        """Addresses that only this vendor needs. They are not authenticated."""
+        return []
+
+    # Caller ID.
+
+    def own_number(self, facts: CallFacts) -> str | None:
+        """A number that the account may show."""
+        if facts.outbound:
+            return e164_in(facts.from_number) or self.settings.caller_id
+        return self.settings.caller_id or e164_in(facts.to_number)
+
+    def can_show_caller(self, facts: CallFacts, to: str) -> bool:
+        caller = facts.from_number
+        return is_sip(to) if is_sip(caller) else e164_in(caller) is not None
+
+    def caller_id(self, facts: CallFacts, to: str, configured: str | None = None) -> str | None:
+        """What a destination is to see. With None, the carrier passes the caller's on."""
+        shows_caller = not facts.outbound and self.can_show_caller(facts, to)
+        return configured or (None if shows_caller else self.own_number(facts))
+
     # Reading its requests.
 
     @abstractmethod
@@ -64,6 +95,13 @@ class Dialect[SettingsT: CarrierSettings](ABC):
     @abstractmethod
     def facts(self, webhook: Webhook) -> CallFacts:
         """The facts of a new call, taken only from what the signature covers."""
+
+    def reports_end(self, webhook: Webhook) -> bool:
+        """Whether a request to the voice URL is about a call that is over, and not a new one."""
+        return webhook.fields.get("CallStatus") in ENDINGS
+
+    def note_fields(self, call: Call, fields: Mapping[str, str]) -> None:  # noqa: B027
+        """Keep what its REST requests need from any of a call's webhooks."""
 
     @abstractmethod
     def read_callback(
@@ -89,8 +127,20 @@ class Dialect[SettingsT: CarrierSettings](ABC):
         """The answer that rings a transfer's destination."""
 
     @abstractmethod
-    def say(self, text: str) -> web.Response:
-        """The answer that speaks, if there is any text, and then lets the leg go on."""
+    def brief(self, call: Call, transfer: Transfer) -> web.Response:
+        """The answer that gives whoever picks up the summary, and asks for any key."""
+
+    @abstractmethod
+    def skip_briefing(self) -> web.Response:
+        """The answer that says nothing to whoever picks up."""
+
+    def put_through(self) -> web.Response:
+        """The answer to the right key."""
+        return self.skip_briefing()
+
+    def turn_away(self, call: Call, pending: PendingTransfer) -> web.Response:
+        """The answer to a wrong key or none, which ends the destination's leg."""
+        return self.finish()
 
     @abstractmethod
     def finish(self) -> web.Response:

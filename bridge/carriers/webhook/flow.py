@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 from aiohttp import web
 
+from bridge.carriers.base.rest import RequestRefused
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.base.transfer import BEGIN_WITHIN_S, PendingTransfer
 from bridge.carriers.webhook.callbacks import ANSWER_KINDS, TRANSFER_KINDS, CallbackReport
@@ -29,6 +30,7 @@ class CallFlow:
 
     def __init__(self, dialect: Dialect[Any]) -> None:
         self._dialect = dialect
+        self._inbound: WeakValueDictionary[str, Call] = WeakValueDictionary()  # by carrier's id
         self._streamed: WeakSet[Call] = WeakSet()  # have had a stream on this node
         # Each call's latest transfer, kept until a new stream brings the caller back.
         self._transfers: WeakKeyDictionary[Call, PendingTransfer] = WeakKeyDictionary()
@@ -63,6 +65,11 @@ class CallFlow:
                 async with timeout(BEGIN_WITHIN_S):
                     await asyncio.shield(pending.outcome)
         except ControlError as error:
+            if isinstance(error, RequestRefused) and not pending.begun:
+                del self._transfers[call]
+                if call.line is not line:  # it was no transfer that took the stream
+                    call.end(EndReason.CALLER_HUNG_UP)
+                raise
             failure = str(error)
         if call.line is line and not pending.begun:
             pending.abandoned = True
@@ -73,9 +80,18 @@ class CallFlow:
 
     # The carrier's requests.
 
-    def on_call(self, call: Call) -> web.Response:
+    def on_call(self, call: Call, fields: Mapping[str, str]) -> web.Response:
         """A replay must not win a second stream, nor end the first."""
+        self._inbound[call.facts.carrier_call_id] = call
+        self._dialect.note_fields(call, fields)
         return self._dialect.connect(call) if self._wants_stream(call) else stream_conflict()
+
+    def on_call_over(self, carrier_call_id: str) -> web.Response:
+        """Plivo sends this to the voice URL by default. A transfer reports its own end."""
+        call = self._inbound.get(carrier_call_id)
+        if call and not self._transfer_in_progress(call):
+            call.end(EndReason.CALLER_HUNG_UP)
+        return self._dialect.acknowledge()
 
     def on_stream(self, call: Call) -> SocketLine:
         self._streamed.add(call)
@@ -86,6 +102,7 @@ class CallFlow:
         return line
 
     def on_callback(self, call: Call, kind: str, fields: Mapping[str, str]) -> web.Response:
+        self._dialect.note_fields(call, fields)
         if kind in TRANSFER_KINDS and (pending := self._transfers.get(call)):
             pending.on_begun()
         report = self._dialect.read_callback(call, kind, fields, self._transfer_in_progress(call))
@@ -96,7 +113,9 @@ class CallFlow:
         """The call is over for us. Its leg may live on in a transfer, so hang up only if asked."""
         dialect = self._dialect
         if kind == "summary":
-            return dialect.say("")
+            return dialect.skip_briefing()
+        if kind == "confirm":  # a repeat of the right key, or there is no agent to go back to
+            return dialect.put_through()
         return dialect.finish() if kind in dialect.instruction_kinds else dialect.acknowledge()
 
     def _transfer_in_progress(self, call: Call) -> PendingTransfer | None:
@@ -129,10 +148,21 @@ class CallFlow:
             if call.awaits_line and call not in self._streamed:  # else it may be an old stream's
                 call.end(EndReason.NO_STREAM, "the carrier could not open the stream")
 
+    def _judge_key(self, call: Call, key: str) -> web.Response:
+        """After a wrong key, the end of the destination's leg brings the caller back."""
+        if (pending := self._transfers.get(call)) is None:  # they are back already
+            return self._dialect.finish()
+        if key != pending.transfer.confirm_key:
+            return self._dialect.turn_away(call, pending)
+        pending.settle(TransferOutcome.CONNECTED)
+        return self._dialect.put_through()
+
     def _answer(self, call: Call, kind: str, report: CallbackReport) -> web.Response:
         dialect, pending = self._dialect, self._transfer_in_progress(call)
         if kind == "summary":
-            return dialect.say(pending.transfer.summary if pending else "")
+            return dialect.brief(call, pending.transfer) if pending else dialect.skip_briefing()
+        if kind == "confirm":
+            return self._judge_key(call, report.key)
         if kind == "back" and self._wants_stream(call):
             return dialect.connect(call)
         if kind not in dialect.instruction_kinds:

@@ -10,8 +10,8 @@ from bridge.carriers.base.addresses import is_sip
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def verb(tag: str, *content: Element | str, **attributes: str) -> Element:
-    element = Element(tag, attributes)
+def verb(tag: str, *content: Element | str, **attributes: str | None) -> Element:
+    element = Element(tag, {name: value for name, value in attributes.items() if value is not None})
     element.text = "".join(part for part in content if isinstance(part, str))
     element.extend(part for part in content if isinstance(part, Element))
     return element

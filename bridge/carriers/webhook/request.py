@@ -44,12 +44,27 @@ class Webhook:
         if self.method != "POST":
             return dict(self.query)
         # The body decides how it is read, as Content-Type is not signed.
-        return {k: v for k, v in self.json.items() if isinstance(v, str)} or dict(self.form)
+        return _strings(self.json) or dict(self.form)
+
+    @property
+    def sip_headers(self) -> list[tuple[str, str]]:
+        """The call's own, which most carriers pass on as fields with this prefix."""
+        prefix, fields = "SipHeader_", self.fields.items()
+        return [
+            (key.removeprefix(prefix), value) for key, value in fields if key.startswith(prefix)
+        ]
 
     def params(self, is_carriers: Callable[[str], bool] = _is_capitalised) -> dict[str, str]:
         """What the user put in the URL. A GET mixes in the carrier's own fields."""
         is_post = self.method == "POST"
         return {name: value for name, value in self.query if is_post or not is_carriers(name)}
+
+
+def _strings(body: dict[str, Any]) -> dict[str, str]:
+    """Those in an object of the body are named like "dtmf.digits"."""
+    objects = ((name, value) for name, value in body.items() if isinstance(value, dict))
+    nested = {f"{name}.{key}": value for name, each in objects for key, value in each.items()}
+    return {name: value for name, value in (nested | body).items() if isinstance(value, str)}
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:

@@ -11,7 +11,12 @@ from pydantic import Field, SecretStr
 
 from bridge.audio.formats import AudioFormat
 from bridge.carriers.asterisk.audiosocket.line import Connection
-from bridge.carriers.asterisk.dialplan import CANNOT_DIAL, call_facts, transfer_route
+from bridge.carriers.asterisk.dialplan import (
+    CANNOT_CONFIRM,
+    CANNOT_DIAL,
+    call_facts,
+    transfer_route,
+)
 from bridge.carriers.base.carrier import (
     Carrier,
     CarrierContext,
@@ -31,6 +36,7 @@ log = structlog.get_logger()
 class AudioSocketSettings(CarrierSettings):
     needs_public_url = False
     has_national_numbers = True
+    carries_headers = False
     fixed_at_start = ("host", "port")
 
     username: Username = "asterisk"
@@ -46,6 +52,9 @@ class AudioSocketSettings(CarrierSettings):
 
     def cannot(self, action: str) -> str | None:
         return CANNOT_DIAL if action == "dial" else None
+
+    def cannot_confirm(self, to: str) -> str | None:
+        return CANNOT_CONFIRM
 
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]:
         return AudioSocket(name, self, context)
