@@ -99,6 +99,17 @@ async def timeout(delay_s: float) -> AsyncIterator[None]:
             timer.dispose()
 
 
+async def sleep(delay_s: float) -> None:
+    """Like `asyncio.sleep`, with a timer's grace."""
+    is_due = asyncio.Event()
+    timer = Timer(asyncio.get_running_loop(), is_due.set)
+    timer.start(delay_s)
+    try:
+        await is_due.wait()
+    finally:
+        timer.dispose()
+
+
 class Schedule:
     """The timers and tasks of one owner, such as a call. `close` ends them all."""
 

@@ -17,7 +17,7 @@ from bridge.call.call import Call
 from bridge.legs.call import CallControl, Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError
-from bridge.legs.schedule import timeout
+from bridge.legs.schedule import sleep, timeout
 from bridge.records.backend import StoreError
 from bridge.records.dial_keys import Claim, DialKeys
 from bridge.settings import PhoneNumber, Table, suggestion
@@ -134,11 +134,14 @@ class Dialler:
         return call
 
     async def _wait_for_turn(self) -> None:
-        """Counted from when the one before really left, so that a stall brings no burst."""
+        """Counted from when the one before really left, so that a stall brings no burst.
+
+        The grace keeps a dial out of the backlog after a freeze, where the next would catch it up.
+        """
         async with self._placing:
             now = asyncio.get_running_loop().time
             gap_s = 1 / self._switchboard.config.outbound.calls_per_s
-            await asyncio.sleep(max(0, self._last_placed_at + gap_s - now()))
+            await sleep(self._last_placed_at + gap_s - now())
             self._last_placed_at = now()
 
     async def _place(self, call: Call, ring_s: float, detect_machine: bool) -> None:

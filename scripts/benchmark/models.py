@@ -19,6 +19,7 @@ class Unannounced(Model):
 
 class Backboard(Unannounced):
     path = "/api/threads/realtime"
+    name = "openai/gpt-realtime"
 
     def on_json(self, message):
         if "type" not in message:
