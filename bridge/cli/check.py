@@ -10,6 +10,7 @@ import aiohttp
 from bridge import logs
 from bridge.call import instructions
 from bridge.call.tools import builtin
+from bridge.call.tools.repeats import with_do_again
 from bridge.carriers.base.carrier import PublicUrls
 from bridge.cli import CommandError
 from bridge.cli.common import check_writable, config_path
@@ -103,8 +104,9 @@ async def _try_model(
 ) -> bool:
     spec = SessionSpec(
         instructions.render(agent, CallFacts("check", "", "", "")),
-        [*(tool.spec for tool in agent.tools), *builtin.specs(agent)],
+        [*(with_do_again(tool.spec) for tool in agent.tools), *builtin.specs(agent)],
         manual_turns=agent.turns.ended_by != "model",
+        language=agent.language,
     )
     began = time.monotonic()
     result = await try_session(model, spec)

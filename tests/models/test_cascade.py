@@ -10,7 +10,7 @@ from tests.fakes.elevenlabs import FakeElevenLabs
 from tests.support import tone_ms, until
 
 pytestmark = pytest.mark.parametrize("provider", [FakeElevenLabs, FakeDeepgram])
-CASCADE = "bridge.models.deepgram.cascade"
+CASCADE = "bridge.models.base.cascade"
 WITH_A_TOOL = {"tools": [ToolSpec("find", "Find.", {"type": "object"})]}
 
 

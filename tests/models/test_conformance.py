@@ -13,7 +13,7 @@ from aiohttp import web
 
 from bridge import models
 from bridge.call.events import BargedIn, ModelFailed, ModelReady, Resumed, ToolFinished
-from bridge.legs.model import Fault, Usage
+from bridge.legs.model import Failed, Fault, Usage
 from tests.support import MULAW, encode, http_server, speech, tone, tone_ms, until
 
 FAKES = {
@@ -328,6 +328,13 @@ async def test_a_session_is_renewed_ahead_of_a_limit_that_comes_unannounced(
     bridge = await harness.bridge(resolve_name(FAKES[name]))
     await bridge.carrier.ring()
     assert not (await bridge.event(ModelReady, 1)).recovered
+
+
+@providers()
+async def test_a_close_that_gives_no_reason_is_a_drop(session, provider):
+    p = await session(provider)
+    await p.server.socket.close()
+    assert (await p.event(Failed)).fault is Fault.DROPPED
 
 
 @providers()

@@ -187,7 +187,7 @@ async def test_a_function_that_it_runs_itself_is_waited_for(session):
 
 
 async def test_a_function_of_its_own_that_gets_no_answer_ends_its_response(session, monkeypatch):
-    monkeypatch.setattr("bridge.models.deepgram.cascade.STALLED_AUDIO_GAP_S", 0.05)
+    monkeypatch.setattr("bridge.models.base.cascade.STALLED_AUDIO_GAP_S", 0.05)
     p = await session(FakeDeepgram, hosted_tools=[HOSTED])
     await p.server.call_tools(("a", "hours", {}), client_side=False)
     await p.server.send({"type": "FunctionCallResponse", "name": "hours", "content": "9 to 5"})

@@ -108,7 +108,7 @@ async def test_a_new_session_is_told_the_call_so_far_and_does_not_greet(harness)
 
 
 async def test_audio_that_follows_the_text_is_the_same_reply(session, monkeypatch):
-    monkeypatch.setattr("bridge.models.deepgram.cascade.LAST_AUDIO_GAP_S", 600)
+    monkeypatch.setattr("bridge.models.base.cascade.LAST_AUDIO_GAP_S", 600)
     p = await session(FakeElevenLabs)
     await p.server.send_tone(100)
     await p.server.write("[warmly] We are open [1].")
@@ -122,8 +122,8 @@ async def test_audio_that_follows_the_text_is_the_same_reply(session, monkeypatc
 async def test_a_reply_with_no_context_usage_ends_after_its_text(
     session, monkeypatch, is_text_first
 ):
-    monkeypatch.setattr("bridge.models.deepgram.cascade.LAST_AUDIO_GAP_S", 0.05)
-    monkeypatch.setattr("bridge.models.deepgram.cascade.STALLED_AUDIO_GAP_S", 600)
+    monkeypatch.setattr("bridge.models.base.cascade.LAST_AUDIO_GAP_S", 0.05)
+    monkeypatch.setattr("bridge.models.base.cascade.STALLED_AUDIO_GAP_S", 600)
     p = await session(FakeElevenLabs)
     for step in sorted(["audio", "text"], reverse=is_text_first):
         await (p.server.write("Hello.") if step == "text" else p.server.send_tone(100))

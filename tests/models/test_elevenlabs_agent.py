@@ -1,12 +1,14 @@
 """The agent that is stored at ElevenLabs: what is asked of it, and how it is changed."""
 
 import asyncio
+from argparse import Namespace
 
 import aiohttp
 import pytest
 from pydantic import ValidationError
 
 from bridge.audio.formats import MULAW, PCM_16K
+from bridge.cli import check
 from bridge.legs.model import Failed, Fault, Notice, Ready, SessionSpec
 from bridge.legs.tools import PrivateEntry, ToolSpec
 from bridge.models.elevenlabs.settings import ElevenLabsSettings
@@ -66,6 +68,16 @@ async def test_calls_that_begin_together_change_a_managed_agent_once(harness, fa
     assert [p.of(Ready) for p in probes] == [[Ready(MULAW, MULAW)]] * 5
     assert fake.writes == ["POST", "POST", "PATCH"] and await finding(fake) is None
     assert fake.config["agent"]["prompt"]["prompt"] == "Be helpful."
+
+
+async def test_a_call_finds_the_agent_as_the_check_left_it(harness):
+    book = {"name": "book", "description": "Book.", "url": "http://127.0.0.1/never-called"}
+    agent = {"language": "de", "tools": [book | {"side_effects": True}]}
+    bridge = await harness.bridge(FakeElevenLabs, agent=agent)
+    assert await check._try_models(bridge.config(), Namespace(call=False, save_wire=None))
+    bridge.provider.writes.clear()
+    await bridge.call()
+    assert not bridge.provider.writes
 
 
 async def test_a_changed_tool_is_replaced_and_the_agents_own_are_kept(harness, fake):

@@ -9,9 +9,9 @@ import msgspec
 from bridge.audio.formats import AudioFormat
 from bridge.legs import model
 from bridge.legs.model import Fault, ModelListener
+from bridge.models.base.cascade import CascadeSession
 from bridge.models.base.session import MAX_HELD_PROMPTS, TAIL_S
 from bridge.models.base.settings import ModelSettings
-from bridge.models.deepgram.cascade import CascadeSession
 
 _SESSION_LIMIT_S = 2 * 3600
 _FAULTS_BY_CODE = {

@@ -9,8 +9,8 @@ from pybase64 import b64encode
 
 from bridge.legs import model
 from bridge.legs.model import Failed, Fault, ModelListener, PastTurn, Skipped
+from bridge.models.base.cascade import CascadeSession
 from bridge.models.base.settings import ModelSettings
-from bridge.models.deepgram.cascade import CascadeSession
 from bridge.models.elevenlabs import wire
 from bridge.wire.websocket import Closure
 
