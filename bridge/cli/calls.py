@@ -18,6 +18,7 @@ from bridge.records.reading import Selection
 from bridge.records.schema import Row
 
 _FILTERS = ("q", "number", "agent", "state", "end_reason", "since", "until", "limit")
+_SUMMARY_CHARS = 80  # in a list
 
 
 async def run(options: Namespace) -> None:
@@ -94,6 +95,7 @@ async def _show(database: Database, call_id: str | None, form: str) -> None:
         (event.pop("at_s"), f"({event.pop('type')})", _pairs(event)) for event in call.pop("events")
     ]
     call["usage"] = _pairs({kind: count for kind, count in call["usage"].items() if count})
+    call["outcome"] = _pairs(call["outcome"] or {})
     for key, value in call.items():
         if value not in (None, "", [], {}):
             _print(f"{key:16}{value}")
@@ -108,7 +110,9 @@ def _pairs(fields: Row) -> str:
 
 
 def _print_list(page: Row) -> None:
-    rows = [("ID", "STARTED (UTC)", "FROM", "TO", "AGENT", "LENGTH", "COST", "OUTCOME")]
+    rows: list[tuple[str, ...]] = [
+        ("ID", "STARTED (UTC)", "FROM", "TO", "AGENT", "LENGTH", "COST", "OUTCOME")
+    ]
     rows += [
         (
             call["id"],
@@ -122,11 +126,18 @@ def _print_list(page: Row) -> None:
         )
         for call in page["calls"]
     ]
+    if any(summaries := [call["summary"] or "" for call in page["calls"]]):
+        cells = ["SUMMARY", *(_shortened(summary) for summary in summaries)]
+        rows = [(*row, cell) for row, cell in zip(rows, cells, strict=True)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         _print("  ".join(map(str.ljust, row, widths, strict=False)))
     if page["next"]:
         print("There are older calls: use --until, --limit or `calls export`.", file=sys.stderr)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SUMMARY_CHARS else f"{text[: _SUMMARY_CHARS - 1]}…"
 
 
 def _print(line: str) -> None:

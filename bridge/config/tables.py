@@ -229,6 +229,10 @@ class Config(Table):
         for name, agent in self.agents.items():
             if agent.take_message and not self.records.enabled:
                 raise WrongKey(f"agents.{name}.take_message", "needs records to store messages in")
+            for key in ("enabled", "transcripts"):
+                if agent.review and not getattr(self.records, key):
+                    advice = f"remove it, or records.{key} = false"
+                    raise WrongKey(f"agents.{name}.review", f"needs a stored transcript; {advice}")
         for name in self.prices:
             if (provider := name.partition("/")[0]) not in models.PROVIDERS:
                 hint = suggestion(provider, models.PROVIDERS)

@@ -1,6 +1,7 @@
 """The webhook at a call's end. Its queue is in the database, so any node can send it."""
 
 import asyncio
+import time
 
 import aiohttp
 import sqlalchemy as sa
@@ -9,6 +10,7 @@ import structlog
 from bridge.legs.schedule import timeout
 from bridge.records import reading
 from bridge.records.database import Database
+from bridge.records.leases import Leases
 from bridge.records.schema import Row, calls, now_us
 from bridge.records.settings import CallEndHook
 from bridge.wire.webhooks import WebhookError
@@ -18,16 +20,12 @@ _LONGEST_WAIT_S = 3600
 _AT_ONCE = 100
 _LEASE_SLACK_S = 10
 
-_IS_DUE = calls.c.hook_due_us <= sa.bindparam("now_us")
-_AMONG = calls.c.id.in_(sa.bindparam("ids", expanding=True))
-_DUE = sa.select(calls.c.id).where(_IS_DUE).order_by(calls.c.hook_due_us).limit(_AT_ONCE)
-_DUE = _DUE.with_for_update(skip_locked=True)
-_LEASE = calls.update().where(_AMONG, _IS_DUE)
-_LEASE = _LEASE.values(
-    hook_due_us=sa.bindparam("until_us"), hook_attempts=calls.c.hook_attempts + 1
-)
-_LEASED = sa.select(calls.c.id, calls.c.hook_attempts).where(
-    _AMONG, calls.c.hook_due_us == sa.bindparam("until_us")
+_LEASES = Leases(
+    calls.c.hook_due_us,
+    calls.c.hook_attempts,
+    calls.c.review_due_us.is_(None)
+    | (calls.c.hook_attempts > 0)
+    | (calls.c.hook_due_us < sa.bindparam("waited_since_us")),
 )
 _SAVE_OUTCOME = calls.update().filter_by(
     id=sa.bindparam("call_id"),
@@ -47,11 +45,16 @@ class EndHookSender:
     def __init__(self, database: Database, http: aiohttp.ClientSession) -> None:
         self._database, self._http = database, http
         self._sending = asyncio.Lock()
+        self._started_at = time.monotonic()
         self.problem = ""
 
-    async def send_due(self, hook: CallEndHook) -> None:
+    async def send_due(self, hook: CallEndHook, review_wait_s: float) -> None:
+        """A webhook waits that long for its call's review, and afresh after a restart."""
+        is_fresh = time.monotonic() - self._started_at < review_wait_s
+        values = {"waited_since_us": 0 if is_fresh else now_us() - int(review_wait_s * 1e6)}
+        lease_s = hook.timeout_s + _LEASE_SLACK_S
         async with self._sending:
-            while due := await self._database.write(_lease, hook.timeout_s + _LEASE_SLACK_S):
+            while due := await self._database.write(_LEASES.take, _AT_ONCE, lease_s, values):
                 await self._send_all(hook, due)
 
     async def _send_all(self, hook: CallEndHook, attempts: dict[str, int]) -> None:
@@ -89,13 +92,3 @@ class EndHookSender:
                 due_us = now_us() + int(wait_s * 1e6)
         sent = {"call_id": call_id, "attempt": attempt, "sent_state": record["state"]}
         return sent | {"hook_state": state, "hook_due_us": due_us}
-
-
-def _lease(db: sa.Connection, lease_s: float) -> dict[str, int]:
-    """Reserve due webhooks by postponing them. Returns each call's attempt number, by id."""
-    now = now_us()
-    values: Row = {"now_us": now, "until_us": now + int(lease_s * 1e6)}
-    if not (ids := db.scalars(_DUE, values).all()):
-        return {}
-    db.execute(_LEASE, values | {"ids": ids})  # SQLite locked none, so another node may have some
-    return {row.id: row.hook_attempts for row in db.execute(_LEASED, values | {"ids": ids})}

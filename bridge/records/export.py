@@ -24,13 +24,14 @@ _COLUMNS = (
     *("id", "started_at", "direction", "from", "to", "agent", "carrier", "node", "model", "state"),
     *("end_reason", "duration_s", "turns", "mean_delay_ms", "barge_ins", "recoveries", "cost_usd"),
 )
+_LAST_COLUMNS = ("transcript", "summary", "outcome")
 # A spreadsheet would run a formula, and would round a number or drop its leading zeros.
 _FORMULA_OR_NUMBER = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|[\d.eE]+$")
 
 
 async def export(database: Database, wanted: Selection, form: str) -> AsyncIterator[bytes]:
     """Every call that is wanted, or as many as `limit` says if it was set. At least one chunk."""
-    head = "\ufeff".encode() + _csv([(*_COLUMNS, "transcript")]) if form == "csv" else b""
+    head = "\ufeff".encode() + _csv([(*_COLUMNS, *_LAST_COLUMNS)]) if form == "csv" else b""
     async for rows in _pages(database, wanted):
         for group in _groups(rows):
             yield head + await database.read(_chunk, group, form)
@@ -66,7 +67,12 @@ def _chunk(db: sa.Connection, rows: list[Row], form: str) -> bytes:
     calls = throttled(reading.whole(db, rows))
     if form == "jsonl":
         return msgspec.json.Encoder().encode_lines(calls)
-    return _csv([*(call[key] for key in _COLUMNS), _spoken(call)] for call in calls)
+    return _csv(map(_cells, calls))
+
+
+def _cells(call: Row) -> list[Any]:
+    outcome = msgspec.json.encode(call["outcome"]).decode() if call["outcome"] else None
+    return [*(call[key] for key in _COLUMNS), _spoken(call), call["summary"], outcome]
 
 
 def line_text(line: Row) -> str:

@@ -65,6 +65,7 @@ class Journal:
         self._agents, self._messages = [facts.agent], list[Row]()
         self.call_id = facts.id
         self.recording: str | None = None
+        self.wants_review = False
         started_us = microseconds(facts.started_at)
         longest_s = min(call.settings.max_call_s, _YEAR_S) + _OVERTIME_S
         self._open_until_us = started_us + int(longest_s * 1e6)
@@ -102,6 +103,7 @@ class Journal:
             "end_reason": call.end_reason and call.end_reason.value,
             "open_until_us": None if self._closed else self._open_until_us,
             "recording": self.recording,
+            "review_state": "pending" if self.wants_review else None,
             "entry_count": self._event_count + len(self._written_ends_s),
             "summary": _json(self._summary()),
         }

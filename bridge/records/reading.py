@@ -40,6 +40,7 @@ _LACKED_BY_OLD_RECORDS: Row = {
     "messages": [],
     "line_quality": None,
 }
+_NO_REVIEW: Row = {"summary": None, "outcome": None, "review_error": None}
 
 
 class Selection(Table):
@@ -157,6 +158,8 @@ def overview(row: Row) -> Row:
         "end_reason": row["end_reason"],
         **decode(row["summary"]),
         "has_recording": row["recording"] is not None,
+        "review": row["review_state"],
+        **(decode(row["review"]) if row.get("review") else _NO_REVIEW),
         "webhook": row.get("hook_state"),
     }
 

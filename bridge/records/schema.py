@@ -35,10 +35,14 @@ calls = Table(
     Column("recording", Text),  # a path inside the audio folder
     Column("entry_count", Integer),  # more than are stored, if some were lost
     Column("facts", Text),
-    Column("summary", Text),
+    Column("summary", Text),  # counts and costs; the record's `summary` is in `review`
     Column("hook_state", Text),
     Column("hook_due_us", BigInteger),
     Column("hook_attempts", Integer),
+    Column("review", Text),
+    Column("review_state", Text),  # null if the call's agent had no review
+    Column("review_due_us", BigInteger),
+    Column("review_attempts", Integer),
 )
 
 entries = Table(

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from bridge.records.schema import party_of
 
@@ -29,6 +29,17 @@ def index_text(numbers: Iterable[str], names: Iterable[str], lines: Iterable[str
     for spoken in dict.fromkeys(_SPACED_NUMBER.findall(said)):
         words += _tails(party_of(spoken))
     return " ".join(dict.fromkeys(words))[:_MAX_INDEXED_CHARS].rstrip()
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """The texts and numbers in a JSON value, and each key whose value is true."""
+    if isinstance(value, dict):
+        value = [key if each is True else each for key, each in value.items()]
+    if isinstance(value, list):
+        for each in value:
+            yield from texts_in(each)
+    elif value is not None and not isinstance(value, bool):
+        yield str(value)
 
 
 def _tails(number: str) -> list[str]:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,17 +23,20 @@ from bridge.records.folders import Folder
 from bridge.records.journal import Change, Journal
 from bridge.records.node_name import NodeName, NodeNameTaken
 from bridge.records.recording import Recordings
+from bridge.records.reviewer import AgentReview, Reviewer
 from bridge.records.schema import Row
-from bridge.records.settings import CallEndHook, RecordSettings
+from bridge.records.settings import REVIEW_TIMEOUT_S, CallEndHook, RecordSettings
 
 WRITE_EVERY_S = 1.0
 MAX_BACKLOG_BYTES = 64 << 20
 CHECK_EVERY_S = 5
+REVIEW_GRACE_S = 30  # that a webhook waits for its review, beyond one request's timeout
 _RETENTION_EVERY_S = 3600
 _ROWS_AT_ONCE = 10_000  # that one transaction touches, so that it stays well within its deadline
 _GATHERED_AT_ONCE = 15  # between two turns of the event loop: about 0.3 ms of work
 _CATCH_UP_S = 1
 _LAST_WRITE_S = 8
+_LAST_REVIEWS_S = 5
 _LAST_HOOKS_S = 3
 _REMOVAL_SHOWN_S = 600  # long enough for any monitor of `/health` to see it
 
@@ -46,10 +49,11 @@ class Policy:
 
     settings: RecordSettings
     end_hook: CallEndHook | None
+    reviews: Mapping[str, AgentReview]  # by agent
 
 
 class RecordService:
-    """Observes every call, and stores its record and recording and sends its webhook.
+    """Observes every call, and stores its record, recording and review and sends its webhook.
 
     Call `open`, `start` and `stop` in that order. No call waits for storage: changes queue in
     bounded memory while it fails, and `health` says why.
@@ -67,6 +71,7 @@ class RecordService:
         self._folder_problems: list[str] = []
         self._replaced_at: float | None = None
         self._end_hook = EndHookSender(self.database, http)
+        self._reviewer = Reviewer(self.database, http)
         self._journals: dict[Call, Journal] = {}
         self._changed: dict[Journal, None] = {}
         self._backlog: deque[Change] = deque()
@@ -96,11 +101,13 @@ class RecordService:
             jobs = {
                 self._write: WRITE_EVERY_S,
                 self._recordings.write: WRITE_EVERY_S,
+                self._advance_reviews: WRITE_EVERY_S,
                 self.send_hooks: WRITE_EVERY_S,
                 self._check: CHECK_EVERY_S,
                 self._name.renew: CHECK_EVERY_S,
                 self._check_folders: CHECK_EVERY_S,
                 self._apply_retention: _RETENTION_EVERY_S,
+                self._give_up_reviews: _RETENTION_EVERY_S,
             }
             self._tasks = [asyncio.create_task(_repeat(*job)) for job in jobs.items()]
 
@@ -110,11 +117,13 @@ class RecordService:
             with contextlib.suppress(TimeoutError, StoreError):
                 async with timeout(_LAST_WRITE_S):
                     await self.flush()
+                await self._reviewer.finish(self.policy.reviews, _LAST_REVIEWS_S)
                 async with timeout(_LAST_HOOKS_S):  # the rest stay due in the database
                     await self.send_hooks()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._reviewer.cancel()
         if self._backlog:
             log.error("records lost at shutdown", changes=len(self._backlog))
         if self._catching_up:
@@ -151,6 +160,9 @@ class RecordService:
             problems.append("another process has this node's name")
         if self.policy.end_hook:
             problems.append(self._end_hook.problem)
+        for agent, problem in self._reviewer.problems.items():
+            if agent in self.policy.reviews:
+                problems.append(f"agents.{agent}.review fails: {problem}")
         return "; ".join(filter(None, problems)) or "ok"
 
     async def live_overviews(self, calls: Iterable[Call]) -> list[Row]:
@@ -167,7 +179,9 @@ class RecordService:
 
     async def send_hooks(self) -> None:
         if hook := self.policy.end_hook:
-            await self._end_hook.send_due(hook)
+            timeouts_s = (each.settings.timeout_s for each in self.policy.reviews.values())
+            wait_s = max(timeouts_s, default=REVIEW_TIMEOUT_S) + REVIEW_GRACE_S
+            await self._end_hook.send_due(hook, wait_s)
 
     async def catch_up(self) -> None:
         """Write this node's latest changes, so that a read shows them. Waits briefly at most."""
@@ -189,6 +203,7 @@ class RecordService:
     def _begin(self, call: Call) -> None:
         settings = self.policy.settings
         self._journals[call] = journal = Journal(call, self._node, settings)
+        journal.wants_review = call.facts.agent in self.policy.reviews
         if settings.audio:
             journal.recording = self._recordings.begin(call, hides_tones=settings.mask_digits)
 
@@ -248,6 +263,12 @@ class RecordService:
             if rows >= _ROWS_AT_ONCE:
                 break
         return batch
+
+    async def _advance_reviews(self) -> None:
+        await self._reviewer.advance(self.policy.reviews)
+
+    async def _give_up_reviews(self) -> None:
+        await self._reviewer.give_up_unclaimed(self.policy.reviews)
 
     async def _check(self) -> None:
         """This is also how `/health` knows of a dead database before the next call does."""

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bridge.schema import ArgumentSchema
 
 SQLITE_FILE = "calls.db"  # in `server.data_dir`
+REVIEW_TIMEOUT_S = 30
 _OPENAI_URL = "https://api.openai.com/v1"
 _OPENAI_KEY_VARIABLE = "OPENAI_API_KEY"
 
@@ -59,7 +60,8 @@ class ReviewSettings(Remote):
     name: str = Field("gpt-6-luna", min_length=1)
     api_key: Secret | None = None
     fields: dict[str, Any] = Field({}, validate_default=True)  # the outcome's JSON Schema
-    timeout_s: float = Field(30, gt=0, le=300)
+    instructions: str = ""  # added to the bridge's own
+    timeout_s: float = Field(REVIEW_TIMEOUT_S, gt=0, le=300)
 
     @cached_property
     def outcome_schema(self) -> ArgumentSchema:

@@ -14,22 +14,29 @@ from bridge.records.journal import Change
 from bridge.records.schema import calls, entries, now_us
 from bridge.records.worker import throttled
 
-_CHANGING = ("state", "end_reason", "open_until_us", "recording", "entry_count", "summary")
-# A change has no value for these, so it withdraws the webhook of a call that was taken for dead.
-_CLEARED = ("hook_state", "hook_due_us")
+_CHANGING = (
+    *("state", "end_reason", "open_until_us", "recording", "entry_count", "summary"),
+    "review_state",
+)
+# A change has no value for these, so a call that was taken for dead loses its webhook and review.
+_CLEARED = ("hook_state", "hook_due_us", "review", "review_due_us")
 _ROWS_AT_ONCE = 100
 _CLOSED_AT_ONCE = 50
 
 # Built once: building a statement costs more than running it, and leaves cyclic garbage.
 _IDS: sa.BindParameter[str] = sa.bindparam("ids", expanding=True)
-_CALLS = sa.select(calls.c.serial, calls.c.id, calls.c.facts, calls.c.summary).where(
-    calls.c.id.in_(_IDS)
-)
+_CALLS = sa.select(calls.c.serial, calls.c.id, calls.c.facts, calls.c.summary, calls.c.review)
+_CALLS = _CALLS.where(calls.c.id.in_(_IDS))
 _LINES = sa.select(entries.c.data).filter_by(call_id=sa.bindparam("call_id"), kind="line")
 _QUEUE_HOOK = (
     calls.update()
     .where(calls.c.id.in_(_IDS))
     .values(hook_state="pending", hook_due_us=sa.bindparam("due_us"), hook_attempts=0)
+)
+_QUEUE_REVIEW = (
+    calls.update()
+    .where(calls.c.id.in_(_IDS), calls.c.review_state == "pending")
+    .values(review_due_us=sa.bindparam("due_us"), review_attempts=0)
 )
 _OPEN_ON_NODE = sa.select(calls.c.id).where(calls.c.open_until_us > 0)
 _OPEN_ON_NODE = _OPEN_ON_NODE.filter_by(node=sa.bindparam("node"))
@@ -117,16 +124,25 @@ def _interrupt(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> int:
 
 
 def _finalise(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> None:
-    """Make closed calls searchable, and queue their webhooks."""
-    words = {}
-    for serial, call_id, facts, summary in throttled(db.execute(_CALLS, {"ids": ids}).all()):
+    """Make closed calls searchable, and queue their reviews and webhooks."""
+    index_words(db, ids)
+    queued = {"ids": ids, "due_us": now_us()}
+    db.execute(_QUEUE_REVIEW, queued)
+    if with_hook:
+        db.execute(_QUEUE_HOOK, queued)
+
+
+def index_words(db: sa.Connection, ids: Sequence[str]) -> None:
+    """Replace the words by which these calls are found."""
+    words, rows = {}, db.execute(_CALLS, {"ids": ids}).all()
+    for serial, call_id, facts, summary, review in throttled(rows):
         call = msgspec.json.decode(facts) | msgspec.json.decode(summary)
         lines = db.scalars(_LINES, {"call_id": call_id}).all()
-        said = [_decode_line(line).text or "" for line in lines]
+        found = msgspec.json.decode(review or "{}")
+        said = [*search.texts_in([found.get("summary"), found.get("outcome")])]
+        said += [_decode_line(line).text or "" for line in lines]
         for message in call.get("messages", ()):
             said += [message["name"], message["number"], message["message"]]
         names = call_id, call["carrier_call_id"][:255], *call.get("agents", [call["agent"]])
         words[serial] = search.index_text((call["from"], call["to"]), names, said)
     word_index.add(db, words)
-    if with_hook:
-        db.execute(_QUEUE_HOOK, {"ids": ids, "due_us": now_us()})

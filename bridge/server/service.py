@@ -14,6 +14,7 @@ from bridge.carriers.base.carrier import CarrierContext, PublicUrls
 from bridge.config import Config
 from bridge.legs.pacer import Pacer
 from bridge.records.node_name import NodeNameTaken
+from bridge.records.reviewer import AgentReview
 from bridge.records.service import Policy, RecordService
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
@@ -37,7 +38,12 @@ class StartError(Exception):
 
 
 def _policy(config: Config) -> Policy:
-    return Policy(config.records, config.hooks.call_end)
+    reviews = {
+        name: AgentReview(agent.review, agent.time_zone)
+        for name, agent in config.agents.items()
+        if agent.review
+    }
+    return Policy(config.records, config.hooks.call_end, reviews)
 
 
 class Service:

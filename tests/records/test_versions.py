@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from bridge.records import backend, schema, writing
+from bridge.records import schema, writing
 from bridge.records.database import Database
 from bridge.records.settings import RecordSettings
 from tests.records.support import OUTBOUND, ask, get, health, listed, other_node, short_call
@@ -29,11 +29,18 @@ async def test_a_database_of_version_1_still_serves(harness):
     assert await listed(bridge, state="interrupted") == [repeated["id"]]
 
 
-async def test_a_database_of_version_2_is_upgraded(harness, records, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(backend, "VERSION", "2")
-        bridge = await harness.bridge(records=records | {"audio": True})
-        old = await short_call(bridge, "About my bicycle.")
+def back_to_version_2(db):
+    db.exec_driver_sql("DROP TABLE deleted_recordings")
+    db.exec_driver_sql("DROP INDEX calls_with_review_due_us")
+    for column in ("review", "review_state", "review_due_us", "review_attempts"):
+        db.exec_driver_sql(f"ALTER TABLE calls DROP COLUMN {column}")
+    db.exec_driver_sql("UPDATE alembic_version SET version_num = '2'")
+
+
+async def test_a_database_of_version_2_is_upgraded(harness, records):
+    bridge = await harness.bridge(records=records | {"audio": True})
+    old = await short_call(bridge, "About my bicycle.")
+    await bridge.service.records.database.write(back_to_version_2)
     async with other_node(bridge):
         assert await get(bridge, f"/api/calls/{old['id']}") == old
         await ask(bridge, "DELETE", f"/api/calls/{old['id']}", 204)
