@@ -9,7 +9,7 @@ from bridge.audio.clips import Clip
 from bridge.audio.formats import PCM_8K
 
 KEYS = "123A456B789C*0#D"
-_ROW_HZ, _COLUMN_HZ = (697, 770, 852, 941), (1209, 1336, 1477, 1633)  # ITU-T Q.23
+ROW_HZ, COLUMN_HZ = (697, 770, 852, 941), (1209, 1336, 1477, 1633)  # ITU-T Q.23
 _WINDOW_MS = 10
 
 
@@ -20,13 +20,13 @@ def _clip(samples: NDArray[np.float64]) -> Clip:
 def keypad_tone(key: str, duration_ms: int = 100) -> Clip:
     row, column = divmod(KEYS.index(key), 4)
     phase = 2 * np.pi * np.arange(duration_ms * 8) / 8000
-    return _clip(6000 * (np.sin(phase * _ROW_HZ[row]) + np.sin(phase * _COLUMN_HZ[column])))
+    return _clip(6000 * (np.sin(phase * ROW_HZ[row]) + np.sin(phase * COLUMN_HZ[column])))
 
 
 @cache
 def _keypad_basis(rate_hz: int) -> NDArray[np.complex128]:
     seconds = np.arange(rate_hz * _WINDOW_MS // 1000) / rate_hz
-    return np.asarray(np.exp(2j * np.pi * np.outer(seconds, _ROW_HZ + _COLUMN_HZ)), np.complex128)
+    return np.asarray(np.exp(2j * np.pi * np.outer(seconds, ROW_HZ + COLUMN_HZ)), np.complex128)
 
 
 def has_keypad_tone(pcm: bytes, rate_hz: int) -> bool:

@@ -1,22 +1,32 @@
 """The requests that we send within one call or one registration (RFC 3261, 12)."""
 
 import asyncio
+import contextlib
 import copy
+import itertools
 import re
+from collections.abc import Callable
 from typing import Self
 
 from aiosipua import SipDigestAuth, SipRequest, build_credentials, parse_auth, stringify_auth
 
+from bridge.legs.schedule import timeout
+from bridge.logs import masked
+from bridge.sip.locator import locate
 from bridge.sip.message import (
     CAPABILITIES,
     Headers,
     Message,
     Peer,
     build_request,
+    header_text,
     host_of,
+    number_in,
     split_address,
+    transport_of,
     uri_for,
 )
+from bridge.sip.settings import DEFAULT_PORTS
 from bridge.sip.transactions import ClientTransaction, ServerTransaction, Transactions, new_tag
 
 # Each value is valid both as an `EndReason` and as a `TransferOutcome`.
@@ -27,6 +37,9 @@ UNANSWERED_STATUSES = dict.fromkeys((408, 480, 487), "no_answer") | dict.fromkey
 _BRANCH = "z9hG4bK"
 _MAX_CHALLENGES = 2  # a proxy's and a server's, or one stale nonce
 _MAX_FORKS = 8
+_NEXT_HOP_DEADLINE_S = 2
+_REASON_HEADERS = ("Reason", "X-Twilio-Error")
+_MAX_REASON_BYTES = 200
 _CHALLENGES = {
     401: ("www-authenticate", "Authorization"),
     407: ("proxy-authenticate", "Proxy-Authorization"),
@@ -36,8 +49,9 @@ _CHALLENGES = {
 class Dialog:
     """Holds a dialog's identity and route, and sends its requests, answering digest challenges.
 
-    Requests go to the address that the peer's come from, whatever its headers name. That works
-    through NAT, and no header can send the bridge to a third party.
+    Requests go to the next hop that Route or Contact names, if `trusts` passes its address. Else
+    they go to where the peer was heard from. That works through NAT, and no header can send the
+    bridge to a third party.
     """
 
     def __init__(
@@ -47,6 +61,7 @@ class Dialog:
         local_uri: str,
         remote_uri: str,
         login: SipDigestAuth | None,
+        trusts: Callable[[str], bool] = lambda host: False,
     ) -> None:
         self._transactions, self._network, self._login = transactions, transactions.network, login
         self.peer = self.listener = peer  # they differ when the peer opened a TCP connection
@@ -56,7 +71,16 @@ class Dialog:
         self._local, self._remote = f"<{local_uri}>;tag={self.local_tag}", f"<{remote_uri}>"
         self.target, self.contact_user = remote_uri, "callbridge"
         self._routes: list[str] = []
-        self.cseq = 0
+        self._trusts, self._contact_scheme = trusts, remote_uri.partition(":")[0].lower()
+        self._hop_uri = ""
+        self._hop: Peer | None = None  # None while the peer itself stands for it
+        self._is_hop_found = True
+        self._finding_hop = asyncio.Lock()  # which also keeps a BYE behind the ACK
+        self.cseq, self._cseqs = 0, itertools.count(1)
+        self.allowed: list[str] = []  # the peer's methods, and below its extensions
+        self.supported: list[str] = []
+        self.early_answers: dict[str, str] = {}  # by tag. Some peers leave it out of their 200
+        self.rseqs: dict[str, int] = {}  # by tag, of the last reliable provisional response
         self.unacknowledged: ServerTransaction | None = None  # an INVITE that we have accepted
         self._invite: ClientTransaction | None = None
         self._invite_cancelled = self.confirmed = False
@@ -64,21 +88,28 @@ class Dialog:
 
     @classmethod
     def answering(
-        cls, transactions: Transactions, invite: ServerTransaction, login: SipDigestAuth | None
+        cls,
+        transactions: Transactions,
+        invite: ServerTransaction,
+        login: SipDigestAuth | None,
+        trusts: Callable[[str], bool],
     ) -> Self:
         request, peer = invite.request, invite.request.peer
-        dialog = cls(transactions, peer, "", f"sip:{peer.uri_host}", login)
+        scheme = "sips" if request.uri.lower().startswith("sips:") else "sip"
+        dialog = cls(transactions, peer, "", f"{scheme}:{peer.uri_host}", login, trusts)
         dialog.call_id, dialog.local_tag = request.call_id, invite.tag
         dialog._local = f"{request.header('to')};tag={invite.tag}"
         dialog._confirm(request, "from", request.from_tag, request.values("record-route"))
-        if peer.transport == "tcp":
+        if peer.transport != "udp":
             dialog.listener = peer.listening_at(request.via)
         return dialog
 
     @property
     def contact_uri(self) -> str:
-        transport = ";transport=tcp" if self.peer.transport == "tcp" else ""
-        return uri_for(self.contact_user, self._network.name_for(self.peer)) + transport
+        uri = uri_for(self.contact_user, self._network.name_for(self.peer))
+        if self._contact_scheme == "sips":
+            return uri.replace("sip", "sips", 1)
+        return uri if self.peer.transport == "udp" else f"{uri};transport={self.peer.transport}"
 
     @property
     def contact_headers(self) -> Headers:
@@ -89,16 +120,15 @@ class Dialog:
         """Whether our INVITE has had a provisional response."""
         return self._invite is not None and self._invite.proceeding
 
-    @property
-    def early_answer(self) -> str:
-        """The SDP that came while it rang. Some peers leave it out of their 200."""
-        return self._invite.early_sdp if self._invite else ""
-
     def retarget(self, message: Message) -> None:
         self.target = split_address(message.header("contact"))[0] or self.target
-        next_hop = host_of(split_address(self._routes[0])[0] if self._routes else self.target)[0]
-        self.hosts = {self.listener.host, self.peer.host, next_hop}
+        uri = split_address(self._routes[0])[0] if self._routes else self.target
+        next_hop = host_of(uri)[0]
         self.next_hop_is_name = bool(re.fullmatch(r"[\w.-]*[a-z]\.?", next_hop))
+        if uri != self._hop_uri:
+            self._hop_uri, self._hop = uri, None
+            self._is_hop_found = _names_sender(uri, message) or not self._trusts(self.peer.host)
+        self.hosts = {self.listener.host, self.peer.host, next_hop, (self._hop or self.peer).host}
 
     async def send_request(
         self, method: str, headers: Headers = (), sdp: bytes = b""
@@ -106,16 +136,16 @@ class Dialog:
         """The final response, after any digest challenge. None if the peer cannot be reached."""
         headers, credentials = list(headers), dict[str, str]()
         for _ in range(1 + _MAX_CHALLENGES):
-            if not self._network.reaches(self.peer):
-                self.peer = self.listener
-            if not await self._network.connect(self.peer):
+            if (peer := await self._connect()) is None:
                 return None
             if method == "INVITE" and self._invite_cancelled:
                 return None
-            outgoing = self._send(method, [*headers, *credentials.items()], sdp)
+            outgoing = self._send(peer, method, [*headers, *credentials.items()], sdp)
             if method == "INVITE":
                 self._invite = outgoing
                 outgoing.on_accepted = lambda ok: self._acknowledge(ok, credentials.items())
+                outgoing.on_provisional = self._on_provisional
+                self.rseqs.clear()
             response = await asyncio.shield(outgoing.final)
             if response is None or not (answer := self._answer_challenge(response)):
                 break
@@ -128,17 +158,42 @@ class Dialog:
         if self._invite:
             self._invite.cancel()
 
-    def _send(self, method: str, headers: Headers = (), sdp: bytes = b"") -> ClientTransaction:
-        self.cseq += 1
-        request = self._request(method, self.cseq, _BRANCH + new_tag(), headers, sdp)
-        return ClientTransaction(self._transactions, request, self.peer)
+    async def _connect(self) -> Peer | None:
+        """Where the next request goes, or None if that cannot be reached."""
+        async with self._finding_hop:
+            if not self._is_hop_found:
+                self._hop, self._is_hop_found = await self._find_hop(), True
+            if self._hop and await self._network.connect(self._hop):
+                self.hosts.add(self._hop.host)
+                return self._hop
+            self._hop = None
+            if not self._network.reaches(self.peer):
+                self.peer = self.listener
+            return self.peer if await self._network.connect(self.peer) else None
+
+    async def _find_hop(self) -> Peer | None:
+        peer, (host, port), found = self.peer, host_of(self._hop_uri), list[Peer]()
+        transport = "tls" if peer.is_secure else transport_of(self._hop_uri)
+        with contextlib.suppress(OSError):
+            async with timeout(_NEXT_HOP_DEADLINE_S):
+                found = await locate(self._network.host, host, port, transport)
+        # Over TLS the connection is kept, as a certificate seldom covers what these headers name.
+        is_peers_port = peer.is_secure or port in (None, self.listener.port)
+        if is_peers_port and any(hop.host == peer.host for hop in found):
+            return None
+        return next((hop for hop in found if self._trusts(hop.host)), None)
+
+    def _send(self, peer: Peer, method: str, headers: Headers, sdp: bytes) -> ClientTransaction:
+        self.cseq = next(self._cseqs)
+        request = self._request(peer, method, self.cseq, headers, sdp)
+        return ClientTransaction(self._transactions, request, peer)
 
     def _request(
-        self, method: str, cseq: int, branch: str, headers: Headers, sdp: bytes = b""
+        self, peer: Peer, method: str, cseq: int, headers: Headers, sdp: bytes = b""
     ) -> SipRequest:
-        sent_by = f"{self.peer.transport.upper()} {self._network.name_for(self.peer)}"
+        sent_by = f"{peer.transport.upper()} {self._network.name_for(peer)}"
         identity = [
-            ("Via", f"SIP/2.0/{sent_by};branch={branch};rport"),
+            ("Via", f"SIP/2.0/{sent_by};branch={_BRANCH}{new_tag()};rport"),
             *(("Route", route) for route in self._routes),
             ("From", self._local),
             ("To", self._remote),
@@ -149,22 +204,44 @@ class Dialog:
 
     def _confirm(self, message: Message, party: str, tag: str, routes: list[str]) -> None:
         self._remote, self.remote_tag, self._routes = message.header(party), tag, routes
+        self.allowed, self.supported = message.values("allow"), message.values("supported")
         self.confirmed = True
         self.retarget(message)
+
+    def _forked_by(self, response: Message) -> Self:
+        fork = copy.copy(self)
+        fork._confirm(response, "to", response.to_tag, response.values("record-route")[::-1])
+        return fork
+
+    def _on_provisional(self, response: Message) -> None:
+        """A reliable one gets a PRACK, once and in order (RFC 3262)."""
+        tag, rseq = response.to_tag, number_in(response.header("rseq"))
+        if response.sdp and len(self.early_answers) < _MAX_FORKS:
+            self.early_answers[tag] = response.sdp
+        if not (tag and rseq and "100rel" in response.values("require")):
+            return
+        if rseq == self.rseqs[tag] + 1 if tag in self.rseqs else len(self.rseqs) < _MAX_FORKS:
+            self.rseqs[tag] = rseq
+            dialog = self if self.confirmed else self._forked_by(response)
+            rack = [("RAck", f"{rseq} {response.cseq} INVITE")]
+            self._network.schedule.spawn(dialog.send_request("PRACK", rack))
 
     def _acknowledge(self, ok: Message, credentials: Headers) -> None:
         """A proxy may ring several phones. Any that answers after the first is hung up on."""
         is_fork = self.confirmed and ok.to_tag != self.remote_tag
-        dialog = copy.copy(self) if is_fork else self
-        if is_fork or not self.confirmed:
-            dialog._confirm(ok, "to", ok.to_tag, ok.values("record-route")[::-1])
-        else:
+        dialog = self._forked_by(ok) if is_fork else self
+        if not self.confirmed:
+            self._confirm(ok, "to", ok.to_tag, ok.values("record-route")[::-1])
+        elif not is_fork:
             self.retarget(ok)
-        ack = dialog._request("ACK", ok.cseq, _BRANCH + new_tag(), credentials)
-        self._network.send(bytes(ack), self.peer)
+        self._network.schedule.spawn(dialog._send_ack(ok.cseq, credentials))
         if is_fork and ok.to_tag not in self._forks and len(self._forks) < _MAX_FORKS:
             self._forks.add(ok.to_tag)
-            dialog._send("BYE")
+            self._network.schedule.spawn(dialog.send_request("BYE"))
+
+    async def _send_ack(self, cseq: int, credentials: Headers) -> None:
+        if peer := await self._connect():
+            self._network.send(bytes(self._request(peer, "ACK", cseq, credentials)), peer)
 
     def _answer_challenge(self, response: Message) -> dict[str, str]:
         if self._login and response.status in _CHALLENGES:
@@ -177,11 +254,30 @@ class Dialog:
         return {}
 
 
+def _names_sender(uri: str, message: Message) -> bool:
+    """Whether a request's next hop is just its sender, who may know itself by another address."""
+    if message.status:
+        return False
+    (host, port), via, usual_port = host_of(uri), message.via, DEFAULT_PORTS[message.peer.transport]
+    if host == message.peer.host and len(message.values("via")) == 1:
+        return True
+    return (host, port or usual_port) == (via.host.strip("[]").lower(), via.port or usual_port)
+
+
 def ends_dialog(response: Message | None) -> bool:
     """Whether this outcome of a request means that the dialog is gone (RFC 3261, 12.2.1.2)."""
     return response is None or response.status in (408, 481)
 
 
-def describe_response(response: Message | None) -> str:
-    """For a log: the status alone, since a reason phrase may hold a number."""
-    return f"the peer answered {response.status}" if response else "the peer did not answer"
+def describe_response(response: Message | None, unreachable: str = "") -> str:
+    """For a log, with any number in the peer's reason masked."""
+    if response is None:
+        return (
+            f"the peer cannot be reached: {unreachable}"
+            if unreachable
+            else "the peer did not answer"
+        )
+    reasons = [f"{name}: {each}" for name in _REASON_HEADERS for each in response.values(name)]
+    reason = ", ".join([getattr(response.raw, "reason_phrase", ""), *reasons])
+    reason = re.sub(r"\+?[0-9](?:[ ().-]{0,2}[0-9]){6,}", lambda found: masked(found[0]), reason)
+    return f"the peer answered {response.status} {header_text(reason, _MAX_REASON_BYTES)}".strip()

@@ -8,6 +8,7 @@ from bridge.sip.dialog import Dialog
 from bridge.sip.leg import Leg
 from bridge.sip.message import (
     CAPABILITIES,
+    EXTENSIONS,
     METHODS,
     SDP,
     Headers,
@@ -34,10 +35,7 @@ class Dispatcher:
         self, carrier: Carrier[SipSettings], on_invite: Callable[[ServerTransaction], None]
     ) -> None:
         self._carrier, self._on_invite, self._authenticator = carrier, on_invite, Authenticator()
-        settings = carrier.settings
-        self.network = Network(
-            settings.host, settings.public_address, self._receive, carrier.skipped
-        )
+        self.network = Network(lambda: carrier.settings, self._receive, carrier.skipped)
         self.transactions = Transactions(self.network)
         self.legs: dict[str, Leg] = {}  # by our own tag, which no peer chooses
         self._legs_by_call_id: dict[str, list[Leg]] = {}
@@ -78,6 +76,8 @@ class Dispatcher:
             is_early or request.from_tag == dialog.remote_tag
         ):
             return False
+        if dialog.peer.is_secure and not request.peer.is_secure:
+            return False  # our answer might carry keys
         host, allows = request.peer.host, self._carrier.settings.allows
         return host in dialog.hosts or (dialog.next_hop_is_name and allows(host))
 
@@ -114,6 +114,8 @@ class Dispatcher:
 
     def _on_new_request(self, request: Message) -> None:
         try:
+            if self._carrier.settings.tls_only and not request.peer.is_secure:
+                raise Rejected(403, "only TLS is accepted")
             self._authenticator.check(request, self._carrier.settings)
         except Rejected as rejection:
             if rejection.status == 403:
@@ -149,9 +151,10 @@ class Dispatcher:
 def _check_supported(request: Message) -> None:
     if request.method not in METHODS:
         raise Rejected(405, headers=CAPABILITIES)
-    if not request.uri.lower().startswith(("sip:", "tel:")):
+    schemes = ("sip", "sips", "tel") if request.peer.is_secure else ("sip", "tel")
+    if request.uri.lower().partition(":")[0] not in schemes:
         raise Rejected(416)
-    if unknown := [each for each in request.values("require") if each not in ("timer", "")]:
+    if unknown := [each for each in request.values("require") if each not in (*EXTENSIONS, "")]:
         raise Rejected(420, headers=[("Unsupported", ", ".join(unknown))])
     if request.method in ("INVITE", "UPDATE") and request.raw.body.strip() and not request.sdp:
         raise Rejected(415, headers=[("Accept", SDP)])

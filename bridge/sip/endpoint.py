@@ -1,34 +1,43 @@
 """SIP as one more carrier: takes calls, places them, and is their `CallControl`."""
 
-import socket
 from collections.abc import Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import structlog
 from aiohttp import web
-from aiosipua import SipDigestAuth
 
 from bridge.audio.formats import MULAW
 from bridge.carriers.base.carrier import Carrier, CarrierContext
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
-from bridge.settings import plain_number
-from bridge.sip.dialog import UNANSWERED_STATUSES, Dialog, describe_response
+from bridge.sip import origin
+from bridge.sip.codecs import CODECS, Codec
+from bridge.sip.dialog import Dialog
 from bridge.sip.dispatch import Dispatcher
 from bridge.sip.leg import Leg
 from bridge.sip.media import Media
-from bridge.sip.message import Message, Peer, Rejected, host_of, uri_for, user_of
+from bridge.sip.message import Message, Rejected, header_text, uri_for
+from bridge.sip.outgoing import NotAnswered, Ringer, Route, find_route
 from bridge.sip.ports import MediaPorts
 from bridge.sip.sdp import Negotiation
 from bridge.sip.session_timer import SessionTimer
-from bridge.sip.settings import SIP_PORT, SipSettings
+from bridge.sip.settings import SipSettings
 from bridge.sip.transactions import ServerTransaction
 from bridge.sip.trunk import TrunkClient
 
+_MAX_SUMMARY_BYTES = 400  # the request has to fit in one datagram
 # Any other refusal means no capacity. It gets 503, on which a trunk tries its next address.
 _REFUSALS = {"no_agent": 404, "rejected": 603, "hook_failed": 500}
 
 log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class _Caller:
+    leg: Leg
+    number_domain: str | None  # where its peer takes phone numbers; None for `tel:`
 
 
 class SipEndpoint(Carrier[SipSettings]):
@@ -39,9 +48,10 @@ class SipEndpoint(Carrier[SipSettings]):
         self._dispatcher = dispatcher = Dispatcher(self, self._on_invite)
         self.network, self.transactions = dispatcher.network, dispatcher.transactions
         self.legs = dispatcher.legs
-        self._legs_by_call: dict[Call, Leg] = {}
+        self._callers: WeakKeyDictionary[Call, _Caller] = WeakKeyDictionary()
         self._ports = MediaPorts()
-        self._trunk = trunk = settings.trunk and TrunkClient(settings.trunk, self.transactions)
+        trunk = TrunkClient(settings.trunk, self.transactions) if settings.trunk else None
+        self._trunk = trunk
         if trunk and trunk.settings.registers:
             self.checks[f"{name}_registration"] = lambda: trunk.state
 
@@ -49,7 +59,7 @@ class SipEndpoint(Carrier[SipSettings]):
         return []
 
     async def start(self) -> None:
-        await self.network.open(self.settings.port)
+        await self.network.open()
         if self._trunk:
             self._trunk.start()
 
@@ -59,16 +69,20 @@ class SipEndpoint(Carrier[SipSettings]):
         for leg in list(self.legs.values()):
             leg.abandon()
         self.transactions.close()
-        self.network.close()
+        await self.network.close()
 
     async def hang_up(self, call: Call) -> None:
-        if leg := self._legs_by_call.get(call):
-            leg.hang_up()
+        if caller := self._callers.get(call):
+            caller.leg.hang_up()
 
     async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
-        if (leg := self._legs_by_call.get(call)) is None:
+        caller = self._callers.get(call)
+        if caller is None or caller.leg.media.owner is None:
             raise ControlError("the call is over")
-        return await leg.transfer(transfer, self._number_host(leg.dialog))
+        summary = header_text(transfer.summary, _MAX_SUMMARY_BYTES)
+        headers = [("X-Transfer-Summary", summary)] if summary else []
+        target = uri_for(transfer.to, caller.number_domain)
+        return await caller.leg.refer(target, transfer.ring_s, headers)
 
     # Calls in.
 
@@ -78,27 +92,33 @@ class SipEndpoint(Carrier[SipSettings]):
         self.admission.spawn(self._take_call(invite, session))
 
     async def _take_call(self, invite: ServerTransaction, session: SessionTimer | None) -> None:
-        request = invite.request
-        dialog = Dialog.answering(self.transactions, invite, self._login_for(request.peer))
+        request, trunk = invite.request, self._trunk
+        # A provider may send calls, and their challenges, from other hosts than the trunk's.
+        login = trunk.login if trunk and self.settings.allows(request.peer.host) else None
+        dialog = Dialog.answering(self.transactions, invite, login, self._trusts)
+        domain = origin.number_domain(request, self.settings)
         try:
-            port, negotiation = self._open_port(request.peer)
+            media = self._open_media(dialog)
         except ControlError as error:
             self._reject(invite, Rejected(503, str(error)))
             return
         try:
-            offer = request.sdp
+            offer, negotiation = request.sdp, media.negotiation
             sdp = negotiation.answer(offer) if offer else negotiation.offer()
-            expected = negotiation.terms.format if negotiation.terms else MULAW
+            expected = negotiation.terms.codec.format if negotiation.terms else MULAW
             call = await self.admission.admit(self._facts(request, dialog), self, expected)
             if invite.answered:
                 call.end(EndReason.CALLER_HUNG_UP, "cancelled before the answer")
             elif not call.ended:
-                self._add_leg(call, dialog, port, negotiation).accept(invite, sdp, session)
+                leg = self._add_leg(dialog, media)
+                self._callers[call] = _Caller(leg, domain)
+                leg.accept(invite, sdp, session)
+                media.give_to(call)  # without waiting for the ACK, which may be lost
         except Rejected as rejection:
             self._reject(invite, rejection)
         except Refused as refusal:
             if refusal.overflow_to:
-                elsewhere = uri_for(refusal.overflow_to, self._number_host(dialog))
+                elsewhere = uri_for(refusal.overflow_to, domain)
                 invite.respond(302, [("Contact", f"<{elsewhere}>")])
             else:
                 invite.respond(_REFUSALS.get(refusal.why, 503))
@@ -107,105 +127,64 @@ class SipEndpoint(Carrier[SipSettings]):
         finally:
             if invite.status != 200:
                 invite.respond(503)
-                port.close()
+                media.close()
 
     def _reject(self, invite: ServerTransaction, rejection: Rejected) -> None:
         log.warning("sip call refused", address=invite.request.peer.host, why=str(rejection))
         invite.reject(rejection)
 
     def _facts(self, invite: Message, dialog: Dialog) -> CallFacts:
-        dialled, trunk = user_of(invite.uri), self.settings.trunk
-        registered_as = trunk and trunk.username and plain_number(trunk.username)
-        if dialled in ("", registered_as):
-            dialled = invite.user("to")
-        return CallFacts(self.name, _carrier_call_id(dialog), self._caller(invite), dialled)
-
-    def _caller(self, invite: Message) -> str:
-        """A PBX may put its account in From, and the number in an assertion (RFC 3325)."""
-        sender, privacy = invite.user("from"), invite.header("privacy").lower()
-        believed = self.settings.allows(invite.peer.host) and privacy in ("", "none")
-        if believed and not sender.removeprefix("+").isdigit():
-            return invite.user("p-asserted-identity") or sender
-        return sender
+        settings = self.settings
+        parties = origin.caller_number(invite, settings), origin.dialled_number(invite, settings)
+        return CallFacts(self.name, _carrier_call_id(dialog), *parties)
 
     # Calls out.
 
     async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
-        facts = call.facts
-        peer, host = await self._route(facts.to_number)
-        caller, callee = uri_for(facts.from_number, host), uri_for(facts.to_number, host)
-        dialog = Dialog(self.transactions, peer, caller, callee, self._login_for(peer))
-        port, negotiation = self._open_port(peer)
-        facts.carrier_call_id = _carrier_call_id(dialog)
-        facts.answered_by = "unknown" if detect_machine else None  # SIP does not say
-        leg = self._add_leg(call, dialog, port, negotiation)
-        self.admission.spawn(self._ring(leg, negotiation.offer(), ring_s))
+        route = await find_route(call.facts.to_number, self.settings, self._trunk, self.network)
+        call.facts.answered_by = "unknown" if detect_machine else None  # SIP does not say
+        call.schedule.spawn(self._ring(call, route, ring_s))
 
-    async def _route(self, to: str) -> tuple[Peer, str]:
-        """Where the INVITE goes, and the host for numbers: the trunk or an allowed address."""
-        trunk, is_number = self._trunk, not to.startswith("sip:")
+    async def _ring(self, call: Call, route: Route, ring_s: float) -> None:
+        def open_leg(dialog: Dialog) -> Leg:
+            call.facts.carrier_call_id = _carrier_call_id(dialog)
+            return self._add_leg(dialog, self._open_media(dialog))
+
+        ringer = Ringer(self.transactions, route, self._trusts, open_leg)
         try:
-            if trunk and (is_number or trunk.serves(to)):
-                return await trunk.locate(), trunk.settings.uri_host
-            if is_number:
-                raise ControlError("calling a number needs [sip.trunk]")
-            host, port = host_of(to)
-            peer = await self.network.resolve("udp", host, port or SIP_PORT)
-        except OSError:
-            raise ControlError("the host's name cannot be resolved") from None
-        if not self.settings.allows(peer.host):
-            raise ControlError("the host is neither the trunk nor in sip.allow")
-        return peer, self.network.name_for(peer)
-
-    async def _ring(self, leg: Leg, offer: bytes, ring_s: float) -> None:
-        """Outlives the call, since an answer that crosses our CANCEL still needs its BYE."""
-        call, dialog = leg.call, leg.dialog
-
-        def give_up() -> None:
-            if dialog.is_proceeding:
-                call.end(EndReason.NO_ANSWER)
-            else:
-                call.end(EndReason.DIAL_FAILED, describe_response(None))
-
-        ringing = call.schedule.timer(give_up)
-        ringing.start(ring_s)
-        response = await dialog.send_request("INVITE", dialog.contact_headers, offer)
-        ringing.stop()
-        if response and response.accepted:
-            leg.on_answered(response)
+            leg = await ringer.ring(call.facts.from_number, ring_s)
+        except NotAnswered as failure:
+            call.end(failure.reason, str(failure))
+        except ControlError as error:
+            call.end(EndReason.DIAL_FAILED, str(error))
         else:
-            leg.abandon()
-            status = response.status if response else 0
-            reason = EndReason(UNANSWERED_STATUSES.get(status, EndReason.DIAL_FAILED))
-            call.end(reason, describe_response(response))
+            self._callers[call] = _Caller(leg, (self.settings.trunk or leg.dialog.peer).uri_host)
+            leg.media.give_to(call)
 
     # Either way.
 
-    def _open_port(self, peer: Peer) -> tuple[socket.socket, Negotiation]:
+    def _open_media(self, dialog: Dialog, preferred: Codec | None = None) -> Media:
+        settings, peer = self.settings, dialog.peer
         try:
-            port = self._ports.open(self.network.host, *self.settings.media_ports)
+            port = self._ports.open(self.network.host, *settings.media_ports)
         except OSError as error:
             raise ControlError(f"no media port: {error.strerror}") from None
-        return port, Negotiation(self.network.address_for(peer), port.getsockname()[1], peer.host)
+        negotiation = Negotiation(
+            self.network.address_for(peer),
+            port.getsockname()[1],
+            peer,
+            sorted((CODECS[name] for name in settings.codecs), key=lambda each: each != preferred),
+            allows_plain_media=settings.allow_plain_media,
+        )
+        return Media(dialog, port, negotiation, self.pacer, settings.media_timeout_s)
 
-    def _add_leg(
-        self, call: Call, dialog: Dialog, port: socket.socket, negotiation: Negotiation
-    ) -> Leg:
-        media = Media(call, dialog, port, negotiation, self.pacer, self.settings.media_timeout_s)
-        leg = self._legs_by_call[call] = Leg(self.admission, call, dialog, media, self._forget)
+    def _add_leg(self, dialog: Dialog, media: Media) -> Leg:
+        leg = Leg(self.admission, dialog, media, self._dispatcher.remove)
         self._dispatcher.add(leg)
         return leg
 
-    def _forget(self, leg: Leg) -> None:
-        self._dispatcher.remove(leg)
-        self._legs_by_call.pop(leg.call, None)
-
-    def _login_for(self, peer: Peer) -> SipDigestAuth | None:
-        return self._trunk.login_for(peer) if self._trunk else None
-
-    def _number_host(self, dialog: Dialog) -> str:
-        """The host for a URI made from a bare number: the trunk, or else this peer."""
-        return (self.settings.trunk or dialog.listener).uri_host
+    def _trusts(self, host: str) -> bool:
+        return self.settings.allows(host) or bool(self._trunk and self._trunk.is_at(host))
 
 
 def _carrier_call_id(dialog: Dialog) -> str:

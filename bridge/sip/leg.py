@@ -1,13 +1,14 @@
 """One SIP call from its answer to its BYE."""
 
+import asyncio
 from collections.abc import Callable
 
-from bridge.legs.call import Admission, Call
+from bridge.legs.call import Admission
 from bridge.legs.facts import EndReason
-from bridge.legs.line import Transfer, TransferOutcome
+from bridge.legs.line import ControlError, TransferOutcome
 from bridge.sip.dialog import Dialog
 from bridge.sip.media import Media
-from bridge.sip.message import CAPABILITIES, Message, Rejected
+from bridge.sip.message import CAPABILITIES, Headers, Message, Rejected
 from bridge.sip.referral import Referral, reported_status
 from bridge.sip.refresher import Refresher
 from bridge.sip.session_timer import SessionTimer
@@ -19,26 +20,26 @@ LAST_NOTIFY_WAIT_S = 2  # some peers send their BYE just before the transfer's o
 class Leg:
     """Handles the requests within one call's dialog, and ends it with at most one BYE.
 
-    It outlives its call until the dialog is over, and then calls `forget`.
+    It reports to its media's owner. It outlives that until the dialog is over, then calls `forget`.
     """
 
     def __init__(
         self,
         admission: Admission,
-        call: Call,
         dialog: Dialog,
         media: Media,
         forget: Callable[[Leg], None],
     ) -> None:
-        self.call, self.dialog = call, dialog
-        self._admission, self._media, self._forget = admission, media, forget
-        self._refresher = Refresher(call, dialog, media)
+        self.dialog, self.media = dialog, media
+        self._admission, self._forget = admission, forget
+        self._refresher = Refresher(dialog, media)
         self._remote_cseq = -1
         self._established = False  # the first INVITE is complete, so a BYE is allowed
         self._bye_due = False  # established, and we have sent no BYE yet
         self._hanging_up = False
         self._peer_left = False
         self._referral: Referral | None = None
+        self._updated_tag: str | None = None  # of the early dialog whose UPDATE set the terms
 
     def accept(self, incoming: ServerTransaction, sdp: bytes, session: SessionTimer | None) -> None:
         """Say 200 to an INVITE or UPDATE. If an INVITE had no offer, `sdp` is ours."""
@@ -48,29 +49,45 @@ class Leg:
         self._remote_cseq = request.cseq
         self._refresher.on_refreshed(request, session)
         if request.method == "INVITE":
-            self.dialog.unacknowledged, self._media.offering = incoming, not request.sdp
+            self.dialog.unacknowledged, self.media.offering = incoming, not request.sdp
             incoming.on_unacknowledged = self._on_no_ack
 
-    def on_answered(self, ok: Message) -> None:
-        """The peer has accepted our first INVITE."""
-        self._established = self._bye_due = True
+    def invite(self, headers: Headers) -> asyncio.Future[Message | None]:
+        """Send our first INVITE, for its final response. If that accepts it, `agree` comes next."""
+        outcome: asyncio.Future[Message | None] = self.media.schedule.loop.create_future()
+
+        async def run() -> None:  # it outlives the leg: an answer that crosses a CANCEL needs a BYE
+            dialog, negotiation = self.dialog, self.media.negotiation
+            all_headers = [*dialog.contact_headers, *headers]
+            response = await dialog.send_request("INVITE", all_headers, negotiation.offer())
+            if response and response.status in (488, 606) and negotiation.give_up_srtp():
+                response = await dialog.send_request("INVITE", all_headers, negotiation.offer())
+            if response and response.accepted:
+                self._on_acknowledged()
+            else:
+                self.abandon()
+            outcome.set_result(response)
+
+        self._admission.spawn(run())
+        return outcome
+
+    def agree(self, ok: Message) -> None:
+        """Take the terms of the answer to our first INVITE. Raises `Rejected`."""
         self._refresher.on_refreshed(ok, SessionTimer.granted_by(ok))
-        if self._hanging_up:  # the answer crossed our CANCEL
-            self._send_bye()
-        else:
-            self._media.apply_answer(ok.sdp or self.dialog.early_answer, EndReason.DIAL_FAILED)
+        if ok.to_tag != self._updated_tag:
+            self.media.negotiation.accept(ok.sdp or self.dialog.early_answers.get(ok.to_tag, ""))
 
     def on_ack(self, ack: Message) -> None:
         if (invite := self.dialog.unacknowledged) and invite.request.cseq == ack.cseq:
             self._on_acknowledged()
-            if self._media.offering:
-                self._media.apply_answer(ack.sdp)
-            else:
-                self._media.update_line()
+            if self.media.offering:
+                self.media.apply_answer(ack.sdp)
 
     def on_request(self, incoming: ServerTransaction) -> None:
         """Raises `Rejected`, which leaves the call as it was."""
         request = incoming.request
+        if request.method == "PRACK":  # we answer at once, so no response of ours awaits one
+            raise Rejected(481)
         if not self.dialog.confirmed:
             self._on_early_request(incoming)
             return
@@ -89,11 +106,19 @@ class Leg:
         elif is_report:
             self._on_report(request)
         elif request.method == "INFO":
-            self._media.on_info(request)
+            self.media.on_info(request)
 
-    async def transfer(self, transfer: Transfer, number_host: str) -> TransferOutcome:
-        self._referral = Referral(self.dialog)
-        outcome = await self._referral.run(transfer, number_host)
+    async def refer(self, target: str, ring_s: float, headers: Headers = ()) -> TransferOutcome:
+        """Have the peer call that URI in our place. Raises `ControlError`."""
+        self._referral, self.media.may_stop = Referral(self.dialog), True
+        try:
+            outcome = await self._referral.run(target, ring_s, headers)
+        except ControlError:
+            if not self._peer_left:
+                raise
+            outcome = TransferOutcome.FAILED
+        finally:
+            self.media.may_stop = False
         if outcome is TransferOutcome.CONNECTED:
             self.hang_up()
         elif self._peer_left:
@@ -105,7 +130,7 @@ class Leg:
         if self._hanging_up:
             return
         self._hanging_up = True
-        self._media.close()
+        self.media.close()
         self.dialog.cancel_invite()
         if self._peer_left:
             self._forget(self)
@@ -120,7 +145,7 @@ class Leg:
         self._forget(self)
 
     def _end(self, reason: EndReason, detail: str = "") -> None:
-        self.call.end(reason, detail)
+        self.media.end(reason, detail)
         self.hang_up()
 
     def _send_bye(self) -> None:
@@ -135,11 +160,11 @@ class Leg:
             self._admission.spawn(bye())
 
     def _renegotiate(self, incoming: ServerTransaction) -> None:
-        request, negotiation = incoming.request, self._media.negotiation
+        request, negotiation = incoming.request, self.media.negotiation
         offer, is_invite = request.sdp, request.method == "INVITE"
         if self._hanging_up or self._peer_left:
             raise Rejected(481)
-        if self._media.offering and (offer or is_invite):
+        if self.media.offering and (offer or is_invite):
             raise Rejected(491)
         session = SessionTimer.asked_by(request)
         sdp = negotiation.answer(offer) if offer else b""
@@ -147,8 +172,8 @@ class Leg:
             self._on_acknowledged()  # the peer has our last 200, though its ACK may be lost
         self.dialog.retarget(request)
         self.accept(incoming, sdp or (negotiation.offer() if is_invite else b""), session)
-        self._media.update_line()
-        if self._referral and self._media.on_hold:
+        self.media.update_line()
+        if self._referral and self.media.on_hold:
             self._referral.on_begun()
 
     def _on_early_request(self, incoming: ServerTransaction) -> None:
@@ -156,9 +181,17 @@ class Leg:
         request = incoming.request
         if request.method in ("BYE", "NOTIFY"):
             raise Rejected(481)
-        if request.method == "INVITE" or request.sdp:
+        dialog, tag = self.dialog, request.from_tag
+        # A new offer has to wait until ours has been answered reliably (RFC 3311, 5.1).
+        may_offer = (
+            request.method == "UPDATE" and tag in dialog.rseqs and tag in dialog.early_answers
+        )
+        if request.method == "INVITE" or (request.sdp and not may_offer):
             raise Rejected(491)
-        incoming.respond(200, self.dialog.contact_headers)
+        sdp = b""
+        if request.sdp:
+            sdp, self._updated_tag = self.media.negotiation.answer(request.sdp), tag
+        incoming.respond(200, dialog.contact_headers, sdp)
 
     def _on_acknowledged(self) -> None:
         if self.dialog.unacknowledged:
@@ -176,18 +209,22 @@ class Leg:
     def _on_bye(self) -> None:
         self._peer_left = True
         self._on_acknowledged()
-        if self.call.is_transferring and not self._hanging_up:
-            self.call.drop_line()
-            detail = "the peer left before it reported the transfer's outcome"
-            leave = self.call.schedule.timer(lambda: self._end(EndReason.CALLER_HUNG_UP, detail))
-            leave.start(LAST_NOTIFY_WAIT_S)
+        if self._referral and self._referral.is_running and self.media.owner:
+            self.media.owner.drop_line()
+            self.media.schedule.timer(self._on_no_last_report).start(LAST_NOTIFY_WAIT_S)
         else:
             self._end(EndReason.CALLER_HUNG_UP)
             self._forget(self)
+
+    def _on_no_last_report(self) -> None:
+        assert self._referral
+        if not (self._referral.is_taken_blindly and self._referral.connected()):
+            detail = "the peer left before it reported the transfer's outcome"
+            self._end(EndReason.CALLER_HUNG_UP, detail)
 
     def _on_report(self, notify: Message) -> None:
         assert self._referral
         if not 200 <= reported_status(notify) < 300:
             self._referral.on_notify(notify)
-        elif not (self.call.is_transferring and self._referral.connected()):
+        elif not self._referral.connected():
             self._end(EndReason.TRANSFERRED, "it was picked up after ring_s")

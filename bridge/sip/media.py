@@ -1,23 +1,32 @@
-"""A SIP call's media: its port, the terms agreed for it, and the line that follows them."""
+"""A leg's media: its port, the terms agreed for it, and the stream and line that follow them."""
 
+import asyncio
 import socket
 
-from bridge.legs.call import Call
+import structlog
+
 from bridge.legs.facts import EndReason
 from bridge.legs.pacer import Pacer
+from bridge.legs.schedule import Schedule
 from bridge.sip.dialog import Dialog, describe_response, ends_dialog
 from bridge.sip.dtmf import key_in_info
 from bridge.sip.line import RtpLine
 from bridge.sip.message import Message, Rejected
+from bridge.sip.owner import Owner
 from bridge.sip.sdp import Negotiation
+from bridge.sip.stream import RtpStream
+
+log = structlog.get_logger()
 
 
 class Media:
-    """Owns the port until `close`. The line is attached when terms are first agreed."""
+    """Holds the port, the leg's timers and its owner until `close`.
+
+    The owner gets a line once terms have been agreed.
+    """
 
     def __init__(
         self,
-        call: Call,
         dialog: Dialog,
         port: socket.socket,
         negotiation: Negotiation,
@@ -25,56 +34,92 @@ class Media:
         timeout_s: float,
     ) -> None:
         self.negotiation = negotiation
+        self.schedule = Schedule(asyncio.get_running_loop(), self._on_crash)
         self.offering = False  # an offer of ours awaits its answer
-        self._call, self._dialog, self._port = call, dialog, port
-        self._pacer, self._timeout_s = pacer, timeout_s
-        self._line: RtpLine | None = None
-        self._probing = self._closed = False
+        self.may_stop = False  # as it does while the peer acts on a REFER
+        self.owner: Owner | None = None
+        self.line: RtpLine | None = None
+        self._dialog, self._port, self._pacer, self._timeout_s = dialog, port, pacer, timeout_s
+        self._stream: RtpStream | None = None
+        self._probing = False
 
-    def apply_answer(self, sdp: str, failure: EndReason = EndReason.LINE_MALFORMED) -> None:
+    def give_to(self, owner: Owner) -> None:
+        """The last owner's line is closed, and it is told nothing more."""
+        if self.schedule.closed:
+            owner.end(EndReason.CALLER_HUNG_UP)
+            return
+        if self.line:
+            self.line.close()
+        self.owner, self.line = owner, None
+        self.update_line()
+
+    def join(self, owner: Owner) -> None:
+        """Like `give_to`, for an owner who passes the audio on to a person."""
+        self.give_to(owner)
+        if self._stream:
+            self._stream.join(owner)
+
+    def end(self, reason: EndReason, detail: str = "") -> None:
+        if self.owner:
+            self.owner.end(reason, detail)
+
+    def apply_answer(self, sdp: str) -> None:
         self.offering = False
         try:
             self.negotiation.accept(sdp)
         except Rejected as rejection:
-            self._call.end(failure, f"the peer's answer is of no use: {rejection}")
+            self.end(EndReason.LINE_MALFORMED, f"the peer's answer is of no use: {rejection}")
         else:
             self.update_line()
 
     def update_line(self) -> None:
-        call, terms = self._call, self.negotiation.terms
-        call.answered()
-        if terms is None or call.ended or self._closed:
+        owner, terms, schedule = self.owner, self.negotiation.terms, self.schedule
+        if owner is None or terms is None:
             return
-        if self._line:
-            self._line.apply_terms(terms)
+        if self._stream:
+            self._stream.apply_terms(terms)
         else:
-            self._line = RtpLine(
-                self._pacer, call, self._port, terms, self._timeout_s, self._on_no_media
+            self._stream = RtpStream(
+                schedule, owner, self._port, terms, self._timeout_s, self._on_no_media
             )
-            call.attach_line(self._line)
-        call.on_line_held(not terms.peer_listens)
+            if self._dialog.is_proceeding:  # the model must not take a ringing tone for the callee
+                self._stream.discard_early_media()
+        if self.line is None:
+            owner.answered()
+            self.line = RtpLine(self._pacer, schedule, owner, self._stream)
+            owner.attach_line(self.line)
+        owner.on_line_held(not terms.peer_listens)
 
     def on_info(self, info: Message) -> None:
-        if self._line and (key := key_in_info(info)) and not self._line.keys.is_duplicate_info(key):
-            self._call.on_digit(key)
+        if self._stream and (key := key_in_info(info)):
+            self._stream.on_info_key(key)
 
     def close(self) -> None:
-        (self._line or self._port).close()
-        self._line, self._closed = None, True
+        self.schedule.close()
+        if self.line:
+            self.line.close()
+        if self._stream:
+            self._stream.close()
+        self._port.close()
+        self.owner = self.line = self._stream = None
 
     @property
     def on_hold(self) -> bool:
         terms = self.negotiation.terms
         return terms is not None and not (terms.peer_sends and terms.peer_listens)
 
+    def _on_crash(self, error: BaseException) -> None:
+        log.error("sip leg crashed", exc_info=error)
+        self.end(EndReason.INTERNAL_ERROR, type(error).__name__)
+
     def _on_no_media(self) -> None:
-        if self._call.is_transferring:
+        if self.may_stop:
             return
         if not self.on_hold:
-            self._call.end(EndReason.LINE_LOST, "no RTP came within sip.media_timeout_s")
+            self.end(EndReason.LINE_LOST, "no RTP came within sip.media_timeout_s")
         elif not self._probing:
             self._probing = True
-            self._call.schedule.spawn(self._probe())
+            self.schedule.spawn(self._probe())
 
     async def _probe(self) -> None:
         """On hold no RTP is due, so only a request can show that the peer's BYE was lost."""
@@ -82,4 +127,4 @@ class Media:
         self._probing = False
         if self.on_hold and ends_dialog(response):
             detail = f"the call was lost on hold: {describe_response(response)}"
-            self._call.end(EndReason.LINE_LOST, detail)
+            self.end(EndReason.LINE_LOST, detail)

@@ -5,21 +5,33 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from email import message_from_bytes
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from aiosipua import SipMessage, SipRequest, SipResponse, Via, parse_params, stringify_via
 
 from bridge.settings import plain_number
-from bridge.sip.settings import SIP_PORT, bracketed
+from bridge.sip.settings import DEFAULT_PORTS, Transport, bracketed
 
 MAX_MESSAGE_BYTES = 16_384
 SDP = "application/sdp"
-METHODS = ("INVITE", "ACK", "CANCEL", "BYE", "OPTIONS", "UPDATE", "INFO", "NOTIFY", "REGISTER")
+METHODS = (
+    "INVITE",
+    "ACK",
+    "CANCEL",
+    "BYE",
+    "OPTIONS",
+    "UPDATE",
+    "INFO",
+    "NOTIFY",
+    "PRACK",
+    "REGISTER",
+)
+EXTENSIONS = ("timer", "100rel")
 
 Headers = Iterable[tuple[str, str]]
 
-CAPABILITIES = (("Allow", ", ".join(METHODS)), ("Supported", "timer"))
+CAPABILITIES = (("Allow", ", ".join(METHODS)), ("Supported", ", ".join(EXTENSIONS)))
 
 _MAX_HOPS = 70
 _REASONS = {
@@ -57,16 +69,22 @@ class Malformed(Exception):
 
 
 class Peer(NamedTuple):
-    transport: Literal["udp", "tcp"]
+    transport: Transport
     host: str  # an IP address
     port: int
+    name: str = ""  # that its certificate must have, if we open a TLS connection to it
 
     @property
     def uri_host(self) -> str:
         return f"{bracketed(self.host)}:{self.port}"
 
     def listening_at(self, via: Via) -> Peer:
-        return self._replace(port=via.port if via.port and 0 < via.port <= 65535 else SIP_PORT)
+        port = via.port if via.port and 0 < via.port <= 65535 else DEFAULT_PORTS[self.transport]
+        return self._replace(port=port, name=via.host.strip("[]") if self.is_secure else "")
+
+    @property
+    def is_secure(self) -> bool:
+        return self.transport == "tls"
 
 
 @dataclass(frozen=True)
@@ -172,9 +190,26 @@ def host_of(uri: str) -> tuple[str, int | None]:
     return "", None
 
 
-def uri_for(party: str, host: str) -> str:
-    """A SIP address as it is, or a number as a user at that host."""
-    return party if _URI.fullmatch(party) else f"sip:{quote(party, safe='+*')}@{host}"
+def transport_of(uri: str) -> Transport | None:
+    """The one that the URI asks for, if any."""
+    if uri.lower().startswith("sips:"):
+        return "tls"
+    asked = parse_params(uri.lower().rpartition("@")[2].partition(";")[2]).get("transport")
+    return next((each for each in DEFAULT_PORTS if each == asked), None)
+
+
+def header_text(text: str, max_bytes: int) -> str:
+    """Anybody's text, made fit for a header or a log."""
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return printable.encode()[:max_bytes].decode(errors="ignore").strip()
+
+
+def uri_for(party: str, host: str | None) -> str:
+    """A URI as it is, or a number as a user at that host; without a host, as `tel:`."""
+    if _URI.fullmatch(party):
+        return party
+    user = quote(party, safe="+*")
+    return f"sip:{user}@{host}" if host else f"tel:{user}"
 
 
 def number_in(text: str | None) -> int | None:

@@ -1,30 +1,38 @@
-"""SIP's sockets: one port, over UDP and TCP."""
+"""SIP's sockets: one port for UDP and TCP, and one for TLS."""
 
 import asyncio
 import contextlib
 import re
 import socket
+import ssl
 from collections import Counter
 from collections.abc import Callable
 from ipaddress import ip_address
-from typing import Literal, cast
+from typing import cast
 
 import structlog
+from cachetools import LRUCache
 
-from bridge.legs.schedule import Timer, timeout
+from bridge.legs.schedule import Schedule, Timer, timeout
 from bridge.sip.message import MAX_MESSAGE_BYTES, Malformed, Message, Peer, parse
-from bridge.sip.settings import bracketed
-from bridge.wire.resolver import family_of, resolve
+from bridge.sip.settings import SipSettings, Transport, bracketed
+from bridge.wire.resolver import family_of
 
 MAX_CONNECTIONS = 1000
 MAX_UNAUTHENTICATED = 100  # connections on which no request has been admitted yet
 UNAUTHENTICATED_DEADLINE_S = 32
 _CONNECT_DEADLINE_S = 5
+_HANDSHAKE_DEADLINE_S = 10
+_ACCEPT_AGAIN_S = 0.5
 _MAX_UNSENT_BYTES = 256 << 10
 _RECEIVE_BUFFER_BYTES = 1 << 20
 _CONTENT_LENGTH = re.compile(rb"\r\n(?:content-length|l)[ \t]*:\s*([0-9]{1,9})\s*\r\n", re.I)
 
 log = structlog.get_logger()
+
+
+def _log_crash(error: BaseException) -> None:
+    log.error("sip work crashed", exc_info=error)
 
 
 def udp_socket(host: str, port: int) -> socket.socket:
@@ -64,24 +72,43 @@ class Network:
 
     def __init__(
         self,
-        host: str,
-        public_address: str | None,
+        settings: Callable[[], SipSettings],
         on_message: Callable[[Message], None],
         skipped: Counter[str],
     ) -> None:
-        self.host, self.port, self.skipped = host, 0, skipped
-        self._public_address, self._on_message = public_address, on_message
+        self.host, self.port, self.tls_port, self.skipped = settings().host, 0, 0, skipped
+        self._public_address = settings().public_address
+        self._settings, self._on_message = settings, on_message
         self.loop = asyncio.get_running_loop()
+        self.schedule = Schedule(self.loop, _log_crash)  # for work that belongs to no leg
         self.connections: dict[Peer, _Connection] = {}
+        self.failures: LRUCache[Peer, str] = LRUCache(64)  # why the last connection to it failed
         self._unauthenticated: dict[_Connection, Timer] = {}
+        self._handshakes: dict[asyncio.Task[None], socket.socket] = {}
+        self._tls_listener: socket.socket | None = None
 
-    async def open(self, port: int) -> None:
+    async def open(self) -> None:
+        """Raises `OSError`."""
+        settings = self._settings()
+        await self._open_plain(settings.port)
+        if settings.tls_port is not None:
+            address = (self.host, settings.tls_port)
+            try:
+                self._tls_listener = socket.create_server(address, family=family_of(self.host))
+            except OSError:
+                await self.close()
+                raise
+            self._tls_listener.setblocking(False)
+            self.tls_port = self._tls_listener.getsockname()[1]
+            self.schedule.spawn(self._accept_tls(self._tls_listener))
+
+    async def _open_plain(self, port: int) -> None:
         for attempts_left in reversed(range(1 if port else 10)):  # a free UDP port may be taken
             self._udp = udp_socket(self.host, port)
             self.port = self._udp.getsockname()[1]
             try:
                 self._listener = await self.loop.create_server(
-                    lambda: _Connection(self), self.host, self.port
+                    lambda: _Connection(self, "tcp"), self.host, self.port
                 )
                 break
             except OSError:
@@ -91,7 +118,36 @@ class Network:
         self._udp.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER_BYTES)
         self.loop.add_reader(self._udp.fileno(), self._read_datagram)
 
-    def close(self) -> None:
+    async def _accept_tls(self, listener: socket.socket) -> None:
+        """The loop's own server would keep one certificate, and any number of handshakes."""
+        while True:
+            try:
+                accepted, _ = await self.loop.sock_accept(listener)
+            except OSError:  # such as for want of file descriptors
+                await asyncio.sleep(_ACCEPT_AGAIN_S)
+                continue
+            if len(self._handshakes) >= MAX_UNAUTHENTICATED:
+                self.skipped["too_many_connections"] += 1
+                with contextlib.suppress(OSError):
+                    self._handshakes.pop(next(iter(self._handshakes))).shutdown(socket.SHUT_RDWR)
+            handshake = self.schedule.spawn(self._shake_hands(accepted))
+            self._handshakes[handshake] = accepted
+            handshake.add_done_callback(lambda task: self._handshakes.pop(task, None))
+
+    async def _shake_hands(self, accepted: socket.socket) -> None:
+        try:
+            async with timeout(_HANDSHAKE_DEADLINE_S):
+                await self.loop.connect_accepted_socket(
+                    lambda: _Connection(self, "tls"), accepted, ssl=self._settings().tls_server
+                )
+        except OSError:
+            self.skipped["tls_handshake"] += 1
+
+    async def close(self) -> None:
+        self.schedule.close()
+        await self.schedule.wait_closed(_CONNECT_DEADLINE_S)
+        if self._tls_listener:
+            self._tls_listener.close()
         self.loop.remove_reader(self._udp.fileno())
         self._udp.close()
         self._listener.close()
@@ -108,26 +164,35 @@ class Network:
         return self.host
 
     def name_for(self, peer: Peer) -> str:
-        return f"{bracketed(self.address_for(peer))}:{self.port}"
-
-    async def resolve(self, transport: Literal["udp", "tcp"], host: str, port: int) -> Peer:
-        """Raises `OSError`."""
-        for address in await resolve(host):
-            if family_of(address) == family_of(self.host):
-                return Peer(transport, str(ip_address(address)), port)
-        raise OSError("it has no address of the IP version of sip.host")
+        port = self.tls_port if peer.is_secure and self.tls_port else self.port
+        return f"{bracketed(self.address_for(peer))}:{port}"
 
     def reaches(self, peer: Peer) -> bool:
         return peer.transport == "udp" or peer in self.connections
 
     async def connect(self, peer: Peer) -> bool:
         """Returns whether `send` can now reach the peer."""
-        if not self.reaches(peer):
-            with contextlib.suppress(OSError):
-                async with timeout(_CONNECT_DEADLINE_S):
-                    await self.loop.create_connection(
-                        lambda: _Connection(self), peer.host, peer.port, local_addr=(self.host, 0)
-                    )
+        if self.reaches(peer):
+            return True
+        if peer.is_secure and not self._settings().uses_tls:
+            self.failures[peer] = "TLS needs sip.tls_port, or a trunk that uses it"
+            return False
+        try:
+            async with timeout(_CONNECT_DEADLINE_S):
+                await self.loop.create_connection(
+                    lambda: _Connection(self, peer.transport, peer.name),
+                    peer.host,
+                    peer.port,
+                    local_addr=(self.host, 0),
+                    ssl=self._settings().tls_client if peer.is_secure else None,
+                    server_hostname=peer.name.rstrip(".") or peer.host if peer.is_secure else None,
+                )
+        except ssl.SSLCertVerificationError as error:
+            self.failures[peer] = f"its certificate is not valid: {error.verify_message}"
+        except (OSError, ValueError) as error:
+            self.failures[peer] = getattr(error, "strerror", None) or "no connection was made"
+        else:
+            self.failures.pop(peer, None)
             self.mark_authenticated(peer)
         return self.reaches(peer)
 
@@ -181,13 +246,14 @@ class Network:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, kind: Transport, name: str = "") -> None:
         self._network, self._stream = network, bytearray()
+        self.peer = Peer(kind, "", 0, name)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         source = transport.get_extra_info("peername") or ("", 0)  # none if it is reset already
-        self.peer = Peer("tcp", *source[:2])
+        self.peer = self.peer._replace(host=source[0], port=source[1])
         with contextlib.suppress(OSError):
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         if self.peer.host:

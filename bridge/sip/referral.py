@@ -4,13 +4,12 @@ import asyncio
 import re
 
 from bridge.carriers.base.transfer import BEGIN_WITHIN_S
-from bridge.legs.line import ControlError, Transfer, TransferOutcome
+from bridge.legs.line import ControlError, TransferOutcome
 from bridge.legs.schedule import timeout
 from bridge.sip.dialog import UNANSWERED_STATUSES, Dialog, describe_response
-from bridge.sip.message import Message, number_in, uri_for
+from bridge.sip.message import Headers, Message, number_in
 
 SLACK_S = 5  # lets the peer's own ring limit, if it is the same as ours, be reported
-_MAX_SUMMARY_BYTES = 400  # the request has to fit in one datagram
 
 
 def reported_status(notify: Message) -> int:
@@ -25,25 +24,25 @@ class Referral:
     def __init__(self, dialog: Dialog) -> None:
         self._dialog, self._first_cseq = dialog, dialog.cseq + 1
         self._outcome: asyncio.Future[TransferOutcome] = asyncio.get_running_loop().create_future()
-        self._rang = False
+        self.is_running = False
+        self._rang = self._is_reported = False
         self._begun = asyncio.Event()
 
-    async def run(self, transfer: Transfer, number_host: str) -> TransferOutcome:
-        dialog = self._dialog
+    async def run(self, target: str, ring_s: float, extra: Headers) -> TransferOutcome:
+        dialog, self.is_running = self._dialog, True
         headers = [
             *dialog.contact_headers,
-            ("Refer-To", f"<{uri_for(transfer.to, number_host)}>"),
+            ("Refer-To", f"<{target}>"),
             ("Referred-By", f"<{dialog.contact_uri}>"),
+            *extra,
         ]
-        if summary := _header_text(transfer.summary):
-            headers.append(("X-Transfer-Summary", summary))
         try:
             async with timeout(BEGIN_WITHIN_S):  # a first NOTIFY is due at once
                 response = await dialog.send_request("REFER", headers)
                 if not (response and response.accepted) and not self._outcome.done():
                     raise ControlError(f"REFER failed: {describe_response(response)}")
                 await self._begun.wait()
-            async with timeout(transfer.ring_s + SLACK_S):
+            async with timeout(ring_s + SLACK_S):
                 return await self._outcome
         except TimeoutError:
             if self._outcome.done() and not self._outcome.cancelled():
@@ -51,6 +50,13 @@ class Referral:
             if self._rang:
                 return TransferOutcome.NO_ANSWER
             raise ControlError("the peer reported no outcome of the REFER") from None
+        finally:
+            self.is_running = False
+
+    @property
+    def is_taken_blindly(self) -> bool:
+        """Whether the peer has said only that it is trying. Its BYE then means that it is done."""
+        return self._is_reported and not self._rang
 
     def on_begun(self) -> None:
         self._begun.set()
@@ -61,6 +67,7 @@ class Referral:
         if self._outcome.done() or (refer_cseq is not None and refer_cseq < self._first_cseq):
             return
         self.on_begun()
+        self._is_reported = True
         status = reported_status(notify)
         self._rang |= 100 < status < 200
         if status >= 300:
@@ -72,13 +79,8 @@ class Referral:
 
     def connected(self) -> bool:
         """Report success. Returns False if the attempt had already been settled."""
-        waiting = not self._outcome.done()
+        waiting = self.is_running and not self._outcome.done()
         if waiting:
             self.on_begun()
             self._outcome.set_result(TransferOutcome.CONNECTED)
         return waiting
-
-
-def _header_text(text: str) -> str:
-    printable = "".join(each if each.isprintable() else " " for each in text)
-    return printable.encode()[:_MAX_SUMMARY_BYTES].decode(errors="ignore").strip()

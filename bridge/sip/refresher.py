@@ -1,8 +1,7 @@
-"""Keeps to a call's session timer: refreshes the session, or ends it if the peer does not."""
+"""Keeps to a leg's session timer: refreshes the session, or ends it if the peer does not."""
 
 import random
 
-from bridge.legs.call import Call
 from bridge.legs.facts import EndReason
 from bridge.sip.dialog import Dialog, describe_response, ends_dialog
 from bridge.sip.media import Media
@@ -15,12 +14,12 @@ _GLARE_WAIT_S = (0.5, 4)
 class Refresher:
     """Call `on_refreshed` for each accepted INVITE or UPDATE. It does the rest on timers."""
 
-    def __init__(self, call: Call, dialog: Dialog, media: Media) -> None:
-        self._call, self._dialog, self._media = call, dialog, media
+    def __init__(self, dialog: Dialog, media: Media) -> None:
+        self._dialog, self._media = dialog, media
         self._takes_update = False
         self._session: SessionTimer | None = None
-        self._due = call.schedule.timer(self._on_due)
-        self._expiry = call.schedule.timer(self._on_expired)
+        self._due = media.schedule.timer(self._on_due)
+        self._expiry = media.schedule.timer(self._on_expired)
 
     def on_refreshed(self, message: Message, session: SessionTimer | None) -> None:
         self._takes_update |= "UPDATE" in message.values("allow")
@@ -33,12 +32,12 @@ class Refresher:
 
     def _on_due(self) -> None:
         if self._session and self._session.we_refresh:
-            self._call.schedule.spawn(self._refresh(self._session))
+            self._media.schedule.spawn(self._refresh(self._session))
         else:
             self._on_expired()
 
     def _on_expired(self) -> None:
-        self._call.end(EndReason.LINE_LOST, "the session was not refreshed in time")
+        self._media.end(EndReason.LINE_LOST, "the session was not refreshed in time")
 
     async def _refresh(self, session: SessionTimer) -> None:
         dialog, media = self._dialog, self._media
@@ -57,7 +56,7 @@ class Refresher:
             media.offering = False
         self._expiry.stop()
         if response is None or ends_dialog(response):
-            self._call.end(
+            self._media.end(
                 EndReason.LINE_LOST, f"a session refresh failed: {describe_response(response)}"
             )
         elif response.accepted:

@@ -1,17 +1,17 @@
-"""Offers and answers (RFC 3264): one G.711 stream, with keys if the peer has them."""
+"""Offers and answers (RFC 3264): one audio stream, with keypad events if the peer has them."""
 
 import secrets
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from ipaddress import ip_address
 
 from aiosipua import ConnectionData, MediaDescription, Origin, SdpMessage, parse_sdp, serialize_sdp
 
-from bridge.audio.formats import ALAW, MULAW, AudioFormat
-from bridge.sip.message import Rejected
+from bridge.sip.codecs import CLOCK_HZ, Codec
+from bridge.sip.message import Peer, Rejected
+from bridge.sip.srtp import Crypto
 
-_CODECS = {"PCMU": MULAW, "PCMA": ALAW}
-_NAMES = {audio_format: name for name, audio_format in _CODECS.items()}
-_STATIC_TYPES: dict[int, AudioFormat] = {0: MULAW, 8: ALAW}
+_PLAIN, _SECURE = "RTP/AVP", "RTP/SAVP"
 _KEYS, _USUAL_KEY_TYPE = "telephone-event", 101
 _DIRECTIONS = {  # whether its writer sends, and receives
     "sendrecv": (True, True),
@@ -29,43 +29,69 @@ class Terms:
     destination: tuple[str, int]
     source_hosts: frozenset[str]  # from which the peer's media may come
     audio_type: int  # the payload type that we send
-    formats: dict[int, AudioFormat]
+    codecs: dict[int, Codec]
     key_type: int | None
     key_types: frozenset[int]  # an answer may number keys differently from our offer
     peer_sends: bool
     peer_listens: bool
+    peer_crypto: Crypto | None  # both are None for plain RTP
+    our_crypto: Crypto | None = None
 
     @property
-    def format(self) -> AudioFormat:
-        return self.formats[self.audio_type]
+    def codec(self) -> Codec:
+        return self.codecs[self.audio_type]
 
 
 class Negotiation:
-    """`answer` and `accept` raise `Rejected`, and then leave the terms as they were."""
+    """`answer` and `accept` raise `Rejected`, and then leave the terms as they were.
 
-    def __init__(self, address: str, port: int, peer_host: str) -> None:
-        self._address, self._port, self._peer_host = address, port, peer_host
+    Over TLS, or once there has been SRTP, plain RTP is refused unless `allows_plain_media`.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        port: int,
+        peer: Peer,
+        codecs: Sequence[Codec],
+        *,
+        allows_plain_media: bool = False,
+    ) -> None:
+        self._address, self._port, self._peer_host = address, port, peer.host
         self.terms: Terms | None = None
-        self._formats: dict[int, AudioFormat] = {}
+        self._usable = {codec.name: codec for codec in codecs}
+        self._static_types = {codec.static_type: codec for codec in codecs}
+        self._codecs: dict[int, Codec] = {}
         self._key_type: int | None = None
+        self._allows_plain_media = allows_plain_media
+        self._crypto = Crypto.generate() if peer.is_secure else None
+        self._proto = _SECURE if peer.is_secure else _PLAIN
         self._streams: list[MediaDescription | None] = [None]  # None stands for the one we take
         self._session_id, self._version = str(secrets.randbits(31)), 0
         self._described: list[MediaDescription] = []
 
     def offer(self) -> bytes:
         """All that we can do, the present codec first: a PBX may be putting a new party on."""
-        self._formats |= _STATIC_TYPES
-        if self._key_type is None and _USUAL_KEY_TYPE not in self._formats:
+        self._codecs |= self._static_types
+        if self._key_type is None and _USUAL_KEY_TYPE not in self._codecs:
             self._key_type = _USUAL_KEY_TYPE
         return self.unchanged_offer()
 
     def unchanged_offer(self) -> bytes:
         return self._describe("sendrecv")
 
+    def give_up_srtp(self) -> bool:
+        """Make the next offer plain. Returns False if it is so already, or may not be."""
+        if not (self._crypto and self._allows_plain_media):
+            return False
+        self._crypto, self._proto = None, _PLAIN
+        return True
+
     def answer(self, offer: str) -> bytes:
-        session, stream, terms = self._read(offer, None)
-        self.terms, self._key_type = terms, terms.key_type
-        self._formats = {terms.audio_type: terms.format}
+        session, stream, terms = self._read(offer, is_answer=False)
+        self._crypto, self._proto = self._crypto_in_answer_to(terms), stream.proto.upper()
+        self.terms, self._key_type = replace(terms, our_crypto=self._crypto), terms.key_type
+        self._codecs = {terms.audio_type: terms.codec}
         self._streams = [
             None
             if each is stream
@@ -75,38 +101,67 @@ class Negotiation:
         return self._describe(_DIRECTION_NAMES[terms.peer_listens, terms.peer_sends])
 
     def accept(self, answer: str) -> None:
-        self.terms = self._read(answer, self._key_type)[2]
+        terms = self._read(answer, is_answer=True)[2]
+        if terms.peer_crypto is None:
+            self.give_up_srtp()
+        self.terms = replace(terms, our_crypto=self._crypto)
 
-    def _read(
-        self, text: str, offered_key_type: int | None
-    ) -> tuple[SdpMessage, MediaDescription, Terms]:
+    def _crypto_in_answer_to(self, terms: Terms) -> Crypto | None:
+        """Our key stays, unless another party has taken the peer's place and must start afresh."""
+        theirs, old = terms.peer_crypto, self.terms
+        if theirs is None:
+            return None
+        is_new_party = old and old.peer_crypto != theirs and old.destination != terms.destination
+        if self._crypto and self._crypto.suite == theirs.suite and not is_new_party:
+            return self._crypto.tagged(theirs.tag)
+        return Crypto.generate(theirs.tag, theirs.suite)
+
+    def _read(self, text: str, *, is_answer: bool) -> tuple[SdpMessage, MediaDescription, Terms]:
         try:
             session = parse_sdp(text)
         except ValueError:
             raise Rejected(488, "the SDP cannot be read") from None
         audio = [each for each in session.media if each.media == "audio" and 0 < each.port < 65536]
-        plain = [each for each in audio if each.proto.upper() == "RTP/AVP"]
-        if audio and not plain:
-            raise Rejected(488, "only plain RTP is supported, not SRTP")
-        for stream in plain:
-            if terms := self._terms(session, stream, offered_key_type):
+        keyed = [(each, self._peer_crypto(each, is_answer)) for each in audio]
+        usable = [pair for pair in keyed if pair[1]]
+        may_be_plain = self._allows_plain_media or self._crypto is None
+        if may_be_plain:
+            usable += [(each, None) for each in audio if each.proto.upper() == _PLAIN]
+        if audio and not usable:
+            wanted = "SRTP with an SDES key of a known suite"
+            raise Rejected(488, f"the audio must be {'plain RTP or ' * may_be_plain}{wanted}")
+        for stream, crypto in usable:
+            if terms := self._terms(session, stream, crypto, self._key_type if is_answer else None):
                 return session, stream, terms
-        raise Rejected(488, "no PCMU or PCMA audio")
+        raise Rejected(488, f"no {' or '.join(self._usable)} audio")
+
+    def _peer_crypto(self, stream: MediaDescription, is_answer: bool) -> Crypto | None:
+        """A key beside the plain profile is an offer of SRTP that may be declined."""
+        if stream.proto.upper() in (_PLAIN, _SECURE):
+            for crypto in map(Crypto.parse, stream.attributes.get("crypto", ())):
+                was_offered = crypto and self._crypto and crypto.suite == self._crypto.suite
+                if crypto and (was_offered or not is_answer):
+                    return crypto
+        return None
 
     def _terms(
-        self, session: SdpMessage, stream: MediaDescription, offered_key_type: int | None
+        self,
+        session: SdpMessage,
+        stream: MediaDescription,
+        crypto: Crypto | None,
+        offered_key_type: int | None,
     ) -> Terms | None:
         names = {
-            codec.payload_type: codec.encoding_name
+            codec.payload_type: codec.encoding_name.upper()
             for codec in stream.codecs
-            if codec.clock_rate == 8000 and codec.channels in (None, 1)
+            if codec.clock_rate == CLOCK_HZ and codec.channels in (None, 1)
             if 0 <= codec.payload_type < 128
         }
-        formats = {n: _CODECS[name.upper()] for n, name in names.items() if name.upper() in _CODECS}
+        codecs = {n: self._usable[name] for n, name in names.items() if name in self._usable}
         connection = stream.connection or session.connection
-        if not formats or connection is None:
+        if not codecs or connection is None:
             return None
-        unchanged = (n for n, each in formats.items() if self.terms and each == self.terms.format)
+        unchanged = (n for n, each in codecs.items() if self.terms and each == self.terms.codec)
         key_type = next((n for n, name in names.items() if name.lower() == _KEYS), None)
         stated = (name for name in (*stream.attributes, *session.attributes) if name in _DIRECTIONS)
         sends, listens = _DIRECTIONS[next(stated, "sendrecv")]
@@ -114,23 +169,26 @@ class Negotiation:
         return Terms(
             destination=(host, stream.port),
             source_hosts=frozenset({host, self._peer_host}),
-            audio_type=next(unchanged, next(iter(formats))),
-            formats=_STATIC_TYPES | formats,
+            audio_type=next(unchanged, next(iter(codecs))),
+            codecs=self._static_types | codecs,
             key_type=key_type,
             key_types=frozenset(n for n in (key_type, offered_key_type) if n is not None),
             peer_sends=sends,
             peer_listens=listens and connection.address != "0.0.0.0",  # hold, as in RFC 2543
+            peer_crypto=crypto,
         )
 
     def _describe(self, direction: str) -> bytes:
-        names = {number: _NAMES[each] for number, each in self._formats.items()}
+        names = {number: codec.name for number, codec in self._codecs.items()}
         attributes: dict[str, list[str]] = {"rtpmap": [], "ptime": ["20"], direction: []}
+        if self._crypto:
+            attributes["crypto"] = [self._crypto.attribute()]
         if self._key_type is not None:
             names[self._key_type] = _KEYS
             attributes["fmtp"] = [f"{self._key_type} 0-15"]
-        attributes["rtpmap"] = [f"{number} {name}/8000" for number, name in names.items()]
+        attributes["rtpmap"] = [f"{number} {name}/{CLOCK_HZ}" for number, name in names.items()]
         ours = MediaDescription(
-            "audio", self._port, formats=[*map(str, names)], attributes=attributes
+            "audio", self._port, self._proto, formats=[*map(str, names)], attributes=attributes
         )
         media = [stream or ours for stream in self._streams]
         if media != self._described:

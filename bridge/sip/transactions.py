@@ -106,9 +106,9 @@ class ClientTransaction:
         self._table, self._request, self._peer = table, request, peer
         self._key = (request.via[0].branch, request.method)
         self.proceeding = self._cancelled = False
-        self.early_sdp = ""
         self.final: asyncio.Future[Message | None] = table.network.loop.create_future()
         self.on_accepted: Callable[[Message], None] | None = None  # each 2xx, repeated or forked
+        self.on_provisional: Callable[[Message], None] | None = None
         self.timers = _Timers(table.network.loop)
         table.outgoing[self._key] = self
         data = bytes(request)
@@ -139,7 +139,8 @@ class ClientTransaction:
             elif self.on_accepted:
                 self.on_accepted(response)
         elif not self.final.done():
-            self.early_sdp = response.sdp or self.early_sdp
+            if self.on_provisional:
+                self.on_provisional(response)
             if not self.proceeding:
                 self.proceeding = True
                 self.timers.stop()  # ringing has no deadline here; the call cancels it
@@ -161,7 +162,9 @@ class ClientTransaction:
     def _expire(self, response: Message | None = None) -> None:
         self.timers.stop()
         del self._table.outgoing[self._key]
-        self.on_accepted = None  # it refers to the dialog, which refers to us
+        self.on_accepted = self.on_provisional = (
+            None  # they refer to the dialog, which refers to us
+        )
         if not self.final.done():
             self.final.set_result(response)
 

@@ -8,6 +8,7 @@ from aiosipua import SipDigestAuth
 
 from bridge.legs.schedule import timeout
 from bridge.sip.dialog import Dialog, describe_response
+from bridge.sip.locator import locate
 from bridge.sip.message import Message, Peer, host_of, number_in, split_address, uri_for
 from bridge.sip.settings import Trunk
 from bridge.sip.transactions import Transactions
@@ -28,28 +29,32 @@ class TrunkClient:
         self.settings, self._transactions = settings, transactions
         self._network = transactions.network
         self.state = "not registered yet"
-        self._hosts = {settings.host}
+        self._peers: list[Peer] = []  # as last found
+        name, password = settings.auth_username or settings.username, settings.password
+        self.login = SipDigestAuth(name, password.get_secret_value()) if name and password else None
         self._expires_s = settings.register_s
         self._dialog: Dialog | None = None
         self._task: asyncio.Task[None] | None = None
 
-    async def locate(self) -> Peer:
-        """Raises `OSError`."""
+    async def locate(self) -> list[Peer]:
+        """Its addresses, best first; while DNS fails, the last ones. Raises `OSError`."""
         trunk = self.settings
-        peer = await self._network.resolve(trunk.transport, trunk.host, trunk.port)
-        self._hosts.add(peer.host)
-        return peer
+        try:
+            self._peers = await locate(self._network.host, trunk.host, trunk.port, trunk.transport)
+        except OSError:
+            if not self._peers:
+                raise
+        return self._peers
+
+    def is_at(self, host: str) -> bool:
+        return any(peer.host == host for peer in self._peers)
 
     def serves(self, uri: str) -> bool:
         (host, port), trunk = host_of(uri), self.settings
-        return host in (trunk.host, trunk.domain) and port in (None, trunk.port)
-
-    def login_for(self, peer: Peer) -> SipDigestAuth | None:
-        """Nobody else's challenge is answered: the answer would help to guess the password."""
-        name, password = self.settings.username, self.settings.password
-        if name and password and peer.host in self._hosts:
-            return SipDigestAuth(name, password.get_secret_value())
-        return None
+        return host in (trunk.host, trunk.domain) and port in (
+            None,
+            trunk.port or trunk.default_port,
+        )
 
     def start(self) -> None:
         if self.settings.registers:
@@ -67,14 +72,8 @@ class TrunkClient:
     async def _stay_registered(self) -> None:
         failures = 0
         while True:
-            try:
-                dialog = self._dialog_with(await self.locate())
-            except OSError:
-                response, why = None, "sip.trunk.host cannot be resolved"
-            else:
-                response = await self._register(dialog)
-                why = describe_response(response)
-            if response and response.accepted:
+            response, why = await self._register_anywhere()
+            if (dialog := self._dialog) and response and response.accepted:
                 failures = 0
                 self._report("ok")
                 await self._keep_open(dialog.peer, self._granted_s(dialog, response) / 2)
@@ -86,12 +85,25 @@ class TrunkClient:
             await asyncio.sleep(_REFUSED_RETRY_S if refused and failures > 1 else wait_s)
             failures += 1
 
+    async def _register_anywhere(self) -> tuple[Message | None, str]:
+        """The last response, and its description. An address that works is kept."""
+        try:
+            peers = await self.locate()
+        except OSError:
+            return None, "sip.trunk.host cannot be resolved"
+        current = self._dialog.peer if self._dialog and self.state == "ok" else None
+        for peer in sorted(peers, key=lambda peer: peer != current):
+            response = await self._register(self._dialog_with(peer))
+            if response and response.status != 503:
+                break
+        return response, describe_response(response, self._network.failures.get(peer, ""))
+
     def _dialog_with(self, peer: Peer) -> Dialog:
         """One Call-ID serves every renewal (RFC 3261, 10.2)."""
         if self._dialog is None:
             name, host = self.settings.username or "", self.settings.uri_host
             record = uri_for(name, host)
-            self._dialog = Dialog(self._transactions, peer, record, record, self.login_for(peer))
+            self._dialog = Dialog(self._transactions, peer, record, record, self.login)
             self._dialog.target, self._dialog.contact_user = f"sip:{host}", name
         self._dialog.peer = self._dialog.listener = peer
         return self._dialog

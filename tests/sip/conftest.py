@@ -6,6 +6,7 @@ import pytest
 
 from bridge.sip import transactions
 from tests.harness import is_up
+from tests.sip.names import Names
 from tests.sip.peer import Peer
 from tests.support import until
 
@@ -47,14 +48,15 @@ class Rig:
     def board(self):
         return self.bridge.service.switchboard
 
-    def peer(self, host="127.0.0.1"):
-        self.peers.append(peer := self.stack.enter_context(contextlib.closing(Peer(host))))
+    def peer(self, host="127.0.0.1", port=0, kind=Peer):
+        self.peers.append(peer := self.stack.enter_context(contextlib.closing(kind(host, port))))
         peer.bridge = self.sip and self.address
         return peer
 
-    async def call(self, **options):
+    async def call(self, sender=None, **options):
         """Ring, and return the phone and the model's session once audio can flow."""
         peer = self.peer()
+        peer.me = f"<sip:{sender}>;tag=1" if sender else peer.me
         assert (await peer.invite(**options)).kind == 200
         return peer, await self.session()
 
@@ -70,9 +72,11 @@ class Rig:
 
 
 @pytest.fixture
-async def rig(harness):
+async def rig(harness, monkeypatch):
     with contextlib.ExitStack() as stack:
         rig = Rig(harness, stack)
+        rig.names = Names(stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)), monkeypatch)
+        stack.callback(rig.names.close)
         yield rig
         for leg in list(rig.sip.legs.values() if rig.sip else ()):
             leg.abandon()  # or the bridge would wait for an answer to its BYE

@@ -45,10 +45,10 @@ def auth_params(header):
 class Peer:
     """`inbox` holds every SIP message that it got, and `packets` every RTP packet."""
 
-    def __init__(self, host="127.0.0.1"):
+    def __init__(self, host="127.0.0.1", port=0):
         self.host, self.loop, self._sockets = host, asyncio.get_running_loop(), []
         self.inbox, self.packets = [], []
-        self.socket = self._listen(lambda data, source: self.inbox.append(Sip(data, source)))
+        self.socket = self._listen(lambda data, source: self.inbox.append(Sip(data, source)), port)
         self.port = self.socket.getsockname()[1]
         self.media = self.new_media()
         self.bridge = self.bridge_media = self.via = None
@@ -58,14 +58,14 @@ class Peer:
         self.them = f"<sip:{DIALLED}@127.0.0.1>"
 
     def new_media(self):
-        def on_packet(data, _):
-            self.packets.append((*struct.unpack("!xBHI4x", data[:12]), data[12:]))
+        return self._listen(self.on_packet)
 
-        return self._listen(on_packet)
+    def on_packet(self, data, _):
+        self.packets.append((*struct.unpack("!xBHI4x", data[:12]), data[12:]))
 
-    def _listen(self, on_data):
+    def _listen(self, on_data, port=0):
         opened = socket.socket(type=socket.SOCK_DGRAM)
-        opened.bind((self.host, 0))
+        opened.bind((self.host, port))
         self.loop.add_reader(opened.fileno(), lambda: on_data(*opened.recvfrom(65536)))
         self._sockets.append(opened)
         return opened

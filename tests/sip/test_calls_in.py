@@ -66,7 +66,7 @@ async def test_without_an_ack_the_200_and_then_the_bye_are_repeated(rig, quick_t
 async def test_an_invite_with_no_offer_is_answered_in_the_ack(rig):
     await rig.start()
     phone = rig.peer()
-    assert " RTP/AVP 0 8 101" in (await phone.invite("", answer=phone.sdp("8"))).body
+    assert " RTP/AVP 0 8 9 101" in (await phone.invite("", answer=phone.sdp("8"))).body
     await (await rig.session()).speak(200)
     await until(lambda: tone_ms(phone.heard(8), 500, ALAW) >= 180)
 
@@ -94,8 +94,8 @@ async def test_what_cannot_be_served_gets_its_own_answer(rig):
     bridge = await rig.start(agent={"numbers": [DIALLED]})
     secure = await (phone := rig.peer()).invite(phone.sdp(proto="RTP/SAVP"))
     assert secure.kind == 488 and "SRTP" in secure["Warning"]
-    assert (await phone.invite(phone.sdp("9 18"))).kind == 488
-    assert (await phone.invite(headers={"Require": "100rel"}))["Unsupported"] == "100rel"
+    assert (await phone.invite(phone.sdp("3 18"))).kind == 488
+    assert (await phone.invite(headers={"Require": "gruu"}))["Unsupported"] == "gruu"
     assert (await phone.invite("hi", headers={"Content-Type": "text/plain"})).kind == 415
     brief = {"Session-Expires": "30", "Supported": "timer"}
     assert (await phone.invite(headers=brief))["Min-SE"] == "90"

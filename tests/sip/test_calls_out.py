@@ -121,12 +121,16 @@ async def test_registration_logs_in_renews_and_leaves(rig, harness):
     await stopping
 
 
-async def refer(rig, summary="Wants a refund"):
-    await rig.start(agent={"transfers": {"desk": {"to": "+12025550166", "ring_s": 5}}})
-    phone, session = await rig.call()
+async def ask_for_transfer(session, summary="Wants a refund"):
     await session.call_tools(("c1", "transfer_call", {"destination": "desk", "summary": summary}))
     await until(lambda: session.tool_results and session.responses_due)
     await session.speak(200)
+
+
+async def refer(rig, summary="Wants a refund", sip=(), **options):
+    await rig.start(sip, agent={"transfers": {"desk": {"to": "+12025550166", "ring_s": 5}}})
+    phone, session = await rig.call(**options)
+    await ask_for_transfer(session, summary)
     request = await phone.expect("REFER")
     await until(lambda: tone(500, 200) in phone.heard())
     return phone, session, request

@@ -93,7 +93,7 @@ async def test_a_reinvite_with_no_offer_may_lead_to_the_other_codec(rig):
     await rig.start()
     phone = rig.peer()
     await phone.invite(phone.sdp("8"))
-    assert " RTP/AVP 8 0 101\r\n" in (await phone.invite("", answer=phone.sdp("0"))).body
+    assert " RTP/AVP 8 0 9 101\r\n" in (await phone.invite("", answer=phone.sdp("0"))).body
     session = await rig.session()
     await until(phone.heard)
     await session.speak(200)
@@ -126,7 +126,7 @@ async def test_a_reinvite_moves_the_stream_and_changes_its_codec(rig):
     phone, session = await rig.call()
     phone.say(tone(900, 100))
     phone.media = phone.new_media()
-    assert (await phone.invite(phone.sdp("9"))).kind == 488
+    assert (await phone.invite(phone.sdp("18"))).kind == 488
     assert (await phone.invite(phone.sdp("8"))).kind == 200
     await session.speak(200)
     await until(lambda: tone_ms(phone.heard(8), 500, ALAW) >= 180)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from bridge.audio.formats import MULAW
 from bridge.config import ConfigError, parse_config
+from bridge.sip.codecs import PCMA, PCMU
 from bridge.sip.message import (
     Malformed,
     Peer,
@@ -46,6 +47,10 @@ EDITS = st.lists(st.tuples(st.integers(0, 999), st.booleans(), PIECES), min_size
 many = settings(max_examples=400, suppress_health_check=list(HealthCheck))
 
 
+def negotiation_with(host, address="127.0.0.1"):
+    return Negotiation(address, 10_000, PEER._replace(host=host), [PCMU, PCMA])
+
+
 def damaged(data, edits):
     """Each edit replaces a token, or adds to it."""
     tokens = re.split(rb"(\W)", data)
@@ -70,7 +75,7 @@ def test_any_message_is_malformed_or_can_be_answered(data):
 def test_any_offer_is_refused_or_answered_with_g711(edits):
     offer = damaged(OFFER.encode(), edits).decode(errors="replace")
     with contextlib.suppress(Rejected):
-        assert b" PCM" in Negotiation("127.0.0.1", 10_000, "127.0.0.1").answer(offer)
+        assert b" PCM" in negotiation_with("127.0.0.1").answer(offer)
 
 
 @given(st.lists(st.sampled_from([INVITE, b"\r\n\r\n"]), max_size=4), st.integers(1, 700))
@@ -99,6 +104,7 @@ async def test_damaged_traffic_crashes_nothing_and_spares_a_live_call(rig):
         peer.loop.remove_reader(peer.socket.fileno())
         peer.via = "nowhere"
     extras = {"x": "90;refresher=uas", "Authorization": 'Digest realm="callbridge", nonce="1.a.b"'}
+    extras["Contact"] = "<sip:phone@nowhere>"
     cases = []
 
     @many
@@ -139,7 +145,7 @@ def test_addresses_as_trunks_write_them(header, user, tag):
 
 
 def test_an_answer_keeps_the_offers_order_numbers_and_our_public_address():
-    negotiation = Negotiation("198.51.100.1", 10_000, "10.0.0.1")
+    negotiation = negotiation_with("10.0.0.1", "198.51.100.1")
     answer = negotiation.answer(OFFER.replace("t=0 0", "t=0 0\r\na=inactive")).decode()
     assert re.findall(r"[cm]=.*(?=\r)", answer) == [
         "c=IN IP4 198.51.100.1",
@@ -151,7 +157,7 @@ def test_an_answer_keeps_the_offers_order_numbers_and_our_public_address():
 
 @pytest.mark.parametrize("stated", ["127.0.0.1", "169.254.0.9", "224.0.0.9", "::1", "pbx.example"])
 def test_media_is_not_sent_where_the_peer_cannot_be(stated):
-    negotiation = Negotiation("10.0.0.2", 10_000, "10.0.0.1")
+    negotiation = negotiation_with("10.0.0.1", "10.0.0.2")
     negotiation.accept(OFFER.replace("192.168.1.9", stated))
     assert negotiation.terms.destination == ("10.0.0.1", 4000)
 

@@ -9,6 +9,7 @@ import pytest
 from aiohttp import web
 
 from bridge.call.events import CallEnded, ModelReady
+from bridge.sip.locator import locate
 from bridge.wire import resolver
 from bridge.wire.loop import Loop
 from bridge.wire.outgoing import new_http_client
@@ -64,8 +65,8 @@ async def test_http_and_sip_share_a_look_up(rig, names):  # noqa: F811
     await rig.start()
     async with http_server(answer) as address, new_http_client() as http:
         url = f"http://{address}".replace("127.0.0.1", "localhost")
-        peer, *answers = await asyncio.gather(
-            rig.sip.network.resolve("udp", "LocalHost", 5060), *(http.get(url) for _ in range(5))
+        (peer,), *answers = await asyncio.gather(
+            locate("127.0.0.1", "LocalHost", 5060, "udp"), *(http.get(url) for _ in range(5))
         )
     assert peer.host == "127.0.0.1" and {each.status for each in answers} == {200}
     assert len(names.asked) == 1
