@@ -52,8 +52,9 @@ class TwilioDialect(TwimlDialect[TwilioSettings]):
         return markup.verb("Hangup")
 
     def ended_apart(self, fields: Mapping[str, str], pending: PendingTransfer | None) -> bool:
-        bridged = fields.get("DialBridged")
-        return bridged == "false" if bridged else super().ended_apart(fields, pending)
+        if bridged := fields.get("DialBridged"):
+            return bridged == "false"
+        return bool(pending and pending.transfer.confirm_key)  # the key would have settled it
 
     async def redirect(self, call: Call, transfer: Transfer) -> bool:
         return await self.update(call, {"Twiml": markup.document(self.dial_verb(call, transfer))})
