@@ -13,7 +13,7 @@ from bridge.models.backboard.wire import GOOGLE, OPENAI, XAI
 from bridge.models.base.settings import Finding, ModelSettings, Transcriber, merged
 from bridge.models.gemini.wire import speech_config
 from bridge.models.openai.dialect import TurnDetection
-from bridge.models.realtime.wire import function_object
+from bridge.models.realtime.wire import function_object, transcription_object
 from bridge.settings import SocketUrl, WrongKey
 
 _INSTRUCTIONS = "the agent's instructions"
@@ -111,7 +111,8 @@ class BackboardSettings(ModelSettings):
         elif self.is_set("turn_detection"):
             heard["turn_detection"] = self.turn_detection.model_dump(exclude_none=True)
         if self.upstream == OPENAI:
-            heard["transcription"] = {"model": self.transcriber} if self.transcriber else None
+            transcription = transcription_object(self.transcriber, spec.language)
+            heard["transcription"] = transcription if self.transcriber else None
         return merged(self._voice_options(), {"audio": {"input": heard}} if heard else {})
 
     def _voice_options(self) -> dict[str, Any]:

@@ -105,7 +105,7 @@ class GeminiSettings(ModelSettings):
             "model": self._model_path,
             "generationConfig": generation,
             "realtimeInputConfig": {"automaticActivityDetection": detection},
-            "inputAudioTranscription": {},
+            "inputAudioTranscription": {"languageCodes": [spec.language]} if spec.language else {},
             "outputAudioTranscription": {},
             "contextWindowCompression": {"slidingWindow": {}},  # or it ends after 15 minutes
         }

@@ -71,7 +71,7 @@ class Dialect:
     def session_object(self, spec: SessionSpec, formats: Formats) -> dict[str, Any]:
         heard = {"format": wire.format_object(formats[0]), "turn_detection": self._turns(spec)}
         if self.transcriber:
-            heard["transcription"] = {"model": self.transcriber}
+            heard["transcription"] = wire.transcription_object(self.transcriber, spec.language)
         spoken = {"format": wire.format_object(formats[1])} | self._voice()
         session: dict[str, Any] = {"type": "realtime", "output_modalities": ["audio"]}
         session |= wire.instructions_and_tools(spec, self.hosted_tools)
@@ -120,7 +120,9 @@ class PreviewDialect(Dialect):
             "output_audio_format": names[formats[1]],
         }
         if self.transcriber:
-            session["input_audio_transcription"] = {"model": self.transcriber}
+            session["input_audio_transcription"] = wire.transcription_object(
+                self.transcriber, spec.language
+            )
         return session
 
     def stated_formats(self, session: Mapping[str, Any]) -> StatedFormats:

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from bridge.audio.formats import ALAW, MULAW, RATES_HZ, AudioFormat, pcm16
+from bridge.legs.languages import base_of
 from bridge.legs.model import Fault, PastTurn, ResponseEnded, SessionSpec, Speaker, Usage
 from bridge.legs.tools import ToolSpec
 from bridge.models.base import retry_after
@@ -224,6 +225,15 @@ def format_object(audio_format: AudioFormat) -> dict[str, Any]:
 
 def function_object(tool: ToolSpec) -> dict[str, Any]:
     return {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+
+
+def transcription_object(transcriber: str, language: str | None) -> dict[str, Any]:
+    """OpenAI's newer transcribers take a list of languages, and the older ones a single one."""
+    if language is None:
+        return {"model": transcriber}
+    if transcriber.startswith(("gpt-transcribe", "gpt-live-transcribe")):
+        return {"model": transcriber, "languages": [base_of(language)]}
+    return {"model": transcriber, "language": base_of(language)}
 
 
 def instructions_and_tools(

@@ -63,7 +63,8 @@ class XaiSettings(ModelSettings):
         """Without the audio formats, which the session adds because they follow the line."""
         heard: dict[str, Any] = {"transport": self.transport.input}
         if self.transcriber:
-            heard["transcription"] = {"model": self.transcriber}
+            hint = {"language_hint": spec.language} if spec.language else {}
+            heard["transcription"] = {"model": self.transcriber, **hint}
         session = instructions_and_tools(spec, self.hosted_tools)
         session["audio"] = {"input": heard, "output": {"transport": self.transport.output}}
         if self.voice:

@@ -1,0 +1,35 @@
+"""An agent's language reaches the transcriber, in a form that each fake's checks accept."""
+
+import json
+
+import pytest
+
+from bridge.wire.websocket import WebSocket
+from tests.fakes.backboard import FakeBackboard
+from tests.fakes.gemini import FakeGemini
+from tests.fakes.openai import FakeOpenAI, FakePreview
+from tests.fakes.xai import FakeXai
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "hint"),
+    [
+        (FakeOpenAI, {}, {"languages": ["es"]}),
+        (FakeOpenAI, {"transcriber": "gpt-4o-transcribe"}, {"language": "es"}),
+        (FakePreview, {"transcriber": "whisper-1"}, {"language": "es"}),
+        (FakeXai, {}, {"language_hint": "es-MX"}),
+        (FakeGemini, {}, {"languageCodes": ["es-MX"]}),
+        (FakeBackboard, {}, {"languages": ["es"]}),
+    ],
+)
+async def test_the_transcriber_is_told(harness, monkeypatch, provider, model, hint):
+    sent, send_text = [], WebSocket.send_text
+
+    def noting(socket, message):
+        sent.append(bytes(message).decode())
+        send_text(socket, message)
+
+    monkeypatch.setattr(WebSocket, "send_text", noting)
+    bridge = await harness.bridge(provider, agent={"language": "es-MX"}, model=model)
+    await bridge.call()
+    assert json.dumps(hint, separators=(",", ":"))[1:-1] in "".join(sent)
