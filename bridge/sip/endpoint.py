@@ -14,12 +14,15 @@ from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.sip import origin
 from bridge.sip.codecs import CODECS, Codec
+from bridge.sip.consultation import consult
 from bridge.sip.dialog import Dialog
 from bridge.sip.dispatch import Dispatcher
 from bridge.sip.leg import Leg
 from bridge.sip.media import Media
 from bridge.sip.message import Message, Rejected, header_text, uri_for
-from bridge.sip.outgoing import NotAnswered, Ringer, Route, find_route
+from bridge.sip.outgoing import NoRoute, NotAnswered, Ringer, Route, find_route
+from bridge.sip.pair import Pair
+from bridge.sip.party import Party
 from bridge.sip.ports import MediaPorts
 from bridge.sip.sdp import Negotiation
 from bridge.sip.session_timer import SessionTimer
@@ -81,8 +84,38 @@ class SipEndpoint(Carrier[SipSettings]):
             raise ControlError("the call is over")
         summary = header_text(transfer.summary, _MAX_SUMMARY_BYTES)
         headers = [("X-Transfer-Summary", summary)] if summary else []
-        target = uri_for(transfer.to, caller.number_domain)
-        return await caller.leg.refer(target, transfer.ring_s, headers)
+        try:
+            route = await self._route_for(caller.leg, transfer)
+        except NoRoute as lack:
+            if transfer.confirm_key:
+                raise ControlError(f"confirm_key needs a call from the bridge: {lack}") from None
+            target = uri_for(transfer.to, caller.number_domain)
+            return await caller.leg.refer(target, transfer.ring_s, headers)
+        terms = caller.leg.media.negotiation.terms
+
+        def open_leg(dialog: Dialog) -> Leg:
+            return self._add_leg(dialog, self._open_media(dialog, terms.codec if terms else None))
+
+        ringer = Ringer(self.transactions, route, self._trusts, open_leg)
+        try:
+            desk = await consult(call, transfer, ringer, headers)
+        except NotAnswered as failure:
+            if failure.reason is EndReason.DIAL_FAILED:
+                raise ControlError(str(failure)) from None
+            return TransferOutcome(failure.reason)
+        del self._callers[call]
+        self.admission.spawn(Pair(call.facts.id, Party(caller.leg), desk).run())
+        return TransferOutcome.CONNECTED
+
+    async def _route_for(self, caller: Leg, transfer: Transfer) -> Route:
+        """Raises `NoRoute` if the transfer is left to the caller's peer."""
+        settings = self.settings
+        if settings.transfer == "refer":
+            raise NoRoute('sip.transfer is "refer"')
+        route = await find_route(transfer.to, settings, self._trunk, self.network)
+        if caller.dialog.peer.is_secure and not (route.is_secure or settings.allow_plain_media):
+            raise NoRoute("the call is encrypted, and the way to the destination is not")
+        return route
 
     # Calls in.
 

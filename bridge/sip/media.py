@@ -50,14 +50,14 @@ class Media:
             return
         if self.line:
             self.line.close()
+        if self._stream:
+            self._stream.give_to(owner)
         self.owner, self.line = owner, None
         self.update_line()
 
-    def join(self, owner: Owner) -> None:
-        """Like `give_to`, for an owner who passes the audio on to a person."""
-        self.give_to(owner)
+    def pass_everything(self) -> None:
         if self._stream:
-            self._stream.join(owner)
+            self._stream.pass_everything()
 
     def end(self, reason: EndReason, detail: str = "") -> None:
         if self.owner:

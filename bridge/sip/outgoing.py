@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from bridge.legs.facts import EndReason
@@ -50,22 +50,29 @@ async def find_route(
     """By the trunk, or to an allowed address. Raises `NoRoute`, or `ControlError` if DNS fails."""
     is_number = not to.startswith(("sip:", "sips:"))
     transport = "tls" if settings.tls_only else transport_of(to)
-    if is_number and not trunk:
+    if trunk and (is_number or trunk.serves(to)):
+        if transport == "tls" and trunk.settings.transport != "tls":
+            raise NoRoute("the address asks for TLS, which the trunk does not use")
+        uri = uri_for(to.removeprefix("tel:"), trunk.settings.uri_host)
+        return Route(uri, await _located(trunk.locate(), ControlError), trunk)
+    if is_number:
         raise NoRoute("calling a number needs [sip.trunk]")
-    try:
-        async with timeout(_LOCATE_DEADLINE_S):
-            if trunk and (is_number or trunk.serves(to)):
-                if transport == "tls" and trunk.settings.transport != "tls":
-                    raise NoRoute("the address asks for TLS, which the trunk does not use")
-                uri = uri_for(to.removeprefix("tel:"), trunk.settings.uri_host)
-                return Route(uri, await trunk.locate(), trunk)
-            peers = await locate(network.host, *host_of(to), transport)
-    except OSError:
-        failure = ControlError if trunk and (is_number or trunk.serves(to)) else NoRoute
-        raise failure("the host's name cannot be resolved") from None
+    peers = (
+        await _located(locate(network.host, *host_of(to), transport), NoRoute)
+        if settings.allow
+        else []
+    )
     if allowed := [peer for peer in peers if settings.allows(peer.host)]:
         return Route(to, allowed, None)
     raise NoRoute("the host is neither the trunk nor in sip.allow")
+
+
+async def _located(look_up: Awaitable[list[Peer]], failure: type[ControlError]) -> list[Peer]:
+    try:
+        async with timeout(_LOCATE_DEADLINE_S):
+            return await look_up
+    except OSError:
+        raise failure("the host's name cannot be resolved") from None
 
 
 class Ringer:
@@ -79,14 +86,14 @@ class Ringer:
         open_leg: Callable[[Dialog], Leg],
     ) -> None:
         self._transactions, self._network = transactions, transactions.network
-        self._route, self._trusts, self._open_leg = route, trusts, open_leg
+        self.route, self._trusts, self._open_leg = route, trusts, open_leg
 
     async def ring(self, caller_id: str, ring_s: float, headers: Headers = ()) -> Leg:
         """The leg that was answered, which needs an owner at once.
 
         Raises `NotAnswered` or `ControlError`. Cancelling it withdraws the call.
         """
-        peers, now = self._route.peers, self._network.loop.time
+        peers, now = self.route.peers, self._network.loop.time
         ends_at = now() + ring_s
         for peer in peers:
             dialog, identity = self._dialog_with(peer, caller_id)
@@ -115,7 +122,7 @@ class Ringer:
 
     def _dialog_with(self, peer: Peer, caller_id: str) -> tuple[Dialog, Headers]:
         """With the headers that say who is calling. Only the trunk is shown our login."""
-        to, trunk = self._route.to, self._route.trunk
+        to, trunk = self.route.to, self.route.trunk
         if trunk is None:
             sender = uri_for(caller_id, self._network.name_for(peer))
             return Dialog(self._transactions, peer, sender, to, None, self._trusts), []

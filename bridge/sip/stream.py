@@ -88,10 +88,14 @@ class RtpStream:
             self._decrypter = Decrypter(theirs) if theirs else None
         self._route_audio()
 
-    def join(self, owner: Owner) -> None:
-        """From now on a person listens, so music on hold and keypad tones pass as they are."""
-        self._owner, self._is_joined, self._tones = owner, True, None
+    def give_to(self, owner: Owner) -> None:
+        self._owner = owner
         self._skip = self.reorderer.skip = partial(owner.note_skipped, "line")
+        self._route_audio()
+
+    def pass_everything(self) -> None:
+        """From now on a person listens, so music on hold and keypad tones pass as they are."""
+        self._is_joined, self._tones = True, None
         self._route_audio()
 
     def discard_early_media(self) -> None:

@@ -172,7 +172,8 @@ async def test_a_person_on_baresip_logs_in_is_heard_and_interrupts(rig, tmp_path
 async def test_baresip_is_transferred_and_reports_the_outcome(rig, tmp_path, status, outcome):
     desk = rig.peer()
     bridge = await rig.start(
-        agent={"transfers": {"desk": {"to": f"sip:desk@127.0.0.1:{desk.port}"}}}
+        {"transfer": "refer"},
+        agent={"transfers": {"desk": {"to": f"sip:desk@127.0.0.1:{desk.port}"}}},
     )
     host = f"127.0.0.1:{rig.address[1]}"
     account = f"<sip:me@{host}>;regint=0"
