@@ -223,6 +223,18 @@ class Config(Table):
         return self
 
     @model_validator(mode="after")
+    def _keys_can_be_asked_for(self) -> Self:
+        """On every line that transfers, or voicemail would take callers there unnoticed."""
+        lines = {name: line for name, line in self.lines.items() if not line.cannot("transfer")}
+        for name, agent in self.agents.items():
+            for label, place in agent.transfers.items():
+                for line, settings in lines.items():
+                    if place.confirm_key and (why := settings.cannot_confirm(place.to or "")):
+                        key = f"agents.{name}.transfers.{label}.confirm_key"
+                        raise WrongKey(key, f"cannot be used with {line}: {why}")
+        return self
+
+    @model_validator(mode="after")
     def _records_have_what_they_need(self) -> Self:
         if self.hooks.call_end and not self.records.enabled:
             raise WrongKey("hooks.call_end", "needs records; remove it, or records.enabled = false")

@@ -5,10 +5,10 @@ import wave
 
 import pytest
 
-from bridge import carriers
 from bridge.call.events import CallEnded, LineAttached, TransferFinished
 from bridge.carriers.base import transfer as pending_transfer
 from bridge.carriers.webhook.briefing import summary_language
+from bridge.config import ConfigError
 from bridge.legs import line
 from tests.carriers.test_conformance import (
     DESK,
@@ -18,7 +18,9 @@ from tests.carriers.test_conformance import (
     ringing,
     transferring,
 )
+from tests.fakes.asterisk import FakeAsterisk, FakeAudioSocket
 from tests.fakes.carrier import CALLER, DIALLED
+from tests.fakes.exotel import FakeExotel
 from tests.fakes.plivo import FakePlivo
 from tests.fakes.signalwire import FakeSignalWire
 from tests.fakes.twilio import WITHHELD, FakeTwilio
@@ -193,13 +195,13 @@ async def test_a_vonage_destination_that_cannot_be_hung_up_is_reported(harness, 
 @pytest.mark.parametrize(
     ("carrier", "to", "why"),
     [
-        ("vonage", DESK, None),
-        ("vonage", "sip:desk@pbx.example.com", "SIP destination"),
-        ("exotel", DESK, "Connect applet"),
-        ("asterisk", DESK, "dialplan"),
-        ("audiosocket", DESK, "dialplan"),
+        (FakeVonage, "sip:desk@pbx.example.com", "SIP destination"),
+        (FakeExotel, DESK, "Connect applet"),
+        (FakeAsterisk, DESK, "dialplan"),
+        (FakeAudioSocket, DESK, "dialplan"),
     ],
 )
-def test_a_carrier_says_why_it_cannot_ask_for_a_key(carrier, to, why):
-    reason = carriers.settings_class(carrier).model_construct().cannot_confirm(to)
-    assert why in reason if why else reason is None
+async def test_a_key_that_a_carrier_cannot_ask_for_is_refused(harness, carrier, to, why):
+    message = f"transfers.desk.confirm_key: cannot be used with {carrier.name}: .*{why}"
+    with pytest.raises(ConfigError, match=message):
+        await harness.bridge(carrier=carrier, agent={"transfers": {"desk": {"to": to} | KEYED}})

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bridge.wire.websocket import WebSocket
+from bridge.models.base.session import SocketSession
 from tests.fakes.backboard import FakeBackboard
 from tests.fakes.gemini import FakeGemini
 from tests.fakes.openai import FakeOpenAI, FakePreview
@@ -23,13 +23,13 @@ from tests.fakes.xai import FakeXai
     ],
 )
 async def test_the_transcriber_is_told(harness, monkeypatch, provider, model, hint):
-    sent, send_text = [], WebSocket.send_text
+    sent, send = [], SocketSession.send
 
-    def noting(socket, message):
-        sent.append(bytes(message).decode())
-        send_text(socket, message)
+    def noting(session, message):
+        sent.append(json.dumps(message))
+        send(session, message)
 
-    monkeypatch.setattr(WebSocket, "send_text", noting)
+    monkeypatch.setattr(SocketSession, "send", noting)
     bridge = await harness.bridge(provider, agent={"language": "es-MX"}, model=model)
     await bridge.call()
-    assert json.dumps(hint, separators=(",", ":"))[1:-1] in "".join(sent)
+    assert json.dumps(hint)[1:-1] in "".join(sent)
