@@ -8,7 +8,16 @@ import sqlalchemy as sa
 from bridge.records import schema, writing
 from bridge.records.database import Database
 from bridge.records.settings import RecordSettings
-from tests.records.support import OUTBOUND, ask, get, health, listed, other_node, short_call
+from tests.records.support import (
+    OUTBOUND,
+    ask,
+    get,
+    health,
+    listed,
+    other_node,
+    short_call,
+    stored_bytes,
+)
 
 
 def make_version_1(folder, then=""):
@@ -27,6 +36,21 @@ async def test_a_database_of_version_1_still_serves(harness):
     order = {"json": {"to": "+12025550199"}, "headers": {"Idempotency-Key": "order-1"}}
     repeated = await ask(bridge, "POST", "/api/calls", 200, **order)
     assert await listed(bridge, state="interrupted") == [repeated["id"]]
+
+
+async def test_the_first_search_index_is_converted(harness):
+    make_version_1(
+        harness.folder,
+        "DROP TABLE word_index_000000; ALTER TABLE call_words RENAME TO plain;"
+        "CREATE VIRTUAL TABLE call_words USING fts5(words, tokenize=ascii, detail=none);"
+        "INSERT INTO call_words (rowid, words) SELECT rowid, words FROM plain;"
+        "PRAGMA secure_delete = ON; DROP TABLE plain;",
+    )
+    bridge = await harness.bridge()
+    found = await listed(bridge, q="bicycle")
+    assert len(found) == 1
+    await ask(bridge, "DELETE", f"/api/calls/{found[0]}", 204)
+    assert b"bicycle" not in stored_bytes(bridge)
 
 
 def back_to_version_2(db):
