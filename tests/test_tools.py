@@ -328,13 +328,14 @@ def test_using_a_tool_needs_no_file_descriptor():
     code = """
 import resource
 from bridge.tools.settings import ToolSettings
-from bridge.tools.toolbox import DeclaredTools, _result_of
+from bridge.tools.results import result_of
+from bridge.tools.toolbox import DeclaredTools
 values = {"idn-hostname": "é.example", "duration": "P1D", "time": "15:30:00Z", "uri": "a:b"}
 schema = {"properties": {name: {"format": name} for name in values}}
 tools = DeclaredTools([ToolSettings(name="a", url="http://127.0.0.1:9", parameters=schema)], None)
 resource.setrlimit(resource.RLIMIT_NOFILE, (0, 0))
 tools.check("a", values)
-print(_result_of(b"[1]"))
+print(result_of(b"[1]"))
 """
     output = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert (output.stdout, output.stderr) == ("[1]\n", "")

@@ -22,6 +22,7 @@ from bridge.settings import (
     shaped,
     suggestion,
 )
+from bridge.tools.mcp.settings import McpServerSettings
 from bridge.tools.settings import ToolSettings
 
 
@@ -57,6 +58,7 @@ class Agent(Conversation):
     model: ModelTable
     fallbacks: list[ModelTable] = []
     tools: list[ToolSettings] = []
+    mcp_servers: list[McpServerSettings] = []
     review: ReviewSettings | None = None
 
     @property
@@ -89,13 +91,23 @@ class Agent(Conversation):
         return self
 
     @model_validator(mode="after")
-    def _models_can_honour_it(self) -> Self:
-        names = [tool.name for tool in self.tools]
-        for at, name in enumerate(names):
-            if name in names[:at]:
-                raise WrongKey(f"tools[{at}].name", f'"{name}" is used twice; rename one')
+    def _tool_names_differ(self) -> Self:
+        names = {f"tools[{at}].name": tool.name for at, tool in enumerate(self.tools)}
+        for number, server in enumerate(self.mcp_servers):
+            for at, tool in enumerate(server.tools):
+                names[f"mcp_servers[{number}].tools[{at}]"] = tool.name_for_model
+        seen = set()
+        for key, name in names.items():
+            fix = "rename it" if key.startswith("tools") else "give it an alias"
+            if name in seen:
+                raise WrongKey(key, f'"{name}" is used twice; {fix}')
             if name == TAKE_MESSAGE and self.take_message:
-                raise WrongKey(f"tools[{at}].name", "is taken by take_message = true; rename it")
+                raise WrongKey(key, f"is taken by take_message = true; {fix}")
+            seen.add(name)
+        return self
+
+    @model_validator(mode="after")
+    def _models_can_honour_it(self) -> Self:
         for model in self.models:
             for key, lack in self._beyond(model.traits):
                 raise WrongKey(key, f"cannot be honoured: {model.provider} {lack}; remove it")
@@ -115,6 +127,7 @@ class Agent(Conversation):
                 traits.takes_tools,
                 {
                     "tools": self.tools,
+                    "mcp_servers": self.mcp_servers,
                     "end_call": self.is_set("end_call") and self.end_call,
                     "take_message": self.take_message,
                     "keypad.send": self.keypad.send,

@@ -17,6 +17,7 @@ from bridge.config.likeness import with_inherited
 from bridge.config.mistakes import Where, dotted, explain, explain_toml
 from bridge.config.tables import Config
 from bridge.settings import Table, WrongKey, lookalike, read_text, suggestion
+from bridge.tools.mcp.settings import McpServerSettings
 from bridge.tools.settings import ToolSettings
 
 RELOAD_DEADLINE_S = 30
@@ -27,8 +28,13 @@ class ConfigError(Exception):
     pass
 
 
+class AgentTools(Table):
+    tools: list[ToolSettings] = []
+    mcp_servers: list[McpServerSettings] = []
+
+
 class _ToolsOnly(Table):
-    agents: dict[str, dict[str, list[ToolSettings]]]
+    agents: dict[str, AgentTools]
 
 
 def load_config(path: Path) -> Config:
@@ -75,8 +81,8 @@ def parse_config(tables: Mapping[str, Any], path: Path, environment: Mapping[str
     return _checked(Config, tables, path, environment)
 
 
-def load_tools(path: Path, agent: str | None) -> dict[str, tuple[str, ToolSettings]]:
-    """Each tool and its agent, by name. The rest of the file may still lack its keys."""
+def load_tools(path: Path, agent: str | None) -> dict[str, AgentTools]:
+    """The tools of that agent, or of each. The rest of the file may still lack its keys."""
     agents = _read_tables(path).get("agents")
     agents = agents if isinstance(agents, dict) else {}
     try:
@@ -88,12 +94,11 @@ def load_tools(path: Path, agent: str | None) -> dict[str, tuple[str, ToolSettin
     if agent and agent not in agents:
         raise ConfigError(f'{path}: no agent is named "{agent}"; {suggestion(agent, agents)}')
     tools_only = {
-        name: {"tools": table.get("tools", [])}
+        name: {key: table[key] for key in AgentTools.known_keys() if key in table}
         for name, table in agents.items()
         if agent in (None, name)
     }
-    found = _checked(_ToolsOnly, {"agents": tools_only}, path, read_variables(path)).agents
-    return {tool.name: (name, tool) for name in reversed(found) for tool in found[name]["tools"]}
+    return _checked(_ToolsOnly, {"agents": tools_only}, path, read_variables(path)).agents
 
 
 def builtin_config(*, keeps_records: bool = False, **server: Any) -> Config:

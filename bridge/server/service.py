@@ -25,6 +25,7 @@ from bridge.server.metrics import Metrics
 from bridge.server.status import StatusRoutes
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler
+from bridge.tools.mcp.servers import McpServers
 from bridge.wire.outgoing import new_http_client
 from bridge.wire.proxy import ProxySettingError, check_proxy_settings
 
@@ -53,6 +54,7 @@ class Service:
         self.config, self._observers = config, observers
         self._stack = AsyncExitStack()
         self._embedded = EmbeddedModels(self._stack)
+        self._mcp = McpServers(shows_stderr=config.server.log_level == "debug")
         self.local_url = ""
 
     async def __aenter__(self) -> Self:
@@ -85,10 +87,16 @@ class Service:
             ]
         if fixed:
             raise StartError(f"changing {', '.join(fixed)} takes a restart")
-        self.switchboard.configure(await self._embedded.wire_up(config))
+        self.switchboard.configure(await self._prepare(config))
         self.config, self.records.policy = config, _policy(config)
         for name, carrier in self.carriers.items():
             carrier.settings = config.lines[name]
+
+    async def _prepare(self, config: Config) -> Config:
+        """Starts what its agents need, and returns it as the switchboard is to have it."""
+        config = await self._embedded.wire_up(config)
+        await self._mcp.configure(s for agent in config.agents.values() for s in agent.mcp_servers)
+        return config
 
     async def _start(self) -> None:
         config, stack, loop = self.config, self._stack, asyncio.get_running_loop()
@@ -103,13 +111,15 @@ class Service:
         )
         stack.push_async_callback(self.records.stop)
         await self.records.open()
-        self.switchboard = board = Switchboard(await self._embedded.wire_up(config), http)
+        await stack.enter_async_context(self._mcp)
+        self.switchboard = board = Switchboard(await self._prepare(config), http, self._mcp)
         self.metrics = Metrics(board)
         board.observers += [log_event, self.metrics.observe, self.records.observe, *self._observers]
         self.urls = PublicUrls(config.server.public_url or "", config.server.node)
         context = CarrierContext(board, self.urls, http, Pacer(loop))
         self.carriers = {name: line.build(name, context) for name, line in config.lines.items()}
         self.status = StatusRoutes(board, self.metrics)
+        self.status.checks["mcp_servers"] = self._mcp.health
         self.status.checks["records"] = self.records.health
         try:
             for name, carrier in self.carriers.items():

@@ -22,6 +22,7 @@ from bridge.switchboard import hook
 from bridge.switchboard.lag import LagMonitor
 from bridge.switchboard.models import ModelPool
 from bridge.switchboard.roles import Roles
+from bridge.tools.mcp.servers import McpServers
 from bridge.tools.toolbox import DeclaredTools
 
 GOODBYE_S = 10  # what a call is given to say goodbye at shutdown
@@ -35,7 +36,11 @@ _Leg = tuple[str, str]  # a carrier, and its id for the call
 
 class Switchboard:
     def __init__(
-        self, config: Config, http: aiohttp.ClientSession, observers: Sequence[Observer] = ()
+        self,
+        config: Config,
+        http: aiohttp.ClientSession,
+        mcp: McpServers,
+        observers: Sequence[Observer] = (),
     ) -> None:
         self.calls: dict[str, Call] = {}  # by id, until they have ended
         self.refusals: Counter[str] = Counter()
@@ -43,7 +48,7 @@ class Switchboard:
         self.lag = LagMonitor()
         self.draining = False
         self.observers = [self._observe, *observers]
-        self._http = http
+        self._http, self._mcp = http, mcp
         self._closing: set[Call] = set()
         self._admitting: dict[_Leg, asyncio.Task[Call]] = {}
         self._by_leg: dict[_Leg, Call] = {}
@@ -58,7 +63,10 @@ class Switchboard:
         """New calls get this config; live ones keep the one they began with."""
         self.config = config
         agents = config.agents
-        self._toolboxes = {name: DeclaredTools(agents[name].tools, self._http) for name in agents}
+        self._toolboxes = {
+            name: DeclaredTools(agent.tools, self._http, self._mcp.tools_of(agent.mcp_servers))
+            for name, agent in agents.items()
+        }
         self.models.configure({name: agent.models for name, agent in agents.items()})
 
     @property
@@ -101,6 +109,7 @@ class Switchboard:
         self.calls[facts.id] = self._by_callback_token[call.callback_token] = call
         if facts.carrier_call_id:
             self._by_leg[facts.carrier, facts.carrier_call_id] = call
+        self._mcp.hold(facts.id)
         call.start()
         return call
 
@@ -181,6 +190,7 @@ class Switchboard:
     def _observe(self, call: Call, event: CallEvent) -> None:
         if isinstance(event, CallClosed):
             self._closing.discard(call)
+            self._mcp.release(call.facts.id)
         elif isinstance(event, CallEnded):
             self._closing.add(call)
             del self.calls[call.facts.id], self._by_callback_token[call.callback_token]

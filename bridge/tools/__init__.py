@@ -1,4 +1,4 @@
-"""Runs an agent's declared tools: HTTP endpoints and Python functions."""
+"""Runs an agent's declared tools: HTTP endpoints, Python functions and those of MCP servers."""
 
 from bridge.legs.tools import ToolError
 

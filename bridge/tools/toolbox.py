@@ -11,31 +11,44 @@ import msgspec
 import structlog
 from pydantic_core import to_jsonable_python
 
-from bridge.legs.tools import ToolError, ToolRequest
-from bridge.tools.importing import Function
+from bridge.legs.tools import ToolError, ToolRequest, ToolSpec
+from bridge.tools.mcp.servers import McpTool
+from bridge.tools.results import UNREADABLE, brief, result_of
 from bridge.tools.settings import ToolSettings
 from bridge.tools.threads import threads_of
 from bridge.wire.webhooks import MAX_ANSWER_BYTES, WebhookError
 
-_MAX_ERROR_CHARS = 500
-_TOO_LONG = f"Done. Its result is over {MAX_ANSWER_BYTES // 1024} KiB, so this is only the start."
-_UNREADABLE = "Done, but its result could not be read."
-
 
 class DeclaredTools:
-    def __init__(self, tools: Sequence[ToolSettings], http: aiohttp.ClientSession) -> None:
+    """The `Toolbox` of one agent."""
+
+    def __init__(
+        self,
+        tools: Sequence[ToolSettings],
+        http: aiohttp.ClientSession,
+        mcp_tools: Mapping[str, McpTool] | None = None,
+    ) -> None:
         self._tools, self._http = {tool.name: tool for tool in tools}, http
-        self.specs = [tool.spec for tool in tools]
+        self._mcp_tools = mcp_tools or {}
+
+    @property
+    def specs(self) -> list[ToolSpec]:
+        """An MCP tool is among them only while its server's latest list has it."""
+        offers = filter(None, (tool.offer for tool in self._mcp_tools.values()))
+        return [*(tool.spec for tool in self._tools.values()), *(offer.spec for offer in offers)]
 
     def check(self, name: str, arguments: Mapping[str, Any]) -> None:
-        if mistake := self._tools[name].argument_schema.mistake_in(arguments):
-            raise ToolError(mistake[:_MAX_ERROR_CHARS])
+        tool = self._tools.get(name) or self._mcp_tools[name].usable_offer()
+        if mistake := tool.argument_schema.mistake_in(arguments):
+            raise ToolError(brief(mistake))
 
     async def run(self, request: ToolRequest) -> Any:
-        tool = self._tools[request.name]
         try:
+            if mcp_tool := self._mcp_tools.get(request.name):
+                return await mcp_tool.run(request)
+            tool = self._tools[request.name]
             if tool.function:
-                return await _call_function(tool.function, request, tool.timeout_s)
+                return await _call_function(tool, request)
             return await self._post(tool, request)
         except ToolError:
             raise
@@ -57,13 +70,11 @@ class DeclaredTools:
         }
         try:
             key = request.idempotency_key
-            return _result_of(await tool.post(self._http, tool.url, key, payload, _read_start))
+            return result_of(await tool.post(self._http, tool.url, key, payload, _read_start))
         except WebhookError as error:
             # A 4xx is the endpoint's word to the model; a 5xx page may hold a stack trace.
             said = error.body.decode(errors="replace") if 400 <= error.status < 500 else ""
-            raise ToolError(
-                f"The tool failed: {error}. {said[:_MAX_ERROR_CHARS]}".strip()
-            ) from None
+            raise ToolError(f"The tool failed: {error}. {brief(said)}".strip()) from None
 
 
 async def _read_start(answer: aiohttp.ClientResponse) -> bytes:
@@ -73,30 +84,24 @@ async def _read_start(answer: aiohttp.ClientResponse) -> bytes:
     except asyncio.IncompleteReadError as whole:
         return whole.partial
     except aiohttp.ClientError:
-        return _UNREADABLE.encode() if answer.ok else b""
+        return UNREADABLE.encode() if answer.ok else b""
 
 
-def _result_of(body: bytes) -> Any:
-    """Work that was done is never reported as failed, or the model would do it again."""
-    text = body[:MAX_ANSWER_BYTES].decode(errors="replace").removeprefix("\ufeff")
-    if len(body) > MAX_ANSWER_BYTES:
-        # A number that was cut in two could be a private entry, which would not be recognised.
-        return {"note": _TOO_LONG, "result_begins": text.rstrip("0123456789 .-")}
-    try:
-        return msgspec.json.decode(text)
-    except msgspec.DecodeError, RecursionError:
-        return text or "Done."
+async def _call_function(tool: ToolSettings, request: ToolRequest) -> Any:
+    function = tool.function
+    assert function is not None
 
+    def work() -> Any:
+        arguments = tool.hints.convert(request.arguments) if tool.hints else {**request.arguments}
+        if "call" in function.signature.parameters:
+            key = request.idempotency_key
+            arguments["call"] = request.facts.as_json() | {"idempotency_key": key}
+        return function.call(**arguments)
 
-async def _call_function(function: Function, request: ToolRequest, timeout_s: float) -> Any:
-    arguments = dict(request.arguments)
-    if "call" in function.signature.parameters:
-        arguments["call"] = request.facts.as_json() | {"idempotency_key": request.idempotency_key}
-    work = partial(function.call, **arguments)
     if inspect.iscoroutinefunction(function.call):
         output = work()
     else:
-        output = await threads_of(request.name, function).run(work, timeout_s)
+        output = await threads_of(request.name, function).run(work, tool.timeout_s)
     output = await output if inspect.isawaitable(output) else output
     try:
         encoded = msgspec.json.encode(output, enc_hook=partial(to_jsonable_python, fallback=str))
@@ -105,5 +110,5 @@ async def _call_function(function: Function, request: ToolRequest, timeout_s: fl
         log.error(
             "tool result unreadable", call=request.facts.id, tool=request.name, exc_info=error
         )
-        return _UNREADABLE
-    return "Done." if encoded == b"null" else _result_of(encoded)
+        return UNREADABLE
+    return "Done." if encoded == b"null" else result_of(encoded)
