@@ -31,7 +31,7 @@ call_ids = map(str, itertools.count())
 
 
 @pytest.fixture(autouse=True)
-def patient_start(monkeypatch):
+def patient_start(monkeypatch, caplog):
     """However loaded the machine is, a server that works has its tools before the first call."""
     monkeypatch.setattr("bridge.tools.mcp.servers.START_WAIT_S", 50)
     monkeypatch.setattr(f"{CONNECTION}.MAX_PAUSE_S", 0.25)
@@ -40,6 +40,7 @@ def patient_start(monkeypatch):
         if thread.name.startswith("mcp "):
             thread.join(5)
             assert not thread.is_alive()
+    assert not [line for line in caplog.get_records("call") if line.name == "asyncio"]
 
 
 def calendar(harness, **options):

@@ -111,9 +111,10 @@ class Stdio:
             raise
         deliver, incoming = anyio.create_memory_object_stream[SessionMessage]()
         outgoing, to_write = anyio.create_memory_object_stream[SessionMessage]()
-        pumps = asyncio.gather(
-            self._read(process, deliver), self._write(process, to_write), return_exceptions=True
-        )
+        pumps = [
+            asyncio.create_task(self._read(process, deliver)),
+            asyncio.create_task(self._write(process, to_write)),
+        ]
         try:
             with incoming, outgoing:
                 yield incoming, outgoing
@@ -122,8 +123,9 @@ class Stdio:
                 await _end(process)
             finally:
                 _signal_group(process, signal.SIGKILL)  # and what it has started, as npx does
-                pumps.cancel()
-                await asyncio.wait([pumps])
+                for pump in pumps:
+                    pump.cancel()
+                await asyncio.gather(*pumps, return_exceptions=True)
 
     async def _read(
         self, process: asyncio.subprocess.Process, deliver: anyio.abc.ObjectSendStream[Any]
