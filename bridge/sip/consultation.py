@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from bridge.audio.clips import Clip, shipped_clip
+from bridge.audio.clips import Clip
 from bridge.legs.call import Call
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import CONFIRM_S, Transfer
@@ -29,9 +29,9 @@ async def consult(call: Call, transfer: Transfer, ringer: Ringer, headers: Heade
         desk = Party(await _ring(call.facts, transfer, ringer, headers), transfer.confirm_key)
         try:
             if recital:
-                await _tell_summary(desk, recital)
+                await _tell_summary(desk, recital, call.clip("caller-waiting"))
             if transfer.confirm_key:
-                await _ask_for_key(desk, transfer.confirm_key)
+                await _ask_for_key(desk, call.clip(f"press-{transfer.confirm_key}"))
             if desk.left.done():
                 raise NotAnswered(EndReason.NO_ANSWER)
         except BaseException:
@@ -62,21 +62,21 @@ async def _ring(facts: CallFacts, transfer: Transfer, ringer: Ringer, headers: H
     return await ringer.ring(transfer.caller_id or ours or "callbridge", transfer.ring_s, headers)
 
 
-async def _tell_summary(desk: Party, recital: asyncio.Task[Clip | None]) -> None:
+async def _tell_summary(desk: Party, recital: asyncio.Task[Clip | None], meanwhile: Clip) -> None:
     await _wait(desk, deadline_s=PICK_UP_S)
     if not (recital.done() and recital.result()):
-        await _wait(desk, desk.play(shipped_clip("caller-waiting")))
+        await _wait(desk, desk.play(meanwhile))
         await _wait(desk, recital, deadline_s=RECITAL_WAIT_S)
     if recital.done() and (summary := recital.result()):
         await _wait(desk, desk.play(summary))
 
 
-async def _ask_for_key(desk: Party, key: str) -> None:
+async def _ask_for_key(desk: Party, request: Clip) -> None:
     try:
         async with timeout(CONFIRM_S):
             await _wait(desk, deadline_s=PICK_UP_S)
             while not (desk.confirmed.done() or desk.left.done()):
-                await _wait(desk, desk.play(shipped_clip(f"press-{key}")))
+                await _wait(desk, desk.play(request))
                 await _wait(desk, deadline_s=_ASK_AGAIN_AFTER_S)
     except TimeoutError:
         raise NotAnswered(EndReason.NO_ANSWER) from None

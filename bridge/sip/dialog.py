@@ -37,6 +37,7 @@ UNANSWERED_STATUSES = dict.fromkeys((408, 480, 487), "no_answer") | dict.fromkey
 _BRANCH = "z9hG4bK"
 _MAX_CHALLENGES = 2  # a proxy's and a server's, or one stale nonce
 _MAX_FORKS = 8
+_METHODS_WITH_CONTACT = ("INVITE", "UPDATE", "REFER", "REGISTER")
 _NEXT_HOP_DEADLINE_S = 2
 _REASON_HEADERS = ("Reason", "X-Twilio-Error")
 _MAX_REASON_BYTES = 200
@@ -140,7 +141,8 @@ class Dialog:
                 return None
             if method == "INVITE" and self._invite_cancelled:
                 return None
-            outgoing = self._send(peer, method, [*headers, *credentials.items()], sdp)
+            contact = self.contact_headers if method in _METHODS_WITH_CONTACT else ()
+            outgoing = self._send(peer, method, [*contact, *headers, *credentials.items()], sdp)
             if method == "INVITE":
                 self._invite = outgoing
                 outgoing.on_accepted = lambda ok: self._acknowledge(ok, credentials.items())

@@ -10,7 +10,7 @@ from aiohttp import web
 from bridge.audio.formats import MULAW
 from bridge.carriers.base.carrier import Carrier, CarrierContext
 from bridge.legs.call import Call, Refused
-from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.facts import EndReason
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.sip import origin
 from bridge.sip.codecs import CODECS, Codec
@@ -19,7 +19,7 @@ from bridge.sip.dialog import Dialog
 from bridge.sip.dispatch import Dispatcher
 from bridge.sip.leg import Leg
 from bridge.sip.media import Media
-from bridge.sip.message import Message, Rejected, header_text, uri_for
+from bridge.sip.message import Rejected, header_text, uri_for
 from bridge.sip.outgoing import NoRoute, NotAnswered, Ringer, Route, find_route
 from bridge.sip.pair import Pair
 from bridge.sip.party import Party
@@ -139,7 +139,8 @@ class SipEndpoint(Carrier[SipSettings]):
             offer, negotiation = request.sdp, media.negotiation
             sdp = negotiation.answer(offer) if offer else negotiation.offer()
             expected = negotiation.terms.codec.format if negotiation.terms else MULAW
-            call = await self.admission.admit(self._facts(request, dialog), self, expected)
+            facts = origin.facts_of(request, self.settings, self.name, _carrier_call_id(dialog))
+            call = await self.admission.admit(facts, self, expected)
             if invite.answered:
                 call.end(EndReason.CALLER_HUNG_UP, "cancelled before the answer")
             elif not call.ended:
@@ -165,11 +166,6 @@ class SipEndpoint(Carrier[SipSettings]):
     def _reject(self, invite: ServerTransaction, rejection: Rejected) -> None:
         log.warning("sip call refused", address=invite.request.peer.host, why=str(rejection))
         invite.reject(rejection)
-
-    def _facts(self, invite: Message, dialog: Dialog) -> CallFacts:
-        settings = self.settings
-        parties = origin.caller_number(invite, settings), origin.dialled_number(invite, settings)
-        return CallFacts(self.name, _carrier_call_id(dialog), *parties)
 
     # Calls out.
 

@@ -58,10 +58,9 @@ class Leg:
 
         async def run() -> None:  # it outlives the leg: an answer that crosses a CANCEL needs a BYE
             dialog, negotiation = self.dialog, self.media.negotiation
-            all_headers = [*dialog.contact_headers, *headers]
-            response = await dialog.send_request("INVITE", all_headers, negotiation.offer())
+            response = await dialog.send_request("INVITE", headers, negotiation.offer())
             if response and response.status in (488, 606) and negotiation.give_up_srtp():
-                response = await dialog.send_request("INVITE", all_headers, negotiation.offer())
+                response = await dialog.send_request("INVITE", headers, negotiation.offer())
             if response and response.accepted:
                 self._on_acknowledged()
             else:

@@ -57,6 +57,7 @@ _REASONS = {
 }
 _COMPACT_NAMES = {"session-expires": "x", "event": "o"}  # those that the library does not expand
 _DISPLAY_NAME = re.compile(r'\s*"(?:[^"\\]|\\.)*"')
+_LIST_ENTRY = re.compile(r'(?:"(?:[^"\\]|\\.)*+"?|<[^>]*+>?|[^,"<])++')
 _URI = re.compile(r"(?:sips?|tel):[!#-;=?-~]{1,1024}", re.IGNORECASE | re.ASCII)
 _USER = re.compile(r"sips?:([^@;:]*+)[^@]*+@|tel:([^;]*)", re.IGNORECASE)
 _HOST = re.compile(r"sips?:(?:[^@]*@)?(?:\[([^\]]+)\]|([^:;?]+))(?::([0-9]{1,5}))?", re.IGNORECASE)
@@ -113,6 +114,11 @@ class Message:
     def user(self, name: str) -> str:
         """The number or name in a header such as From."""
         return user_of(split_address(self.header(name))[0])
+
+    def addresses(self, name: str) -> list[str]:
+        """The URIs in a header that may list several."""
+        entries = (entry for value in self.values(name) for entry in _LIST_ENTRY.findall(value))
+        return [split_address(entry)[0] for entry in entries]
 
     def with_params(self, name: str) -> tuple[str, dict[str, str | None]]:
         """A header such as `1800;refresher=uac`, in lower case."""

@@ -164,7 +164,11 @@ class Network:
         return self.host
 
     def name_for(self, peer: Peer) -> str:
-        port = self.tls_port if peer.is_secure and self.tls_port else self.port
+        port = self.port
+        if peer.is_secure and self.tls_port:
+            port = self.tls_port
+        elif peer.is_secure and (connection := self.connections.get(peer)):
+            port = connection.local_port  # the only way to reach us, so the peer must reuse it
         return f"{bracketed(self.address_for(peer))}:{port}"
 
     def reaches(self, peer: Peer) -> bool:
@@ -254,6 +258,7 @@ class _Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
         source = transport.get_extra_info("peername") or ("", 0)  # none if it is reset already
         self.peer = self.peer._replace(host=source[0], port=source[1])
+        self.local_port: int = (transport.get_extra_info("sockname") or ("", 0))[1]
         with contextlib.suppress(OSError):
             transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         if self.peer.host:

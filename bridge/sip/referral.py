@@ -31,7 +31,6 @@ class Referral:
     async def run(self, target: str, ring_s: float, extra: Headers) -> TransferOutcome:
         dialog, self.is_running = self._dialog, True
         headers = [
-            *dialog.contact_headers,
             ("Refer-To", f"<{target}>"),
             ("Referred-By", f"<{dialog.contact_uri}>"),
             *extra,

@@ -41,7 +41,7 @@ class Refresher:
 
     async def _refresh(self, session: SessionTimer) -> None:
         dialog, media = self._dialog, self._media
-        headers = [*dialog.contact_headers, *session.in_refresh()]
+        headers = session.in_refresh()
         self._expiry.start(session.interval_s)
         if self._takes_update:
             response = await dialog.send_request("UPDATE", headers)

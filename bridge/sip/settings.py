@@ -162,6 +162,12 @@ class SipSettings(CarrierSettings):
         nowhere_to_go = action == "dial" and not self.trunk and not self.allow
         return "it needs [sip.trunk]" if nowhere_to_go else None
 
+    def cannot_confirm(self, to: str) -> str | None:
+        if self.transfer == "refer":
+            return 'sip.transfer is "refer"'
+        is_reachable = self.trunk or (self.allow and to.startswith("sip"))
+        return None if is_reachable else "it needs [sip.trunk]"
+
     @field_validator("media_ports", mode="before")
     @classmethod
     def _port_range(cls, ports: object) -> object:

@@ -143,6 +143,4 @@ class TrunkClient:
 
 
 async def _send_register(dialog: Dialog, expires_s: int) -> Message | None:
-    return await dialog.send_request(
-        "REGISTER", [*dialog.contact_headers, ("Expires", str(expires_s))]
-    )
+    return await dialog.send_request("REGISTER", [("Expires", str(expires_s))])

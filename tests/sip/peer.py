@@ -7,7 +7,7 @@ import secrets
 import socket
 import struct
 
-from tests.support import until
+from tests.support import tone, until
 
 CALLER, DIALLED = "+12025550101", "+12025550102"
 
@@ -162,6 +162,15 @@ class Peer:
         for at in range(0, len(audio), size):
             self.rtp(kind, audio[at : at + size], media)
             self.timestamp += size
+
+    async def say_until(self, is_heard):
+        """A tone of 900 Hz, at about the pace of speech."""
+        for _ in range(750):
+            if is_heard():
+                return
+            self.say(tone(900, 20))
+            await asyncio.sleep(0.02)
+        raise AssertionError("it was never heard")
 
     def heard(self, kind=0):
         return b"".join(payload for each, _, _, payload in self.packets if each & 127 == kind)

@@ -151,7 +151,10 @@ async def dial_over_tls(rig, name="trunk.test", authority=AUTHORITY, **sip):
 async def test_a_call_out_is_encrypted_though_the_sequence_wraps_while_it_rings(rig):
     trunk = await dial_over_tls(rig)
     invite = await trunk.expect("INVITE")
-    assert " RTP/SAVP " in invite.body and "transport=tls" in invite["Contact"]
+    assert " RTP/SAVP " in invite.body
+    assert invite["Contact"].endswith(
+        f":{trunk.transport.get_extra_info('peername')[1]};transport=tls>"
+    )
     trunk.reply(invite, 183, trunk.sdp())
     trunk.sequence = 2**16 - 3
     trunk.say(tone(425, 200))

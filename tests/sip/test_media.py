@@ -1,6 +1,7 @@
 import struct
 import time
 
+import av
 import pytest
 
 from tests.support import ALAW, tone, tone_ms, until
@@ -10,9 +11,9 @@ def keys_told(session):
     return "".join(text for _, text in session.texts).replace(" ", "")
 
 
-def press(phone, event):
+def press(phone, event, kind=96):
     for end, duration in [(0, 160), (0, 320), (128, 480), (128, 480), (128, 480)]:
-        phone.rtp(96, struct.pack("!BBH", event, end, duration))
+        phone.rtp(kind, struct.pack("!BBH", event, end, duration))
     phone.timestamp += 1600
 
 
@@ -199,3 +200,44 @@ async def test_a_stall_of_the_bridge_puts_no_silence_into_speech(rig, monkeypatc
     phone.say(audio)
     await until(lambda: audio[-160:] in session.heard and tone_ms(session.heard, 930) >= 380)
     assert audio in session.heard
+
+
+async def test_g722_may_take_over_from_g711_within_a_call(rig):
+    await rig.start()
+    phone, session = await rig.call()
+    assert "a=rtpmap:9 G722/8000" in (await phone.invite(phone.sdp("9"))).body
+    await session.speak(300)
+    await until(
+        lambda: (
+            len(phone.heard(9)) >= 8 * 400
+            and tone_ms(ffmpeg_g722(phone.heard(9)), 500, ("pcm", 16_000)) >= 250
+        )
+    )
+    phone.say(phone.heard(9), 9)
+    await until(lambda: tone_ms(session.heard, 500) >= 250)
+    assert {len(packet[3]) for packet in phone.packets} == {160}
+
+
+def ffmpeg_g722(payload):
+    decoder = av.CodecContext.create("g722", "r")
+    return b"".join(frame.to_ndarray().tobytes() for frame in decoder.decode(av.Packet(payload)))
+
+
+async def test_a_codec_that_the_config_leaves_out_is_not_used(rig):
+    await rig.start({"codecs": ["PCMA"]})
+    phone = rig.peer()
+    assert " RTP/AVP 8\r\n" in (await phone.invite(phone.sdp("9 0 8"))).body
+    assert (await phone.invite(phone.sdp("9 0"))).kind == 488
+
+
+async def test_loss_is_reported_with_the_call(rig):
+    bridge = await rig.start()
+    phone, session = await rig.call()
+    for missing in (0, 2, 1, 60):
+        phone.sequence, phone.timestamp = phone.sequence + missing, phone.timestamp + 160 * missing
+        phone.say(audio := tone(700 + 10 * missing, 100))
+        await until(lambda audio=audio: audio in session.heard)
+    await phone.ask("BYE")
+    await bridge.ending()
+    quality = bridge.seen[0][0].line_quality
+    assert (quality.packets, quality.lost_packets) == (20, 63)

@@ -199,6 +199,17 @@ def test_disorder_loss_and_pauses_become_unbroken_audio(script, heard):
     assert play(script) == heard
 
 
+@pytest.mark.parametrize("late_ms", [0, 12])
+def test_jitter_is_the_usual_change_in_delay(monkeypatch, late_ms):
+    arrivals = (0.02 * number + number % 2 * late_ms / 1000 for number in range(400))
+    monkeypatch.setattr("bridge.sip.reorder.monotonic", arrivals.__next__)
+    reorderer = Reorderer(MULAW, lambda audio: None, lambda why: None)
+    for number in range(400):
+        timestamp = (160 * (number - 100) + 77_777 * (number > 300)) % 2**32  # it wraps and jumps
+        reorderer.add(7, number, timestamp, bytes(160))
+    assert reorderer.quality.jitter_ms == late_ms
+
+
 def test_a_sender_with_a_slow_clock_gets_no_silence_put_in():
     heard = []
     reorderer = Reorderer(MULAW, heard.append, lambda why: None)

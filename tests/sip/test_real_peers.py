@@ -14,10 +14,13 @@ from bridge.call.events import BargedIn, CallClosed, CallStarted, TransferFinish
 from bridge.sip import transactions
 from tests.processes import running
 from tests.sip.peer import CALLER, DIALLED
-from tests.support import ALAW, cannot_run, decode, program, tone_ms, until, write_wav
+from tests.sip.secure_peer import Authority
+from tests.sip.test_calls_out import ask_for_transfer
+from tests.support import ALAW, cannot_run, decode, program, tone, tone_ms, until, write_wav
 
 SENTENCE = "sense_and_sensibility_01_austen_64kb-0880.wav"
 HUMAN_SPEECH = Path("/usr/share/pocketsphinx/test/data/librivox") / SENTENCE
+WIDEBAND = ("pcm", 16_000)
 CAPTURES = Path("/usr/share/sip-tester")
 BARESIP_CONFIG = """
 sip_listen 127.0.0.1:{port}
@@ -29,7 +32,8 @@ audio_player aubridge,nowhere
 audio_alert aubridge,nowhere
 snd_path {folder}
 module_path /usr/lib/baresip/modules
-module g711.so
+{codec}
+module srtp.so
 module aufile.so
 module aubridge.so
 module sndfile.so
@@ -74,12 +78,21 @@ async def sipp_calls(rig, folder, scenario, *arguments):
         return await process.wait()
 
 
-def baresip(rig, folder, account, pcm, command):
+def baresip(rig, folder, account, pcm, command, rate_hz=8000, certificate=None):
+    codec = "module g722.so" if rate_hz == 16_000 else "module g711.so"
     ports = {"port": rig.ports.peer_sip, "media": rig.ports.peer_media}
-    (folder / "config").write_text(BARESIP_CONFIG.format(folder=folder, **ports))
+    identity = f"sip_certificate {certificate}\n" if certificate else ""
+    (folder / "config").write_text(
+        BARESIP_CONFIG.format(folder=folder, codec=codec, **ports) + identity
+    )
     (folder / "accounts").write_text(account + "\n")
-    write_wav(folder / "said.wav", pcm)
-    return started(folder, "baresip", "-4", "-f", folder, "-e", command)
+    write_wav(folder / "said.wav", pcm, rate_hz)
+    return started(folder, "baresip", "-4", "-f", folder, *(("-e", command) if command else ()))
+
+
+def played(folder):
+    """What baresip has decoded so far, as PCM16."""
+    return b"".join(path.read_bytes()[44:] for path in folder.glob("dump-*-dec.wav"))
 
 
 def quiet(seconds):
@@ -158,9 +171,9 @@ async def test_a_person_on_baresip_logs_in_is_heard_and_interrupts(rig, tmp_path
         await bridge.event(BargedIn)
         assert await bridge.ending() == "caller_hung_up"
     ((truncated_id, heard_ms),) = session.truncations
-    played = soundfile.read(next(tmp_path.glob("dump-*-dec.wav")), dtype="int16")[0]
+    dumped = soundfile.read(next(tmp_path.glob("dump-*-dec.wav")), dtype="int16")[0]
     assert truncated_id == reply_id and 0 < heard_ms < 5000
-    assert abs(tone_ms(played.tobytes(), 500, ("pcm", 8000)) - heard_ms) < 500
+    assert abs(tone_ms(dumped.tobytes(), 500, ("pcm", 8000)) - heard_ms) < 500
     heard = np.frombuffer(decode(session.heard, session.input_format), "<i2") * 1.0
     loudness = np.sqrt(np.convolve(heard**2, np.ones(800), "valid") + 1)
     pieces = speech[: len(speech) // 800 * 800].reshape(-1, 800) * 1.0
@@ -185,3 +198,43 @@ async def test_baresip_is_transferred_and_reports_the_outcome(rig, tmp_path, sta
         desk.reply(await desk.expect("INVITE"), status, desk.sdp("0") if status == 200 else "")
         assert (await bridge.event(TransferFinished)).outcome == outcome
         assert bool(rig.calls) == (outcome == "busy")
+
+
+async def test_baresip_calls_over_tls_with_srtp_in_wideband(rig, tmp_path):
+    bridge = await rig.start(Authority().table(tmp_path) | {"tls_only": True})
+    host = f"127.0.0.1:{rig.sip.network.tls_port};transport=tls"
+    account = f"<sip:me@{host}>;regint=0;mediaenc=srtp-mand;audio_codecs=G722/16000/1"
+    said = tone(6000, 30_000, WIDEBAND)  # above all that G.711 can carry
+    async with baresip(rig, tmp_path, account, said, f"/dial sip:1@{host}", 16_000):
+        session = await rig.session()
+        await until(lambda: tone_ms(session.heard, 6000, session.input_format) >= 300)
+        await session.speak(2000, pitch_hz=5000)
+        await until(lambda: tone_ms(played(tmp_path), 5000, WIDEBAND) >= 300)
+        await rig.hang_up()
+        await rig.cleared()
+    assert bridge.seen[0][0].line_quality.packets >= 15
+
+
+async def test_a_caller_is_joined_to_baresip_over_tls_after_the_summary(rig, tmp_path):
+    authority, port = Authority(), rig.ports.peer_sip
+    issued = authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem
+    issued.write_to_path(certificate := tmp_path / "desk.pem")
+    desk = {"to": f"sip:desk@127.0.0.1:{port + 1};transport=tls"}
+    table = authority.table(tmp_path) | {"codecs": ["PCMU", "G722"]}
+    bridge = await rig.start(table, agent={"transfers": {"desk": desk}})
+    account = "<sip:desk@127.0.0.1;transport=tls>;regint=0;mediaenc=srtp-mand;answermode=auto"
+    account += ";audio_codecs=G722/16000/1"
+    said = tone(700, 60_000, WIDEBAND)
+    async with baresip(rig, tmp_path, account, said, None, 16_000, certificate):
+        await until(lambda: is_bound(port))
+        phone, session = await rig.call()
+        await ask_for_transfer(session)
+        reciter = await bridge.provider.session(1)
+        await until(lambda: reciter.responses_due)
+        await reciter.speak(500, pitch_hz=1100)
+        assert await bridge.ending() == "transferred"
+        await phone.say_until(lambda: tone_ms(played(tmp_path), 900, WIDEBAND) >= 200)
+        assert tone_ms(played(tmp_path), 1100, WIDEBAND) >= 200
+        assert tone_ms(phone.heard(), 700) >= 200 and not tone_ms(phone.heard(), 1100)
+        await phone.ask("BYE")
+        await rig.cleared()

@@ -239,10 +239,12 @@ async def test_an_encrypted_call_is_not_carried_on_in_the_clear(rig):
 
 
 async def test_a_key_cannot_be_demanded_by_refer(rig):
-    await rig.start(agent={"transfers": {"desk": {"to": DESK, "confirm_key": "1"}}})
+    desk = {"to": f"sip:desk@127.0.0.2:{rig.peer('127.0.0.2').port}", "confirm_key": "1"}
+    await rig.start(agent={"transfers": {"desk": desk}})
     phone, session = await rig.call()
     await ask_for_transfer(session)
     await assert_back_with_the_agent(rig, phone, session, "failed")
+    assert "sip.trunk" in rig.sip.settings.cannot_confirm(DESK)
 
 
 async def test_the_call_is_freed_at_the_join_and_the_legs_at_their_end(rig, no_collector):
