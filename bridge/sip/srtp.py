@@ -5,9 +5,10 @@ import secrets
 from base64 import b64decode, b64encode
 from collections import deque
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
-from pylibsrtp import Error, Policy, Session
+from pylibsrtp import SRTP_MAX_TRAILER_LEN, Policy, Session
+from pylibsrtp._binding import ffi, lib
 
 _SUITES = {  # the library's profile, and the bytes of key and salt
     "AES_CM_128_HMAC_SHA1_80": (Policy.SRTP_PROFILE_AES128_CM_SHA1_80, 30),
@@ -21,6 +22,7 @@ _ATTRIBUTE = re.compile(
     r"([0-9]{1,9}) +(\w+) +inline:([A-Za-z0-9+/]+)=*(?:\|(?:2\^)?[0-9]+)?(?: +(?:WSH=|-)\S+)*"
 )
 _MAX_STREAMS = 64
+_MAX_PACKET_BYTES = 1500
 
 
 @dataclass(frozen=True)
@@ -50,30 +52,57 @@ class Crypto:
     def attribute(self) -> str:
         return f"{self.tag} {self.suite} inline:{b64encode(self.key).decode()}"
 
-    def session(self, ssrc_type: int) -> Session:
-        return Session(Policy(self.key, ssrc_type, srtp_profile=_SUITES[self.suite][0]))
 
+class _Cipher:
+    """One direction of one key.
 
-class Encrypter:
-    def __init__(self, crypto: Crypto) -> None:
+    It calls libsrtp itself: the lock and allocations of `Session.protect` add half to its cost.
+    """
+
+    __slots__ = ("_buffer", "_context", "_session", "_size", "_view", "key")
+
+    def __init__(self, crypto: Crypto, ssrc_type: int) -> None:
         self.key = crypto.key
-        self.encrypt = crypto.session(Policy.SSRC_ANY_OUTBOUND).protect
+        self._session = Session(Policy(self.key, ssrc_type, srtp_profile=_SUITES[crypto.suite][0]))
+        self._context = self._session._srtp[0]
+        self._buffer: Any = ffi.new("char[]", _MAX_PACKET_BYTES + SRTP_MAX_TRAILER_LEN)
+        self._view = memoryview(ffi.buffer(self._buffer))
+        self._size: Any = ffi.new("int *")
 
 
-class Decrypter:
+class Encrypter(_Cipher):
+    __slots__ = ()
+
     def __init__(self, crypto: Crypto) -> None:
-        self.key = crypto.key
-        self._session = crypto.session(Policy.SSRC_ANY_INBOUND)
+        super().__init__(crypto, Policy.SSRC_ANY_OUTBOUND)
+
+    def encrypt(self, packet: bytes) -> bytes:
+        view, size = self._view, self._size
+        size[0] = length = len(packet)
+        view[:length] = packet
+        if length > _MAX_PACKET_BYTES or lib.srtp_protect(self._context, self._buffer, size):
+            raise ValueError("the packet cannot be encrypted")
+        return view[: size[0]].tobytes()
+
+
+class Decrypter(_Cipher):
+    __slots__ = ("_ssrcs",)
+
+    def __init__(self, crypto: Crypto) -> None:
+        super().__init__(crypto, Policy.SSRC_ANY_INBOUND)
         self._ssrcs: deque[bytes] = deque()  # the library keeps state for each, without a bound
 
     def decrypt(self, packet: bytes) -> bytes | None:
         """None for a packet that is forged, damaged or repeated."""
-        try:
-            packet = self._session.unprotect(packet)
-        except Error, ValueError:
+        view, size = self._view, self._size
+        size[0] = length = len(packet)
+        if length > _MAX_PACKET_BYTES:
+            return None
+        view[:length] = packet
+        if lib.srtp_unprotect(self._context, self._buffer, size):
             return None
         if packet[8:12] not in self._ssrcs:
             self._ssrcs.appendleft(packet[8:12])
             if len(self._ssrcs) > _MAX_STREAMS:
                 self._session.remove_stream(int.from_bytes(self._ssrcs.pop()))
-        return packet
+        return view[: size[0]].tobytes()
