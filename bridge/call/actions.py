@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from bridge.audio.clips import Clip
 from bridge.audio.speech import Sound
 from bridge.call.inputs import Cause
 from bridge.legs.facts import EndReason
@@ -34,6 +35,13 @@ class Say(Struct):
     clip: str = ""
     is_protected: bool = False  # from barge-in
     is_news: bool = False  # every later session must know it too
+    sound: Clip | None = None  # in place of the recording; `clip` then holds its words
+
+
+class Recite(Struct):
+    """Have the model say it in a session of its own, for `Recited`."""
+
+    text: str
 
 
 class Note(Struct):

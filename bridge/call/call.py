@@ -14,7 +14,7 @@ from bridge.call.actions import Say, StartTransfer
 from bridge.call.bookkeeper import Bookkeeper
 from bridge.call.dispatch import Dispatcher, on
 from bridge.call.events import AudioTap, CallEvent
-from bridge.call.inputs import Input, KeyPressed, ReplyAudio, WrapUpWanted
+from bridge.call.inputs import Input, KeyPressed, ReplyAudio, WhoAnswered, WrapUpWanted
 from bridge.call.media.agent_audio import AgentAudio
 from bridge.call.performer import Performer
 from bridge.call.role import Role
@@ -22,12 +22,12 @@ from bridge.call.rules.in_force import rules_for
 from bridge.call.rules.response_gate import ResponseGate
 from bridge.call.rules.rule import Rule
 from bridge.call.settings import Conversation
-from bridge.call.state import Ending, State
+from bridge.call.state import Callee, Ending, State
 from bridge.call.tools.runner import ToolRunner
 from bridge.call.transcript import Transcript
 from bridge.legs import prompts
 from bridge.legs.call import CallControl
-from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.facts import AnsweredBy, CallFacts, EndReason
 from bridge.legs.line import ControlError, Line, LineQuality, Transfer, TransferOutcome
 from bridge.legs.model import ModelEvent, ModelSource, Notice, Transcribed, Usage
 from bridge.legs.schedule import Schedule, timeout
@@ -150,13 +150,15 @@ class Call:
             self.answered()
 
     def answered(self) -> None:
-        self.hang_up_on_machine()
         if not self.is_answered:
             self.post(Input.ANSWERED)
 
-    def hang_up_on_machine(self) -> None:
-        if self.facts.answered_by in ("machine", "fax") and self.settings.on_machine == "hang_up":
-            self.end(EndReason.MACHINE, self.facts.answered_by)
+    @property
+    def leaves_voicemail(self) -> bool:
+        return self.settings.on_machine == "message"
+
+    def on_answered_by(self, who: AnsweredBy) -> None:
+        self.post(WhoAnswered(who))
 
     def end_politely(self, reason: EndReason) -> None:
         """Have the agent say that the call must end, then end it."""
@@ -166,6 +168,8 @@ class Call:
         """The one way out. Later calls do nothing."""
         if self.ended:
             return
+        if reason is EndReason.CALLER_HUNG_UP and self.state.callee is Callee.MACHINE:
+            reason, detail = EndReason.MACHINE, "it hung up before the message was over"
         self.end_reason, self._books.has_call_ended = reason, True
         self._dispatcher.connect([self._books, self], self.on_crash)
         self.schedule.close()

@@ -123,6 +123,11 @@ class MessageTaken:
 
 
 @dataclass(frozen=True)
+class OptedOut:
+    """The person whom we rang does not want to be rung again."""
+
+
+@dataclass(frozen=True)
 class CallEnded:
     """Only `Said`, `Usage`, `Notice` and `ToolFinished` can still follow."""
 
@@ -151,6 +156,7 @@ CallEvent = (
     | ToolFinished
     | TransferFinished
     | HandedOver
+    | OptedOut
     | MessageTaken
     | Usage
     | Notice

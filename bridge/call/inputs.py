@@ -5,8 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bridge.audio.clips import Clip
 from bridge.audio.speech import Heard
-from bridge.legs.facts import EndReason
+from bridge.legs.facts import AnsweredBy, EndReason
 from bridge.legs.model import ToolCalled
 from bridge.legs.tools import PrivateEntry
 
@@ -15,6 +16,8 @@ Cause = Literal["model", "speech", "key", "bridge"]  # of an interruption
 
 class Input(StrEnum):
     ANSWERED = auto()  # the phone leg is up
+    TALK_BEGAN = auto()  # and not with a machine that is only to be left a message
+    BEEP_ENDED = auto()
     LINE_LOST = auto()
     LINE_HELD = auto()
     LINE_RETRIEVED = auto()
@@ -36,6 +39,15 @@ class Input(StrEnum):
     END_HELD = auto()  # a response is over, and its `ResponseEnded` waits behind a tool call
     REPLY_BEGAN = auto()
     REPLY_SOUNDED = auto()  # for the first time; its audio may begin with silence
+
+
+class WhoAnswered(Struct):
+    who: AnsweredBy
+
+
+class Recited(Struct):
+    text: str
+    clip: Clip | None
 
 
 class CallerHeard(Struct):
@@ -138,7 +150,7 @@ class HangUpWanted(Struct):
     by_agent: bool = False  # which may have said its goodbye already
 
 
-class VoicemailWanted(Struct):
+class RecordedMessageWanted(Struct):
     detail: str  # why no model is left
 
 

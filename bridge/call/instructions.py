@@ -28,11 +28,11 @@ def render(settings: Conversation, facts: CallFacts) -> str:
 
 
 def greeting_prompt(settings: Conversation, facts: CallFacts) -> str:
-    words = greeting(settings, facts)
+    words = spoken(settings.greeting.text, settings, facts)
     return prompts.greet_with(words) if words else prompts.GREET
 
 
-def greeting(settings: Conversation, facts: CallFacts) -> str:
+def spoken(text: str, settings: Conversation, facts: CallFacts) -> str:
     """Words to be spoken. A value that is missing leaves no gap: "Hello, {{…}}!" gives "Hello!"."""
 
     def fill(found: re.Match[str]) -> str:
@@ -40,7 +40,7 @@ def greeting(settings: Conversation, facts: CallFacts) -> str:
         words = str(value).split() if type(value) in (str, int, float) else []
         return found[1] + " ".join(words)[:_MAX_SPOKEN_CHARS] if words else ""
 
-    return re.sub(f"(,? *){PLACEHOLDER.pattern}", fill, settings.greeting.text).lstrip(", ")
+    return re.sub(f"(,? *){PLACEHOLDER.pattern}", fill, text).lstrip(", ")
 
 
 def _value(name: str, settings: Conversation, facts: CallFacts) -> Any:

@@ -17,7 +17,7 @@ from bridge.call.media.caller_audio import CallerAudio
 from bridge.call.media.uplink import Uplink
 from bridge.call.role import Role
 from bridge.call.sessions import SessionManager
-from bridge.call.state import Keying, Response, Session, State, Turn
+from bridge.call.state import Callee, Keying, Response, Session, State, Turn
 from bridge.call.tools.runner import ToolRunner
 from bridge.legs import model as said
 from bridge.legs import prompts
@@ -85,6 +85,7 @@ class Performer:
         self._uplink.keeps = not state.has_talk_key or state.turn is Turn.MANUAL
         if caller is None:
             return
+        caller.listen_for_beep(is_wanted=state.callee is not Callee.TALKING)
         is_private = state.keying is Keying.PRIVATELY
         caller.set_filters(
             state.tap,
@@ -163,9 +164,10 @@ class Performer:
             self._model.prompt(prompts.in_language(say.prompt, state.settings.language))
             yield Input.PROMPTED
         elif name := say.clip:
-            clip = state.settings.clip(name)
-            label = _CLIP_LABELS.get(name) or name.replace("-", " ")
-            self._agent.play(clip, label, is_protected=say.is_protected)
+            label = name if say.sound else _CLIP_LABELS.get(name) or name.replace("-", " ")
+            self._agent.play(
+                say.sound or state.settings.clip(name), label, is_protected=say.is_protected
+            )
 
     @on(inputs.ReplyAudio)
     def _play_reply(self, step: inputs.ReplyAudio) -> Messages:
@@ -370,6 +372,13 @@ class Performer:
     def _switch_models(self, role: Role) -> None:
         self._sessions.switch_to(role.models)
         self._handle_s = 0
+
+    @on(actions.Recite)
+    def _start_reciting(self, step: actions.Recite) -> None:
+        self._call.schedule.spawn(self._recite_for(self._call.post, step.text))
+
+    async def _recite_for(self, post: Callable[..., None], text: str) -> None:
+        post(inputs.Recited(text, await self.recite(text, post)))
 
     async def recite(self, text: str, on_usage: Callable[[said.Usage], None]) -> Clip | None:
         return await self._sessions.source.recite(text, on_usage)

@@ -46,13 +46,22 @@ def _clip(path: object, info: ValidationInfo) -> Clip:
     return clips[path]
 
 
+def _speakable(text: str) -> str:
+    if unspeakable := placeholders(text) & {"open", "verification"}:
+        raise ValueError(f"cannot say {{{{{min(unspeakable)}}}}}; use it in the instructions")
+    if "{{" in PLACEHOLDER.sub("", text):
+        raise ValueError("has a {{ that begins no placeholder")
+    return text
+
+
+SpokenText = Annotated[str, AfterValidator(_speakable)]
 SoundFile = Annotated[Clip, PlainValidator(_clip)]
 Key = Annotated[str, shaped(r"[0-9*#A-D]", "must be one key: 0-9, *, # or A-D")]
 Action = Annotated[str, shaped(r"hang_up|transfer:.+", 'must be "hang_up" or "transfer:NAME"')]
 
 
 class Greeting(Table):
-    text: str = ""
+    text: SpokenText = ""
     file: SoundFile | None = None
     protected: bool | None = None
     outbound_wait_s: float = Field(2.0, ge=0)
@@ -62,14 +71,10 @@ class Greeting(Table):
         """A recording is often a notice that has to be heard."""
         return self.file is not None if self.protected is None else self.protected
 
-    @field_validator("text")
-    @classmethod
-    def _known_placeholders(cls, text: str) -> str:
-        if unspeakable := placeholders(text) & {"open", "verification"}:
-            raise ValueError(f"cannot say {{{{{min(unspeakable)}}}}}; use it in the instructions")
-        if "{{" in PLACEHOLDER.sub("", text):
-            raise ValueError("has a {{ that begins no placeholder")
-        return text
+
+class Voicemail(Table):
+    text: SpokenText = ""
+    file: SoundFile | None = None
 
 
 class BargeIn(Table):
@@ -163,7 +168,8 @@ class Conversation(Table):
     hold_sound: SoundFile | None = None
     hold_after_s: Seconds = 1.5
     silence: Silence = Silence()
-    on_machine: Literal["hang_up", "continue"] = "hang_up"
+    on_machine: Literal["hang_up", "continue", "message"] = "hang_up"
+    voicemail: Voicemail = Voicemail()
     max_call_s: Seconds = 3600
     recovery: Recovery = Recovery()
 
@@ -172,6 +178,11 @@ class Conversation(Table):
         """A greeting file takes the model's place, unless the config asks for both."""
         asked = self.is_set("speak_first") or bool(self.greeting.text)
         return self.speak_first and (asked or self.greeting.file is None)
+
+    @property
+    def asks_who_answered(self) -> bool:
+        """Whether `on_machine` is written, and calls for detection."""
+        return self.is_set("on_machine") and self.on_machine != "continue"
 
     @cached_property
     def backchannels(self) -> tuple[str, ...]:
@@ -187,6 +198,7 @@ class Conversation(Table):
         elsewhere = {
             "greeting": self.greeting.file,
             "apology": self.recovery.apology,
+            "voicemail": self.voicemail.file,
             "beep": beep(),
         }
         if own := elsewhere.get(name) or getattr(self.clips, name.replace("-", "_"), None):
@@ -211,7 +223,14 @@ class Conversation(Table):
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        used = placeholders(self.instructions) | placeholders(self.greeting.text)
+        used = placeholders(self.instructions) | placeholders(
+            self.greeting.text + self.voicemail.text
+        )
+        messages = [key for key in ("text", "file") if getattr(self.voicemail, key)]
+        if self.on_machine == "message" and len(messages) != 1:
+            raise WrongKey("voicemail", 'needs either text or file, since on_machine is "message"')
+        if messages and self.on_machine != "message":
+            raise WrongKey("voicemail", 'is never left; set on_machine = "message"')
         for place, destination in self.transfers.items():
             if destination.when != "always" and not self.opening_hours:
                 raise WrongKey("opening_hours", f"is needed, since transfers.{place}.when is set")

@@ -18,6 +18,7 @@ from bridge.call.inputs import (
     ResponseAnnounced,
     ToolsRunning,
     TurnClosed,
+    WhoAnswered,
 )
 from bridge.call.media.agent_audio import AgentAudio
 from bridge.call.media.caller_audio import CallerAudio
@@ -40,8 +41,16 @@ _PAUSE_IN_TALK_S = 3
 _MAX_HAND_OVERS = 5
 
 
+class Callee(Enum):
+    """Whoever is at the other end. On a call that we did not place, they are talking at once."""
+
+    UNKNOWN = auto()
+    MACHINE = auto()  # and it is to be left a message
+    TALKING = auto()
+
+
 class Session(Enum):
-    NONE = auto()  # none is wanted: before the answer, or during a forced goodbye
+    NONE = auto()  # none is wanted: before the talk, or during a forced goodbye
     OPENING = auto()  # the call's first
     READY = auto()
     RENEWING = auto()
@@ -120,6 +129,7 @@ class State:
         self.traits = self.model.traits
 
         self.session = Session.NONE
+        self.callee = Callee.UNKNOWN
         self.turn = Turn.NONE
         self.request = Request.NONE
         self.response = Response.NONE
@@ -274,7 +284,19 @@ class State:
 
     @on(Input.ANSWERED)
     def _on_answered(self) -> None:
-        self.is_answered, self.session = True, Session.OPENING
+        self.is_answered = True
+
+    @on(WhoAnswered)
+    def _on_verdict(self, answered: WhoAnswered) -> None:
+        self.facts.answered_by = answered.who
+
+    @on(Callee)
+    def _set_callee(self, callee: Callee) -> None:
+        self.callee = callee
+
+    @on(Input.TALK_BEGAN)
+    def _on_talk(self) -> None:
+        self.session = Session.OPENING
 
     @on(CallerAudio)
     def _on_line(self, caller: CallerAudio) -> None:

@@ -141,6 +141,7 @@ class Agent(Conversation):
                 {
                     "speak_first": self.is_set("speak_first") and self.speak_first,
                     "greeting.text": self.greeting.text,
+                    "voicemail.text": self.voicemail.text,
                     "keypad.to_model": self.keypad.to_model,
                 },
             ),

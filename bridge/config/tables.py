@@ -107,7 +107,7 @@ class Outbound(Table):
     from_number: Dialable | None = Field(None, alias="from")
     calls_per_s: float = Field(1, gt=0)
     ring_s: float = Field(30, ge=5, le=120)
-    detect_machine: bool = False
+    detect_machine: bool | None = None  # as the agent's `on_machine` calls for
 
 
 class CallStartHook(Endpoint):

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import AudioFormat
-from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.facts import AnsweredBy, CallFacts, EndReason
 from bridge.legs.line import Line, LineQuality, Transfer, TransferOutcome
 from bridge.legs.schedule import Schedule
 
@@ -47,8 +47,12 @@ class Call(Protocol):
     def answered(self) -> None:
         """The phone leg is up, so the model is opened while the carrier opens its stream."""
 
-    def hang_up_on_machine(self) -> None:
-        """Call it when `facts.answered_by` is set, before the answer or after it."""
+    @property
+    def leaves_voicemail(self) -> bool:
+        """Whether a verdict of "machine" had better wait for the end of the greeting."""
+
+    def on_answered_by(self, who: AnsweredBy) -> None:
+        """The carrier's verdict, before the answer or after it."""
 
     def on_transfer_begun_late(
         self, transfer: Transfer, outcome: Awaitable[TransferOutcome]

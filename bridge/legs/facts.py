@@ -22,6 +22,8 @@ class CallFacts:
     params: dict[str, Any] = field(default_factory=dict)
     thread_id: str | None = None  # a stored conversation to continue, named by the user's own code
     answered_by: AnsweredBy | None = None
+    listens_for_machine: bool = False  # set by a line that was asked who answered, and cannot tell
+    is_greeting_over: bool = False  # set by a line whose verdict "machine" has waited for the beep
     forwarded_from: str | None = None  # the number first dialled, if it was forwarded to ours
     verification: str | None = None  # the carrier's STIR/SHAKEN verdict on the caller ID
     headers: dict[str, str] = field(default_factory=dict)  # those that the config has chosen
@@ -58,6 +60,7 @@ class EndReason(StrEnum):
     BUSY = "busy"
     NO_ANSWER = "no_answer"
     MACHINE = "machine"
+    LEFT_MESSAGE = "left_message"
     DIAL_FAILED = "dial_failed"
     # The line's fault.
     NO_STREAM = "no_stream"

@@ -10,6 +10,7 @@ from bridge.legs.facts import CallFacts
 
 END_CALL, TRANSFER_CALL, SEND_DIGITS = BUILT_IN_NAMES = ("end_call", "transfer_call", "send_digits")
 TAKE_MESSAGE = "take_message"  # built in only for an agent that asks for it
+DO_NOT_CALL = "do_not_call"  # and only on calls that we place, since caller ID can be forged
 DO_AGAIN = "do_again"  # the argument with which a model repeats a side effect on purpose
 MAX_DIGITS = 64  # of one entry on the keypad
 

@@ -171,7 +171,7 @@ class SipEndpoint(Carrier[SipSettings]):
 
     async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
         route = await find_route(call.facts.to_number, self.settings, self._trunk, self.network)
-        call.facts.answered_by = "unknown" if detect_machine else None  # SIP does not say
+        call.facts.listens_for_machine = detect_machine  # SIP does not say
         call.schedule.spawn(self._ring(call, route, ring_s))
 
     async def _ring(self, call: Call, route: Route, ring_s: float) -> None:

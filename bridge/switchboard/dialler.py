@@ -127,9 +127,8 @@ class Dialler:
         except Refused as refusal:
             raise _busy(refusal.why) from None
         self._next_slot_at = now + wait_s + 1 / outbound.calls_per_s
-        detect = (
-            outbound.detect_machine if request.detect_machine is None else request.detect_machine
-        )
+        wishes = (request.detect_machine, outbound.detect_machine, call.settings.asks_who_answered)
+        detect = next(wish for wish in wishes if wish is not None)
         call.schedule.spawn(self._place(call, outbound.ring_s, detect))
         return call
 

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from math import inf
 
+from bridge.audio.beep import BeepDetector
 from bridge.audio.echo_path import EchoPath
 from bridge.audio.played import PlayedAudio
 from bridge.audio.speech import MIN_VOICE_OVER_ECHO_MS, USUAL_LEVEL, Heard, SpeechDetector
 from bridge.audio.tones import has_keypad_tone
 from bridge.call.actions import Calibrate, End
 from bridge.call.events import AudioTap
-from bridge.call.inputs import CallerHeard
+from bridge.call.inputs import CallerHeard, Input
 from bridge.call.media.uplink import Uplink
 from bridge.legs.facts import EndReason
 from bridge.legs.line import LineTraits
@@ -23,7 +24,8 @@ class CallerAudio:
     """Listens to one line, passes its audio to the uplink, and posts what it hears."""
 
     __slots__ = (
-        "_after_tone", "_allowance", "_allowed_at", "_batch_after_ms", "_batches_speech", "_echo",
+        "_after_tone", "_allowance", "_allowed_at", "_batch_after_ms", "_batches_speech", "_beeps",
+        "_echo",
         "_format", "_gap_bytes", "_gap_bytes_left", "_hides_tones", "_is_muted", "_is_private",
         "_needs_filtering", "_now", "_onset_at", "_post", "_tap", "_uplink", "_withheld",
         "_words_ended_at", "detector", "heard", "line",
@@ -51,6 +53,7 @@ class CallerAudio:
         self._allowance, self._allowed_at = MAX_AHEAD_S * self._format.bytes_per_s, now()
         self._after_tone = False
         self._gap_bytes_left = 0
+        self._beeps: BeepDetector | None = None
         self.set_filters(None, is_muted=False, hides_tones=False, is_private=False)
         self.set_batching(inf, None)
 
@@ -102,7 +105,11 @@ class CallerAudio:
         """Muted audio reaches only the tap, and private audio nobody."""
         self._tap, self._is_muted, self._is_private = tap, is_muted, is_private
         self._hides_tones = hides_tones
-        self._needs_filtering = hides_tones or is_muted or tap is not None
+        self._needs_filtering = hides_tones or is_muted or bool(tap or self._beeps)
+
+    def listen_for_beep(self, *, is_wanted: bool) -> None:
+        """Call it before `set_filters`."""
+        self._beeps = (self._beeps or BeepDetector(self._format)) if is_wanted else None
 
     def set_batching(self, after_quiet_ms: float, gap_in_speech_s: float | None) -> None:
         """Frames share a message after that much quiet.
@@ -137,6 +144,8 @@ class CallerAudio:
             self._uplink.send(audio)
 
     def _filtered(self, audio: bytes, heard: Heard) -> tuple[bytes, Heard]:
+        if self._beeps and self._beeps.hear(audio):
+            self._post(Input.BEEP_ENDED)
         if self._hides_tones and (self._is_private or self._is_tone(audio)):
             audio, heard = self._format.silence(len(audio)), Heard.NOTHING
         if self._tap:

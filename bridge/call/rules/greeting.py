@@ -6,7 +6,7 @@ from bridge.call.dispatch import Messages, on
 from bridge.call.events import HandedOver, LineAttached, ModelReady
 from bridge.call.inputs import Input
 from bridge.call.rules.rule import Rule
-from bridge.call.state import Ending, Keying, Session
+from bridge.call.state import Callee, Ending, Keying, Session
 from bridge.legs import prompts
 
 _LOOK_AGAIN_S = 0.2
@@ -20,7 +20,7 @@ class Greeting(Rule):
         self._is_owed = self._state.settings.model_greets  # until some session has spoken
         self._introduction: Say | None = None  # in place of the greeting, after a hand-over
 
-    @on(Input.ANSWERED)
+    @on(Input.TALK_BEGAN)
     def _on_answered(self) -> Messages:
         """An inbound greeting is asked for at once, so that it is ready when the stream opens."""
         return () if self._state.facts.outbound else self._begin()
@@ -31,10 +31,16 @@ class Greeting(Rule):
         self._introduction = Say(prompts.handed_over(handed.summary), clip, is_news=True)
         self._has_begun, self._is_owed = True, False
 
-    @on(LineAttached)
+    @on(LineAttached, Input.TALK_BEGAN)
     def _on_line(self) -> None:
         """Whoever answers a call of ours speaks first, so they are given a moment to."""
-        if not self._has_begun:
+        state = self._state
+        if (
+            not self._has_begun
+            and state.facts.outbound
+            and state.caller
+            and state.callee is Callee.TALKING
+        ):
             self._wait.start(0 if self._settings.file else self._settings.outbound_wait_s)
 
     @on(Input.TURN_TAKEN)

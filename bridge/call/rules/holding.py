@@ -26,7 +26,7 @@ class Holding(Rule):
         self._is_answer_cut_off = False
         self._awaits_answer = False  # once it has begun, it goes on until the answer does
 
-    @on(Input.ANSWERED, HandedOver, CloseSession)
+    @on(Input.TALK_BEGAN, HandedOver, CloseSession)
     def _on_session_wanted(self) -> None:
         self._session_due_at, self._is_answer_cut_off = self._now() + _SLOW_SESSION_S, False
 

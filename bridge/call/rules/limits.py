@@ -5,7 +5,7 @@ from bridge.call.dispatch import Messages, on
 from bridge.call.events import LineAttached
 from bridge.call.inputs import HangUpWanted, Input, WrapUpWanted
 from bridge.call.rules.rule import Rule
-from bridge.call.state import Ending
+from bridge.call.state import Callee, Ending
 from bridge.legs import prompts
 from bridge.legs.facts import EndReason
 from bridge.legs.model import Usage
@@ -45,7 +45,7 @@ class Limits(Rule):
     @on(WrapUpWanted)
     def _on_wrap_up(self, wanted: WrapUpWanted) -> Messages:
         self._reason = self._reason or wanted.reason
-        return () if self._state.is_answered else (End(wanted.reason),)
+        return () if self._state.callee is Callee.TALKING else (End(wanted.reason),)
 
     def settle(self) -> Messages:
         if self._reason and self._state.ending in (Ending.NONE, Ending.CANCELLABLE_GOODBYE):

@@ -3,7 +3,7 @@
 from bridge.call.actions import Action, CloseSession, Say
 from bridge.call.dispatch import Messages, on
 from bridge.call.events import HandedOver, ModelFailed
-from bridge.call.inputs import HangUpWanted, Input, TransferWanted, VoicemailWanted
+from bridge.call.inputs import HangUpWanted, Input, RecordedMessageWanted, TransferWanted
 from bridge.call.rules.rule import Rule
 from bridge.call.sessions import SessionOpened
 from bridge.call.state import Ending, LastReply, Session
@@ -25,7 +25,7 @@ class Recovery(Rule):
         self._last_resort = self._state.settings.recovery.transfer_to  # None once it has failed
         self._last_detail = "no model could be opened"
 
-    @on(Input.ANSWERED, HandedOver)
+    @on(Input.TALK_BEGAN, HandedOver)
     def _open_first(self) -> Messages:
         yield Action.OPEN_SESSION
 
@@ -81,6 +81,6 @@ class Recovery(Rule):
             self._last_detail = "no model was left, and the transfer failed"
             yield TransferWanted(destination)
         elif state.settings.take_message and state.tap:
-            yield VoicemailWanted(self._last_detail)
+            yield RecordedMessageWanted(self._last_detail)
         else:
             yield HangUpWanted(EndReason.MODEL_FAILED, "", "apology", self._last_detail)

@@ -15,6 +15,7 @@ from bridge.call.rules.rule import Rule
 from bridge.call.state import Response
 from bridge.legs import model
 from bridge.legs.model import ResponseEnded, ToolCalled, Transcribed
+from bridge.legs.tools import DO_NOT_CALL
 
 _MAX_HELD_BYTES = 8 << 20  # only a flood gets there; it is passed on to the playout's own bound
 _LEAST_STEP_BYTES = 1000
@@ -133,5 +134,7 @@ class ResponseGate(Rule):
     def _is_unheard(self, called: ToolCalled) -> bool:
         """Callers type ahead of the tool that takes their keys, and full duplex is all overlap."""
         state = self._state
+        if called.name == DO_NOT_CALL:  # whoever asks for that seldom waits for the answer
+            return False
         is_exempt = called.name in state.private_tools or state.traits.full_duplex
         return state.is_caller_leaving or (state.response is Response.TALKED_OVER and not is_exempt)

@@ -6,13 +6,14 @@ from typing import Any
 
 from bridge.call.actions import SendDigits
 from bridge.call.dispatch import Message
-from bridge.call.events import MessageTaken
+from bridge.call.events import MessageTaken, OptedOut
 from bridge.call.inputs import HangUpWanted, TransferWanted
 from bridge.call.settings import Conversation
 from bridge.call.state import State
 from bridge.legs import prompts
 from bridge.legs.facts import EndReason
 from bridge.legs.tools import (
+    DO_NOT_CALL,
     END_CALL,
     SEND_DIGITS,
     TAKE_MESSAGE,
@@ -30,7 +31,7 @@ def _object(required: list[str], **properties: Mapping[str, Any]) -> dict[str, A
     return {"type": "object", "properties": properties, "required": required}
 
 
-def specs(settings: Conversation) -> list[ToolSpec]:
+def specs(settings: Conversation, *, is_outbound: bool = False) -> list[ToolSpec]:
     tools = []
     if settings.end_call:
         description = "Hang up, once the caller has nothing more to say. Say goodbye as you do."
@@ -55,6 +56,9 @@ def specs(settings: Conversation) -> list[ToolSpec]:
         )
         description = "Store a message for the staff. Read the number back to the caller first."
         tools.append(ToolSpec(TAKE_MESSAGE, description, parameters))
+    if is_outbound:
+        description = "Put this person on the do-not-call list, if they ask not to be rung again."
+        tools.append(ToolSpec(DO_NOT_CALL, description, _object([])))
     if settings.keypad.send:
         parameters = _object(["digits"], digits={"type": "string", "description": "0-9, * and #"})
         tools.append(ToolSpec(SEND_DIGITS, "Press keys, to work a phone menu.", parameters))
@@ -80,6 +84,8 @@ def run(state: State, name: str, arguments: Mapping[str, Any]) -> tuple[Message,
         summary = summary if isinstance(summary, str) else ""
         wanted = TransferWanted(destination, summary, by_agent=True)
         return wanted, "The transfer starts once you have been heard. You will be told if it fails."
+    if name == DO_NOT_CALL:
+        return OptedOut(), "They will not be rung again. Tell them."
     if name == TAKE_MESSAGE:
         return _message(state, arguments), "The message is stored. Tell the caller."
     digits = arguments.get("digits")

@@ -33,8 +33,8 @@ from bridge.legs.model import (
 )
 from bridge.legs.schedule import Schedule, timeout
 from bridge.legs.tools import (
+    BUILT_IN_NAMES,
     DO_AGAIN,
-    TAKE_MESSAGE,
     ToolError,
     ToolRequest,
     ToolSpec,
@@ -81,7 +81,8 @@ class ToolRunner:
         withdrawn = self.withdraw_all()
         self._toolbox, self._rounds = role.toolbox, 0
         self._declared = {spec.name: spec for spec in role.toolbox.specs} if role.toolbox else {}
-        self._built_in = {spec.name: spec for spec in builtin.specs(role.settings)}
+        built_in = builtin.specs(role.settings, is_outbound=self._state.facts.outbound)
+        self._built_in = {spec.name: spec for spec in built_in if spec.name not in self._declared}
         self.specs = [*map(with_do_again, self._declared.values()), *self._built_in.values()]
         return withdrawn
 
@@ -151,7 +152,7 @@ class ToolRunner:
         name = run.called.name
         if name in self._built_in:
             message, told = builtin.run(self._state, name, run.arguments)
-            yield from self._answer(run, "ok", told, wants_reply=name == TAKE_MESSAGE)
+            yield from self._answer(run, "ok", told, wants_reply=name not in BUILT_IN_NAMES)
             yield message
             return
         if self._toolbox is None or name not in self._declared:

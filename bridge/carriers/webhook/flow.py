@@ -134,8 +134,7 @@ class CallFlow:
         if call.facts.outbound and report.call_id:
             call.facts.carrier_call_id = report.call_id
         if report.answered_by and not call.facts.answered_by:
-            call.facts.answered_by = report.answered_by
-            call.hang_up_on_machine()
+            call.on_answered_by(report.answered_by)
         if report.ending:
             connected = report.transfer is TransferOutcome.CONNECTED
             call.end(EndReason.TRANSFERRED if connected else report.ending)

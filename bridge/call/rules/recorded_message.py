@@ -3,7 +3,7 @@
 from bridge.call.actions import Say
 from bridge.call.dispatch import Messages, on
 from bridge.call.events import MessageTaken
-from bridge.call.inputs import CallerHeard, HangUpWanted, KeyPressed, VoicemailWanted
+from bridge.call.inputs import CallerHeard, HangUpWanted, KeyPressed, RecordedMessageWanted
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Ending
 from bridge.legs.facts import EndReason
@@ -13,7 +13,7 @@ _PAUSE_S = 5
 _LONGEST_S = 120
 
 
-class Voicemail(Rule):
+class RecordedMessage(Rule):
     """Asks for the message, and says goodbye at #, at a long pause, or after two minutes."""
 
     def _set_up(self) -> None:
@@ -26,8 +26,8 @@ class Voicemail(Rule):
     def _is_taking(self) -> bool:
         return self._state.ending is Ending.TAKING_MESSAGE
 
-    @on(VoicemailWanted)
-    def _ask(self, wanted: VoicemailWanted) -> Messages:
+    @on(RecordedMessageWanted)
+    def _ask(self, wanted: RecordedMessageWanted) -> Messages:
         self._detail, self._has_begun = wanted.detail, False
         self._silence.stop()
         self._limit.stop()
