@@ -88,3 +88,11 @@ async def test_a_hand_over_to_another_provider_and_its_message_are_one_record(ha
     (stored,) = record["messages"]
     assert (stored["name"], stored["number"]) == ("Ann", "202 555 0104")
     assert stored["message"].startswith("Card ") and "4111" not in stored["message"]
+
+
+@pytest.mark.parametrize(("port", "has_key"), [(1, True), (2, False)])
+def test_a_reviews_key_is_not_inherited_for_another_server(port, has_key):
+    own = f'like = "default"\nreview.url = "http://127.0.0.1:{port}"\n'
+    first = '[agents.default.review]\nurl = "http://127.0.0.1:1"\napi_key = "made-up"\nname = "m"'
+    review = billing(own + first).review
+    assert (review.name, review.api_key is not None) == ("m", has_key)

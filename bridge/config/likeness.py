@@ -29,6 +29,10 @@ def _resolved(agents: Mapping[str, dict[str, Any]], chain: list[str]) -> dict[st
         raise WrongKey(f"{name}.like", f"goes round in a circle: {' > '.join([*chain, like])}")
     inherited = _resolved(agents, [*chain, like])
     inherited.pop("numbers", None)
+    review = _table(inherited, "review")
+    if _table(own, "review").get("url", review.get("url")) != review.get("url"):
+        of_server = ("api_key", "allow_plaintext")  # a key must not reach another server
+        inherited["review"] = {key: x for key, x in review.items() if key not in of_server}
     return _overlaid(_without_hand_overs_to(name, inherited), own)
 
 

@@ -8,6 +8,7 @@ from playwright.async_api import expect
 
 from bridge.call.events import BargedIn, CallEnded
 from tests.fakes.carrier import CALLER
+from tests.fakes.chat import FakeChat
 from tests.harness import ADMIN_TOKEN
 from tests.records.support import caller_says, eventually, finish, get, listed, short_call
 from tests.support import MULAW, decode, http_server, speech, until
@@ -204,3 +205,19 @@ async def test_signing_in_and_out_and_a_page_on_another_port(harness, browse):
     await expect(page.get_by_text(CALLER)).to_have_count(0)
     await page.reload()
     await expect(page.get_by_label("Admin token")).to_be_visible()
+
+
+async def test_a_summary_appears_when_it_is_ready_and_stays_text(harness, browse):
+    chat = await harness.fake(FakeChat)
+    chat.answer = {"summary": MARKUP, "outcome": {"needs_callback": False}}
+    chat.may_answer.clear()
+    fields = {"properties": {"needs_callback": {"type": "boolean"}}}
+    bridge = await harness.bridge(agent={"review": chat.table() | {"fields": fields}})
+    await short_call(bridge)
+    page = await browse(bridge)
+    await page.get_by_text(CALLER).click()
+    await expect(page.get_by_text("pending")).to_be_visible()
+    await expect(page.get_by_text("Summary")).to_be_hidden()
+    chat.may_answer.set()
+    await expect(page.get_by_text(MARKUP)).to_be_visible()
+    await expect(page.get_by_text("Needs callback").locator("+ dd")).to_have_text("false")

@@ -41,12 +41,18 @@ const figuresOf = (call) => [
 const detailsOf = (call) =>
   [
     ...["id", "from", "to", "model", "carrier", "carrier_call_id", "node", "answered_by"]
-      .concat("end_detail", "webhook")
+      .concat("end_detail", "webhook", "review", "review_error")
       .map((key) => [words(key), call[key]]),
     ["Parameters", Object.keys(call.params).length && JSON.stringify(call.params)],
     ...Object.entries(call.usage).map(([kind, n]) => [words(kind), n && n.toLocaleString()]),
     ["No price for", call.unpriced.join(", ")],
   ].filter(([, value]) => value);
+
+const outcomeFieldsOf = (call) =>
+  Object.entries(call.outcome ?? {}).map(([key, value]) => [
+    words(key),
+    typeof value === "string" ? value : JSON.stringify(value),
+  ]);
 
 const pair = ([name, value]) => el("div", el("dt", name), el("dd", String(value)));
 
@@ -55,6 +61,8 @@ export function callView(id) {
   const player = el("audio", { controls: true, hidden: true, preload: "metadata" });
   const gaps = el("p.bad", { hidden: true }, "Part of this call is not in the records.");
   const lines = el("ol.transcript");
+  const [summary, fields] = [el("p", { dir: "auto" }), el("dl.details")];
+  const review = el("section.card", { hidden: true }, el("h2", "Summary"), summary, fields);
   const picture = timeline(seek);
   let settled = false;
 
@@ -72,6 +80,9 @@ export function callView(id) {
     draw(top, [{ state, end_reason }], () => heading(call));
     draw(figures, figuresOf(call), pair);
     draw(details, detailsOf(call), pair);
+    review.hidden = !call.summary;
+    draw(summary, [call.summary ?? ""], (text) => el("span", text));
+    draw(fields, outcomeFieldsOf(call), pair);
     picture.update(call);
     drawTranscript(lines, call, call.has_recording && seek);
     gaps.hidden = call.complete;
@@ -80,6 +91,7 @@ export function callView(id) {
     }
     // Words and usage can still come in for some seconds after the end.
     settled = !isLive(call) && lengthS({ ...call, state: "live" }) > call.duration_s + 15;
+    settled &&= call.review !== "pending";
   }
 
   const node = el(
@@ -87,6 +99,7 @@ export function callView(id) {
     el("a.back", { href: "#/" }, "← All calls"),
     top,
     el("section.card", figures, picture.node, player),
+    review,
     el("section.card", el("h2", "Transcript"), gaps, lines),
     el("section.card", el("h2", "Details"), details),
   );
