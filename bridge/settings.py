@@ -127,7 +127,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def _likely_meant(word: str, choices: list[str]) -> str | None:
-    close = difflib.get_close_matches(word.lower(), choices, 1, cutoff=0.7)
+    close = difflib.get_close_matches(word.lower(), choices, 1, cutoff=0.75)
     longer = (choice for choice in choices if choice.endswith(f"_{word}"))
     return close[0] if close else next(longer, None)
 
