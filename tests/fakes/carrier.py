@@ -109,6 +109,8 @@ class FakePhone:
 
     inbound = outbound = MULAW
     frame_ms = 20
+    greeting_s = 10  # how long a machine that picks up talks before its beep; nobody waits for it
+    heard_the_beep = False  # the carrier has, so the stream begins after it
 
     def __init__(self, carrier):
         self.carrier = carrier

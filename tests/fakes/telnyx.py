@@ -69,10 +69,16 @@ class TelnyxPhone(TwilioPhone):
         super().play(self.on_wire(audio, self.outbound))
 
     async def pick_up(self, verdict=None):
-        assert self.order.get("MachineDetection") == (verdict and "Enable")
+        assert bool(self.order.get("MachineDetection")) == bool(verdict)
         assert self.order["UrlMethod"] == "POST" and self.order["ApplicationSid"] == APPLICATION
-        await self.post(self.order["StatusCallback"], **{"AnsweredBy": verdict} if verdict else {})
+        fields = {"AnsweredBy": self.answered_by(verdict)} if verdict else {}
+        await self.post(self.order["StatusCallback"], **fields)
         await self.answer()
+
+    def detection_timeout_s(self):
+        timeout_ms = self.order.get("MachineDetectionTimeout", 30_000)
+        assert type(timeout_ms) is int and 500 <= timeout_ms <= 60_000
+        return timeout_ms / 1000
 
 
 class FakeTelnyx(FakeTwilio):

@@ -157,9 +157,22 @@ class TwilioPhone(FakePhone):
         await self.end_transfer("busy")
 
     async def pick_up(self, verdict=None):
-        assert self.order.get("MachineDetection") == (verdict and "Enable")
-        answered_by = {"human": "human", "machine": "machine_start"}
-        await self.answer(**{"AnsweredBy": answered_by[verdict]} if verdict else {})
+        assert bool(self.order.get("MachineDetection")) == bool(verdict)
+        await self.answer(**{"AnsweredBy": self.answered_by(verdict)} if verdict else {})
+
+    def answered_by(self, verdict):
+        if verdict != "machine":
+            return verdict
+        if self.order["MachineDetection"] == "Enable":
+            return "machine_start"
+        assert self.order["MachineDetection"] == "DetectMessageEnd"
+        self.heard_the_beep = self.greeting_s < self.detection_timeout_s()
+        return "machine_end_beep" if self.heard_the_beep else "machine_end_other"
+
+    def detection_timeout_s(self):
+        timeout_s = int(self.order.get("MachineDetectionTimeout", 30))
+        assert 3 <= timeout_s <= 59
+        return timeout_s
 
     async def pick_up_transfer(self, key=None):
         self.put_through = await self.screen(self.dial[0].get("url"), key)

@@ -158,7 +158,14 @@ class VonagePhone(FakePhone):
     async def pick_up(self, verdict=None):
         assert await self.report("answered") == 204
         ncco = await self.ask(self.order["answer_url"][0], "GET", **self.carrier.extra_fields)
-        if "machine_detection" in self.order:
+        advanced = self.order.get("advanced_machine_detection")
+        if advanced and verdict == "machine":
+            assert (advanced["behavior"], advanced["mode"]) == ("continue", "detect_beep")
+            assert await self.report("machine") == 204  # an NCCO would run during the greeting
+            self.heard_the_beep = self.greeting_s < advanced["beep_timeout"]
+            beep = "beep_start" if self.heard_the_beep else "beep_timeout"
+            ncco = await self.ask(self.order["event_url"][0], status="machine", sub_state=beep)
+        elif advanced or "machine_detection" in self.order:
             assert [action["action"] for action in ncco] == ["wait", "notify"]
             ncco = await (self.report(verdict) if verdict else self.ask(ncco[1]["eventUrl"][0]))
         await self.follow(ncco)

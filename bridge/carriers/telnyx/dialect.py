@@ -62,6 +62,7 @@ class TelnyxSettings(WebhookSettings):
 
 class TelnyxDialect(TwimlDialect[TelnyxSettings]):
     signature_hint = "check public_key and the clock, and set the application's method to POST"
+    detection_timeout_units_per_s = 1000
     _webhooks_account = ""  # the public key is one account's, so all its webhooks name the same
 
     def is_authentic(self, webhook: Webhook) -> bool:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 from xml.etree.ElementTree import Element
 
 from aiohttp import web
@@ -25,12 +25,17 @@ _ANSWERED_BY: dict[str, AnsweredBy] = {
     "fax": "fax",
     "screener": "screener",
 }
+# After "machine_end_other" the carrier has given up, and the greeting may still be playing.
+_GREETING_IS_OVER = ("machine_end_beep", "machine_end_silence")
+_LONGEST_GREETING_S = 59  # the most that Twilio takes; its default is 30
 # ANONYMOUS, RESTRICTED, BLOCKED, UNKNOWN and UNAVAILABLE, as spelt on a keypad.
 _WITHHELD = {"+266696687", "+7378742833", "+2562533", "+8656696", "+86282452253"}
 
 
 class TwimlDialect[SettingsT: WebhookSettings](Dialect[SettingsT]):
     """A vendor adds its signature, its line and its REST API."""
+
+    detection_timeout_units_per_s: ClassVar[int] = 1
 
     @abstractmethod
     async def update(self, call: Call, change: dict[str, str], *, hangs_up: bool = False) -> bool:
@@ -82,6 +87,7 @@ class TwimlDialect[SettingsT: WebhookSettings](Dialect[SettingsT]):
             report.call_id = fields.get("CallSid", "")
             if answered_by := fields.get("AnsweredBy"):
                 report.answered_by = _ANSWERED_BY.get(answered_by.split("_")[0], "unknown")
+                report.is_greeting_over = answered_by in _GREETING_IS_OVER
         elif fields.get("StreamEvent") in ("stream-error", "stream-failed"):
             text = fields.get("StreamError", "")  # prose may quote the stream's URL
             report.stream_error = fields.get("StreamErrorCode", text if text.isidentifier() else "")
@@ -142,5 +148,10 @@ class TwimlDialect[SettingsT: WebhookSettings](Dialect[SettingsT]):
             "StatusCallback": self.urls.event(call, "status"),
             "Timeout": round(ring_s),
         }
-        # With this, the carrier asks for `Url` only once it has decided.
-        return order | ({"MachineDetection": "Enable"} if detect_machine else {})
+        # With either, the carrier asks for `Url` only once it has decided.
+        if detect_machine and call.leaves_voicemail:  # a person is still reported at once
+            timeout = _LONGEST_GREETING_S * self.detection_timeout_units_per_s
+            order |= {"MachineDetection": "DetectMessageEnd", "MachineDetectionTimeout": timeout}
+        elif detect_machine:
+            order["MachineDetection"] = "Enable"
+        return order

@@ -42,6 +42,8 @@ PrivateKey = Annotated[RSAPrivateKey, PlainValidator(tokens.read_private_key)]
 Action = dict[str, Any]
 
 _COMPLETED_WITHIN_S = 2
+# The shortest timeout that Vonage takes. After it, the call listens for the greeting's end itself.
+_BEEP_DETECTION = {"behavior": "continue", "mode": "detect_beep", "beep_timeout": 45}
 _ASKS_WITHIN_S = _COMPLETED_WITHIN_S + 8  # with time for the request to be sent twice
 _HANG_UP_WITHIN_S = 20  # with time for the request to be sent three times
 _VONAGES_API = re.compile(r"https://api(-[a-z0-9]+)*\.(vonage|nexmo)\.com")
@@ -130,9 +132,13 @@ class VonageDialect(Dialect[VonageSettings]):
             case "stream", "failed" | "unanswered" | "rejected" | "timeout":
                 return CallbackReport(stream_error=status)
             case "status", "human" | "machine" if callers_leg:
+                beep = fields.get("sub_state")  # a second event tells of the beep, or of none
+                awaits_beep = status == "machine" and call.leaves_voicemail and not beep
                 return CallbackReport(
                     answered_by="human" if status == "human" else "machine",
-                    answer_as="" if call.is_answered else "decided",  # it cuts the wait short
+                    is_greeting_over=beep == "beep_start",
+                    # An answer to the verdict cuts the wait short.
+                    answer_as="" if call.is_answered or awaits_beep else "decided",
                 )
             case "status" | "answer" | "detect", _ if callers_leg:
                 return CallbackReport(uuid, ENDINGS.get(status))
@@ -200,14 +206,17 @@ class VonageDialect(Dialect[VonageSettings]):
         return await self._act(call, call.facts.carrier_call_id, action)
 
     async def place(self, call: Call, ring_s: float, detect_machine: bool) -> object:
-        order = {
+        order: dict[str, Any] = {
             "to": [_endpoint(call.facts.to_number)],
             "from": _endpoint(call.facts.from_number),
             "answer_url": [self.urls.event(call, "detect" if detect_machine else "answer")],
             "event_url": [self.urls.event(call, "status")],
             "ringing_timer": round(ring_s),
-            **({"machine_detection": "continue"} if detect_machine else {}),
         }
+        if detect_machine and call.leaves_voicemail:
+            order["advanced_machine_detection"] = _BEEP_DETECTION
+        elif detect_machine:
+            order["machine_detection"] = "continue"
         return (await self._api().create([], json=order)).get("uuid")
 
     def _ring(self, call: Call, transfer: Transfer) -> list[Action]:

@@ -48,6 +48,7 @@ class CallbackReport:
     call_id: str = ""  # of a call that we placed
     ending: EndReason | None = None  # the caller's leg is over
     answered_by: AnsweredBy | None = None
+    is_greeting_over: bool = False  # a machine's, which is now recording
     picked_up: bool = False  # by a transfer's destination
     key: str = ""  # that the destination pressed
     transfer: TransferOutcome | None = None

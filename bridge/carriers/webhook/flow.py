@@ -133,9 +133,12 @@ class CallFlow:
         pending = self._transfer_in_progress(call)
         if call.facts.outbound and report.call_id:
             call.facts.carrier_call_id = report.call_id
+        call.facts.is_greeting_over |= report.is_greeting_over
         if report.answered_by and not call.facts.answered_by:
             call.on_answered_by(report.answered_by)
-        if report.ending:
+        if report.ending and call.facts.answered_by == "machine" and not call.is_answered:
+            call.end(EndReason.MACHINE, "it hung up during its greeting")
+        elif report.ending:
             connected = report.transfer is TransferOutcome.CONNECTED
             call.end(EndReason.TRANSFERRED if connected else report.ending)
         elif pending and report.transfer:
