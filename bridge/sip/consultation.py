@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from bridge.audio.clips import Clip
+from bridge.audio.clips import Clip, shipped_clip
 from bridge.legs.call import Call
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import CONFIRM_S, Transfer
@@ -31,8 +31,8 @@ async def consult(call: Call, transfer: Transfer, ringer: Ringer, headers: Heade
             if recital:
                 await _tell_summary(desk, recital, call.clip("caller-waiting"))
             if transfer.confirm_key:
-                await _ask_for_key(desk, call.clip(f"press-{transfer.confirm_key}"))
-            if desk.left.done():
+                await _ask_for_key(desk, shipped_clip(f"press-{transfer.confirm_key}"))
+            if desk.ended:
                 raise NotAnswered(EndReason.NO_ANSWER)
         except BaseException:
             desk.leg.hang_up()
@@ -75,7 +75,7 @@ async def _ask_for_key(desk: Party, request: Clip) -> None:
     try:
         async with timeout(CONFIRM_S):
             await _wait(desk, deadline_s=PICK_UP_S)
-            while not (desk.confirmed.done() or desk.left.done()):
+            while not (desk.confirmed.done() or desk.ended):
                 await _wait(desk, desk.play(request))
                 await _wait(desk, deadline_s=_ASK_AGAIN_AFTER_S)
     except TimeoutError:

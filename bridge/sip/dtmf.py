@@ -95,19 +95,20 @@ def _begins_anew(press: _Press, packet: RtpPacket, event: DtmfEvent, now: float)
     last, moved = press.packet, _moved(press, packet)
     if event.event != press.event:
         return True
-    grown, steps = event.duration - press.duration, packet.sequence_number - last.sequence_number
+    grown = event.duration - press.duration
     starts_later = moved > max(grown, 0) + _SLACK
-    if not press.ends:
-        if moved == _LONGEST_EVENT:
-            return False
-        # Packets that follow each other closely leave no room for a lost end.
-        is_unbroken = grown > 0 and (steps & 0xFFFF) <= _END_PACKETS
-        return grown < -_SLACK or (starts_later and not is_unbroken)
+    steps = (packet.sequence_number - last.sequence_number) & 0xFFFF
     is_after_pause = now > press.heard_at + _REPEAT_S
+    is_adjacent = steps <= _END_PACKETS  # else audio, or a lost end, lies between them
+    if (grown < 0 or press.ends) and is_after_pause and not is_adjacent and moved != _LONGEST_EVENT:
+        return True
+    if not press.ends:
+        is_going_on = moved == _LONGEST_EVENT or (grown > 0 and is_adjacent)
+        return not is_going_on and (starts_later or grown < -_SLACK)
     if event.end:
         is_marked = packet.marker > last.marker and grown <= 0
         is_one_too_many = press.ends >= _END_PACKETS and (is_after_pause or is_marked)
-        return starts_later or (is_one_too_many and steps != 0)
+        return starts_later or (is_one_too_many and steps > 0)
     if press.straggler_duration is not None and event.duration > press.straggler_duration:
         return True
     return bool(moved or packet.marker or event.duration <= press.first_duration)

@@ -74,7 +74,7 @@ class Media:
 
     def update_line(self) -> None:
         owner, terms, schedule = self.owner, self.negotiation.terms, self.schedule
-        if owner is None or terms is None:
+        if owner is None or owner.ended or terms is None:
             return
         if self._stream:
             self._stream.apply_terms(terms)

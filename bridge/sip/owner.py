@@ -10,6 +10,9 @@ from bridge.legs.line import Line, LineQuality
 class Owner(Protocol):
     """A `Call`, which explains these methods, or one party to a transfer through the bridge."""
 
+    @property
+    def ended(self) -> bool: ...
+
     def answered(self) -> None: ...
 
     def attach_line(self, line: Line) -> Callable[[bytes], None]: ...

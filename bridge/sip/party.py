@@ -40,6 +40,10 @@ class Party:
 
     # As the leg's `Owner`.
 
+    @property
+    def ended(self) -> bool:
+        return self.left.done()
+
     def on_caller_audio(self, audio: bytes) -> None:
         if self._other and (line := self._other[0].media.line):
             for frame in self._other[1].feed(audio):

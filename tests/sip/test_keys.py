@@ -4,9 +4,11 @@ import struct
 
 import numpy as np
 import pytest
+from aiortp import RtpPacket
 
 from bridge.audio.formats import pcm16
 from bridge.audio.keypad import KeyDetector
+from bridge.sip.dtmf import DtmfReader
 from tests.sip.test_media import keys_told
 from tests.support import MULAW, decode, encode, recorded_speech, speech, until
 
@@ -75,6 +77,24 @@ async def test_each_press_counts_once_however_a_relay_rewrites_it(rig, relay):
         phone.media.sendto(packet, phone.bridge_media)
     await until(lambda: session.texts)
     assert "".join(filter(str.isdigit, keys_told(session))) == "1001"
+
+
+@pytest.mark.parametrize(
+    ("packets", "keys"),
+    [  # each is its time in frames, its timestamp, its end and its duration
+        ([(0, 5, 128, 800), (20, 5, 128, 800)], "55"),
+        ([(0, 5, 0, 160), (1, 5, 0, 320), (20, 5, 0, 160)], "55"),
+        ([(0, 5, 0, 160), (9, 5, 0, 1600), (18, 5, 128, 3000)], "5"),
+        ([(0, 5, 0, 65_535), (1, 65_540, 0, 160), (2, 65_540, 128, 320)], "5"),
+    ],
+    ids=["lone ends", "no ends", "mostly lost", "held for long"],
+)
+def test_time_and_sequence_tell_sparse_presses_apart(packets, keys):
+    reader, read = DtmfReader(), ""
+    for frame, timestamp, end, duration in packets:
+        data = struct.pack("!BBHIIBBH", 0x80, 96, frame, timestamp, 7, 5, end, duration)
+        read += reader.read(RtpPacket.parse(data), frame * 0.02) or ""
+    assert read == keys
 
 
 def dialled(keys, on_ms=60, off_ms=60, detune=1, twist_db=0, level=5000, rate_hz=8000):

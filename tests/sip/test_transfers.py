@@ -8,6 +8,7 @@ import pytest
 import soundfile
 
 from bridge.call.events import TransferFinished
+from bridge.config import ConfigError
 from bridge.sip import consultation
 from tests.carriers.test_memory import assert_freed, call_and_line
 from tests.sip.peer import CALLER, DIALLED
@@ -244,7 +245,8 @@ async def test_a_key_cannot_be_demanded_by_refer(rig):
     phone, session = await rig.call()
     await ask_for_transfer(session)
     await assert_back_with_the_agent(rig, phone, session, "failed")
-    assert "sip.trunk" in rig.sip.settings.cannot_confirm(DESK)
+    with pytest.raises(ConfigError, match=r"confirm_key.*sip\.trunk"):
+        rig.bridge.config(agents={"default": {"transfers": {"desk": {"to": DESK}}}})
 
 
 async def test_the_call_is_freed_at_the_join_and_the_legs_at_their_end(rig, no_collector):
