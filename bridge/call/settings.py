@@ -22,7 +22,6 @@ from bridge.call.placeholders import PLACEHOLDER, placeholders
 from bridge.legs import languages
 from bridge.legs.words import words_of
 from bridge.settings import (
-    Dialable,
     Name,
     PhoneNumber,
     Seconds,
@@ -105,8 +104,14 @@ class Keypad(Table):
     send: bool = False
 
 
+TransferTarget = Annotated[
+    PhoneNumber,
+    shaped(r"(tel:)?\+?[0-9*#]+|sips?:\S+", "must be a phone number or a sip: address"),
+]
+
+
 class Destination(Table):
-    to: Dialable | None = None
+    to: TransferTarget | None = None
     agent: Name | None = None
     when: Literal["always", "open", "closed"] = "always"
     description: str = ""
@@ -129,6 +134,7 @@ class Clips(Table):
     """Recordings in place of the shipped ones, each under the name of its file."""
 
     apology: SoundFile | None = None
+    caller_waiting: SoundFile | None = None
     goodbye: SoundFile | None = None
     leave_message: SoundFile | None = None
     say_again: SoundFile | None = None

@@ -152,3 +152,9 @@ class Admission(Protocol):
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run work that belongs to no call. Shutdown waits a little for it."""
+
+    def keep(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run work that goes on in an ended call's place, such as joining two people.
+
+        It counts against `max_calls`, draining waits for it, and stopping cancels it.
+        """

@@ -75,6 +75,7 @@ class Transfer:
     caller_id: str | None = None  # the config's; else the caller's number, if that can be shown
     confirm_key: str | None = None  # whoever picks up must press it, or it counts as no answer
     language: str | None = None  # of the summary, as a BCP 47 tag
+    is_tel: bool = False  # the config wrote the number as a `tel:` URI, as a REFER then does
 
     @property
     def summary_s(self) -> float:

@@ -83,7 +83,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         board = self._switchboard
-        yield GaugeMetricFamily("callbridge_live_calls", "Calls now", len(board.calls))
+        yield GaugeMetricFamily("callbridge_live_calls", "Calls now", board.call_count)
         yield GaugeMetricFamily("callbridge_max_calls", "The limit", board.config.server.max_calls)
         yield GaugeMetricFamily("callbridge_loop_lag_seconds", "Event loop lag", board.lag.lag_s)
         yield GaugeMetricFamily("callbridge_tasks", "asyncio tasks", len(asyncio.all_tasks()))

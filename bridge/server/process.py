@@ -39,7 +39,7 @@ async def run(
         reloading = asyncio.create_task(_reload_when_wanted(service, reread, reload_wanted))
         await stop_signals.acquire()
         drain_s = service.config.server.drain_s
-        log.info("draining", calls=len(service.switchboard.calls), deadline_s=drain_s)
+        log.info("draining", calls=service.switchboard.call_count, deadline_s=drain_s)
         drained = asyncio.create_task(service.switchboard.drain(drain_s))
         waits = [drained, asyncio.create_task(stop_signals.acquire())]
         for task in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:

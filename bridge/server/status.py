@@ -34,7 +34,7 @@ class StatusRoutes:
         report = {
             "status": "draining" if board.draining else "ok" if well else "degraded",
             "node": server.node,
-            "calls": len(board.calls),
+            "calls": board.call_count,
             "max_calls": server.max_calls,
             "loop_lag_ms": round(board.lag.lag_s * 1000, 1),
             "skipped_messages": self._metrics.skipped.total(),

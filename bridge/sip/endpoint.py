@@ -89,7 +89,7 @@ class SipEndpoint(Carrier[SipSettings]):
         except NoRoute as lack:
             if transfer.confirm_key:
                 raise ControlError(f"confirm_key needs a call from the bridge: {lack}") from None
-            target = uri_for(transfer.to, caller.number_domain)
+            target = uri_for(transfer.to, None if transfer.is_tel else caller.number_domain)
             return await caller.leg.refer(target, transfer.ring_s, headers)
         terms = caller.leg.media.negotiation.terms
 
@@ -104,7 +104,7 @@ class SipEndpoint(Carrier[SipSettings]):
                 raise ControlError(str(failure)) from None
             return TransferOutcome(failure.reason)
         del self._callers[call]
-        self.admission.spawn(Pair(call.facts.id, Party(caller.leg), desk).run())
+        self.admission.keep(Pair(call.facts.id, Party(caller.leg), desk).run())
         return TransferOutcome.CONNECTED
 
     async def _route_for(self, caller: Leg, transfer: Transfer) -> Route:

@@ -53,7 +53,7 @@ async def find_route(
     if trunk and (is_number or trunk.serves(to)):
         if transport == "tls" and trunk.settings.transport != "tls":
             raise NoRoute("the address asks for TLS, which the trunk does not use")
-        uri = uri_for(to.removeprefix("tel:"), trunk.settings.uri_host)
+        uri = uri_for(to, trunk.settings.uri_host)
         return Route(uri, await _located(trunk.locate(), ControlError), trunk)
     if is_number:
         raise NoRoute("calling a number needs [sip.trunk]")

@@ -57,6 +57,7 @@ class Switchboard:
         self._by_stream_token: dict[str, str] = {}
         self._stream_tokens: dict[str, str] = {}  # by call id
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._kept: set[asyncio.Task[Any]] = set()
         self.configure(config)
 
     def configure(self, config: Config) -> None:
@@ -70,11 +71,16 @@ class Switchboard:
         self.models.configure({name: agent.models for name, agent in agents.items()})
 
     @property
+    def call_count(self) -> int:
+        """With the transferred calls that still pass through this process."""
+        return len(self.calls) + len(self._kept)
+
+    @property
     def refusal_reason(self) -> str | None:
         """Why a new call would be refused right now."""
         if self.draining:
             return "draining"
-        if len(self.calls) + len(self._admitting) >= self.config.server.max_calls:
+        if self.call_count + len(self._admitting) >= self.config.server.max_calls:
             return "full"
         return "overloaded" if self.lag.lag_s * 1000 > self.config.server.max_lag_ms else None
 
@@ -134,6 +140,10 @@ class Switchboard:
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         self._track(work)
 
+    def keep(self, work: Coroutine[Any, Any, None]) -> None:
+        self._kept.add(task := self._track(work))
+        task.add_done_callback(self._kept.discard)
+
     async def drain(self, deadline_s: float) -> None:
         """Take no more calls, let the live ones finish, and end the rest politely."""
         self.draining = True
@@ -144,11 +154,12 @@ class Switchboard:
 
     async def stop(self) -> None:
         self.draining = True
-        for task in self._admitting.values():
+        for task in (*self._admitting.values(), *self._kept):
             task.cancel()
         for call in list(self.calls.values()):
             call.end(EndReason.SHUTDOWN)
         await asyncio.gather(*(call.wait_closed() for call in self._closing))
+        await asyncio.gather(*self._kept, return_exceptions=True)  # they hang up as they end
         if self._tasks:
             for task in (await asyncio.wait(self._tasks, timeout=2))[1]:
                 task.cancel()
@@ -157,7 +168,7 @@ class Switchboard:
 
     async def _wait_for_calls(self, deadline_s: float) -> None:
         for _ in range(round(deadline_s * 10)):
-            if not self.calls and not self._admitting:
+            if not self.call_count and not self._admitting:
                 return
             await asyncio.sleep(0.1)
 

@@ -1,5 +1,6 @@
 """Transfers in which the bridge rings the destination itself, and keeps the caller meanwhile."""
 
+import asyncio
 import re
 import weakref
 from urllib.parse import unquote
@@ -258,3 +259,37 @@ async def test_the_call_is_freed_at_the_join_and_the_legs_at_their_end(rig, no_c
     await desk.ask("BYE")
     phone.reply(await phone.expect("BYE"), 200)
     await until(lambda: len(parts) == 4 and not any(part() for part in parts))
+
+
+async def test_a_pair_takes_a_calls_place_and_draining_waits_for_it(rig):
+    phone, desk = await joined(rig, tables={"server": {"max_calls": 1}})
+    assert (await rig.peer().invite()).kind == 503
+    draining = asyncio.create_task(rig.board.drain(60))
+    await converse(phone, desk)
+    assert not draining.done()
+    await phone.ask("BYE")
+    desk.reply(await desk.expect("BYE"), 200)
+    await draining
+    assert rig.board.call_count == 0
+
+
+async def test_stopping_the_bridge_says_bye_to_both(rig, harness):
+    pair = await joined(rig)
+    stopping = asyncio.create_task(harness.stack.aclose())
+    for peer in pair:
+        peer.reply(await peer.expect("BYE"), 200)
+    await stopping
+
+
+async def test_a_tel_destination_is_rung_as_a_number(rig):
+    *_, desk, invite = await ringing(rig, {"to": f"tel:{DESK}"})
+    desk.reply(invite, 486)
+    assert invite.uri.startswith(f"sip:{DESK}@")
+
+
+async def test_a_tel_destination_is_referred_as_written(rig):
+    await rig.start(agent={"transfers": {"desk": {"to": f"tel:{DESK}"}}})
+    phone, session = await rig.call()
+    await ask_for_transfer(session)
+    phone.reply(request := await phone.expect("REFER"), 603)
+    assert request["Refer-To"] == f"<tel:{DESK}>"

@@ -55,5 +55,6 @@ def _step_to(
 ) -> HandOver | StartTransfer:
     if destination.to is None:
         return HandOver(name, str(destination.agent), summary)
-    how = (destination.caller_id, destination.confirm_key, language)
-    return StartTransfer(Transfer(name, destination.to, destination.ring_s, summary, *how))
+    to = destination.to.removeprefix("tel:")
+    how = (destination.caller_id, destination.confirm_key, language, to != destination.to)
+    return StartTransfer(Transfer(name, to, destination.ring_s, summary, *how))
