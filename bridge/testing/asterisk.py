@@ -8,7 +8,8 @@ from bridge.testing.socket_link import BinaryLink
 
 class AsteriskLink(BinaryLink):
     async def connect(self) -> None:
-        query = urlencode({"from": self.target.from_number, "to": self.target.to_number})
+        numbers = {"from": self.target.from_number, "to": self.target.to_number}
+        query = urlencode(numbers | {"call": self.target.call_id.hex})
         await self.client.open(
             f"{self.target.public_url}/asterisk/stream?{query}", self.client.login()
         )

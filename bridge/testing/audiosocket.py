@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import uuid
 from urllib.parse import urlsplit
 
 from bridge.audio.formats import PCM_8K
@@ -18,7 +17,7 @@ class AudioSocketLink(Link):
         if host in ("0.0.0.0", "::", "127.0.0.1"):  # wherever the bridge's HTTP port is
             host = urlsplit(self.target.local_url).hostname
         self._reader, self._writer = await asyncio.open_connection(host, port)
-        await self._send(CALL_ID, uuid.uuid4().bytes)
+        await self._send(CALL_ID, self.target.call_id.bytes)
 
     async def listen(self) -> None:
         with contextlib.closing(self._writer), contextlib.suppress(asyncio.IncompleteReadError):

@@ -12,6 +12,6 @@ class ExotelLink(JsonLink):
     async def connect(self) -> None:
         target = self.target
         await self.client.open(f"{target.public_url}/exotel/stream", self.client.login())
-        start = {"call_sid": uuid.uuid4().hex, "from": target.from_number, "to": target.to_number}
+        start = {"call_sid": target.call_id.hex, "from": target.from_number, "to": target.to_number}
         media_format = {"encoding": "raw", "sample_rate": "8000"}
         await self.start({"stream_sid": uuid.uuid4().hex}, {**start, "media_format": media_format})

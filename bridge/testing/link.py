@@ -1,7 +1,8 @@
 """How the simulated phone reaches a bridge: each subclass plays one carrier's part."""
 
+import uuid
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, Protocol
@@ -36,6 +37,7 @@ class Target:
     settings: Any  # the carrier's table in the bridge's config
     from_number: str
     to_number: str
+    call_id: uuid.UUID = field(default_factory=uuid.uuid4)  # within the carrier's id for the call
 
     def local(self, url: str) -> str:
         """One of the bridge's public addresses, as it is reached from here."""

@@ -5,9 +5,10 @@ import contextlib
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import aiohttp
 import audioop
@@ -17,6 +18,7 @@ from bridge.audio.formats import pcm16
 from bridge.config import Config
 from bridge.settings import plain_number, suggestion
 from bridge.testing.link import CallFailed, Connection, Earpiece, Target, link_class
+from bridge.testing.record import RungCall
 from bridge.wire.outgoing import new_http_client
 
 FRAME_S = 0.02
@@ -73,6 +75,7 @@ class Phone:
         self._last_sound_at = 0.0
         self._plays_until = 0.0
         self._marks: deque[tuple[float, str]] = deque()
+        self._rung: RungCall | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -98,11 +101,12 @@ class Phone:
         public_url = config.server.public_url or local_url
         numbers = plain_number(from_number), plain_number(to_number)  # as a carrier sends them
         target = Target(local_url, public_url, config.lines[carrier], *numbers)
-        link = link_class(carrier)
+        link, rung = link_class(carrier), RungCall(config, target.call_id, datetime.now(UTC))
         async with contextlib.AsyncExitStack() as stack:
             http = await stack.enter_async_context(new_http_client(use_proxy=False))
             with _explaining_failure(local_url):
                 phone = await stack.enter_async_context(cls.over(partial(link, target, http)))
+            phone._rung = rung
             yield phone
 
     @classmethod
@@ -172,6 +176,13 @@ class Phone:
             self._disconnect("caller hangs up")
             with contextlib.suppress(ConnectionError, TimeoutError):
                 await asyncio.wait_for(self._link.hang_up(), 5)
+
+    async def record(self, timeout_s: float = 60) -> dict[str, Any]:
+        """Hang up, and wait for the call's whole record, with its review. Raises `CallFailed`."""
+        if self._rung is None:
+            raise CallFailed("only a call from Phone.ring has a record")
+        await self.hang_up()
+        return await self._rung.read_record(timeout_s)
 
     def save(self, path: Path) -> None:
         """Write the call as a stereo WAV: the caller on the left, the agent on the right."""

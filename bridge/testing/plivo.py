@@ -11,7 +11,7 @@ from bridge.testing.socket_link import FORM, JsonLink, stream_element
 class PlivoLink(JsonLink):
     async def connect(self) -> None:
         url, target = self.client.voice_url("plivo"), self.target
-        form = {"CallUUID": str(uuid.uuid4()), "From": target.from_number, "To": target.to_number}
+        form = {"CallUUID": str(target.call_id), "From": target.from_number, "To": target.to_number}
         xml = await self.client.post(
             url, urlencode(form).encode(), FORM | self._signature(url, form)
         )

@@ -26,7 +26,7 @@ class TelnyxLink(JsonLink):
         return signature.sign(key, urlencode(form).encode())
 
     async def connect(self) -> None:
-        await open_stream(self.client, "telnyx", f"v3:{uuid.uuid4().hex}", self._sign)
+        await open_stream(self.client, "telnyx", f"v3:{self.target.call_id.hex}", self._sign)
         encoding = self.format.encoding.upper() if self.format.is_g711 else "L16"
         media_format = {"encoding": encoding, "sample_rate": self.format.rate_hz, "channels": 1}
         await self.start({"stream_id": str(uuid.uuid4())}, {"media_format": media_format})

@@ -41,7 +41,7 @@ async def open_stream(client: CarrierClient, carrier: str, call_sid: str, signer
 
 
 async def _connect(link: JsonLink, carrier: str, signer: Signer) -> None:
-    call_sid, stream_sid = f"CA{uuid.uuid4().hex}", f"MZ{uuid.uuid4().hex}"
+    call_sid, stream_sid = f"CA{link.target.call_id.hex}", f"MZ{uuid.uuid4().hex}"
     await open_stream(link.client, carrier, call_sid, signer)
     encoding = "audio/x-mulaw" if link.format.is_g711 else "audio/x-L16"
     media_format = {"encoding": encoding, "sampleRate": link.format.rate_hz, "channels": 1}

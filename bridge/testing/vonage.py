@@ -1,7 +1,6 @@
 """Vonage's part in a call."""
 
 import json
-import uuid
 from typing import Any
 
 from bridge.carriers.vonage import tokens
@@ -12,7 +11,7 @@ from bridge.testing.socket_link import TURNED_AWAY, BinaryLink
 class VonageLink(BinaryLink):
     async def connect(self) -> None:
         target = self.target
-        fields = {"uuid": uuid.uuid4().hex, "from": target.from_number, "to": target.to_number}
+        fields = {"uuid": target.call_id.hex, "from": target.from_number, "to": target.to_number}
         body = json.dumps(fields).encode()
         token = tokens.for_webhook(target.settings.signature_secret.get_secret_value(), body)
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
