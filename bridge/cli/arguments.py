@@ -1,6 +1,8 @@
 """What each command takes. It imports nothing heavy, so that help comes at once."""
 
 import argparse
+import re
+from fractions import Fraction
 from pathlib import Path
 
 DEFAULT_CONFIG = Path("callbridge.toml")
@@ -18,6 +20,20 @@ def _address(text: str) -> str:
     if not text.startswith(("http://", "https://")):
         raise argparse.ArgumentTypeError("must start with http:// or https://")
     return text.rstrip("/")
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= 1000):
+        raise argparse.ArgumentTypeError("must be a whole number from 1 to 1000")
+    return int(text)
+
+
+def _share(text: str) -> Fraction:
+    """0.8 or 1 could be a share or a percentage, so neither is taken without its sign."""
+    found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(%?)", text)
+    if not found or not (0 if found[2] else 1) < Fraction(found[1]) <= 100:
+        raise argparse.ArgumentTypeError("must be a percentage above 0, such as 80%")
+    return Fraction(found[1]) / 100
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,7 +58,9 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     init = command("init", "write a config to start from")
-    init.add_argument("--provider", default="echo", help="default: echo, which needs no key")
+    start = init.add_mutually_exclusive_group()
+    start.add_argument("--provider", default="echo", help="default: echo, which needs no key")
+    start.add_argument("--example", choices=["clinic"], help="a whole example, with its tests")
     init.add_argument("--public-url", metavar="URL", help="where carriers reach this server")
 
     check = command("check", "test a config, and open a session with each of its models")
@@ -57,6 +75,32 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="with --call: write the models' messages, without secrets or audio",
     )
+
+    test = command("test", "hold the calls of a cases file with the agents' models; it is billed")
+    test.add_argument(
+        "cases",
+        type=Path,
+        nargs="?",
+        default=Path("cases.toml"),
+        metavar="CASES",
+        help="default: cases.toml; a callbridge.toml beside it is the default config",
+    )
+    test.add_argument("-k", "--only", metavar="TEXT", help="only the cases with this in their name")
+    test.add_argument(
+        "--repeat", type=_count, default=1, metavar="N", help="calls for each case; default: 1"
+    )
+    test.add_argument(
+        "--pass-rate",
+        type=_share,
+        default=Fraction(1),
+        metavar="PERCENT",
+        help="how many of a case's calls must pass; default: 100%%",
+    )
+    test.add_argument(
+        "-j", "--jobs", type=_count, default=4, metavar="N", help="calls at once; default: 4"
+    )
+    test.add_argument("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
+    test.add_argument("-v", "--verbose", action="store_true", help="show calls that pass too")
 
     command("serve", "run the bridge; with no config, the echo agent on loopback")
 

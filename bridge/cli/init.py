@@ -4,6 +4,7 @@ import shutil
 import stat
 import subprocess
 from argparse import Namespace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -41,33 +42,82 @@ auth_token = "${{TWILIO_AUTH_TOKEN}}"
 """
 _INSTRUCTIONS = 'instructions = "You answer the phone. Be brief and friendly."'
 _MADE_UP = ("CALLBRIDGE_ADMIN_TOKEN", "TWILIO_AUTH_TOKEN")
+_EXAMPLE_FILES = ("cases.toml", "backend.py", "billing.py", "notice.wav")
 _NOT_FOR_GIT = (".env", "/data/")
 
 
+@dataclass(frozen=True)
+class _Start:
+    """What is to be written."""
+
+    config: str
+    blanks: list[str]  # variables that the user must fill in
+    made_up: tuple[str, ...] = ()  # further secrets, for which any value does
+    files: dict[str, bytes] = field(default_factory=dict)  # beside the config
+    next_steps: str = "`callbridge check`, then `callbridge serve`"
+
+
 async def run(options: Namespace) -> None:
-    path, provider = config_path(options), options.provider
-    if provider not in models.PROVIDERS:
-        raise CommandError(f"--provider {provider}: {suggestion(provider, models.PROVIDERS)}")
+    path, public_url = config_path(options), _public_url_line(options.public_url)
+    if options.example:
+        start = _example(options.example, public_url)
+    else:
+        start = _plain(options.provider, public_url)
     if path.exists():
         raise CommandError(f"{path} exists already; remove it, or name another with --config")
+    for name, content in start.files.items():
+        other = path.with_name(name)
+        if other == path or (other.exists() and other.read_bytes() != content):
+            raise CommandError(f"{other} would be overwritten; use an empty folder")
+    _write(path, start)
+    if not options.public_url:
+        print(f"For real calls, set server.public_url in {path}.")
+    print(f"Next: {start.next_steps}.")
+
+
+def _example(name: str, public_url: str) -> _Start:
+    """A wheel has it inside the package, and a checkout in configs/."""
+    package = Path(__file__).parents[1]
+    is_checkout = (package.parent / "configs" / name / "callbridge.toml").is_file()
+    folder = package.parent / "configs" / name if is_checkout else package / "examples" / name
+    files = {each: (folder / each).read_bytes() for each in _EXAMPLE_FILES}
+    text = (folder / "callbridge.toml").read_text("utf-8")
+    return _Start(
+        text.replace(_public_url_line(None), public_url),
+        ["OPENAI_API_KEY"],
+        ("BOOKING_SECRET",),
+        files,
+        "`callbridge test`; the top of the config says how to take calls",
+    )
+
+
+def _plain(provider: str, public_url: str) -> _Start:
+    if provider not in models.PROVIDERS:
+        raise CommandError(f"--provider {provider}: {suggestion(provider, models.PROVIDERS)}")
     settings = models.settings_class(provider)
-    required = [key for key, field in settings.model_fields.items() if field.is_required()]
+    required = [key for key, info in settings.model_fields.items() if info.is_required()]
     to_fill = {key: f"MODEL_{key.upper()}" for key in required if key != "provider"}
     model = [f'provider = "{provider}"', *(f'{k} = "${{{name}}}"' for k, name in to_fill.items())]
     if provider == "echo":
         model[0] += '  # says back what it hears; for a real model, "openai"'
+    if provider == "backboard":
+        model[1] += "  # a provider and a model, such as openai/gpt-realtime-2.1-mini"
     if provider == "elevenlabs":
         model[1] += "  # the agent's id"
         model.append("# manage_agent = true  # lets the bridge give that agent what calls need")
     traits = settings.model_construct(provider=provider, url="", name="").traits
     text = _CONFIG.format(
-        public_url=_public_url_line(options.public_url),
+        public_url=public_url,
         instructions=_INSTRUCTIONS if traits.takes_instructions else "",
         model="\n".join(model),
     )
+    return _Start(text, list(filter(None, [*to_fill.values(), settings.key_variable])))
+
+
+def _write(path: Path, start: _Start) -> None:
     # A made-up carrier token lets `callbridge call` work at once, and nobody else.
-    wanted = {name: secrets.token_hex(16) for name in _MADE_UP}
-    wanted |= dict.fromkeys(filter(None, [*to_fill.values(), settings.key_variable]), "")
+    wanted = {name: secrets.token_hex(16) for name in (*_MADE_UP, *start.made_up)}
+    wanted |= dict.fromkeys(start.blanks, "")
     known, env_path = read_variables(path), path.with_name(".env")
     if misnamed := misnamed_env_file(path):
         raise CommandError(f"{misnamed} is not read; rename it to .env")
@@ -79,18 +129,19 @@ async def run(options: Namespace) -> None:
         _keep_from_git(path.with_name(".gitignore"))
         _make_private(env_path)
         _append(env_path, [f"{name}={text}" for name, text in wanted.items() if name not in known])
-        path.write_text(text, encoding="utf-8")  # last, so that a failed run can be repeated
+        for name, content in start.files.items():
+            path.with_name(name).write_bytes(content)
+        path.write_text(start.config, "utf-8")  # last, so that a failed run can be repeated
     except OSError as error:
         raise CommandError(f"cannot write {error.filename or path}: {error.strerror}") from None
 
     print(f"Wrote {path}, and its secrets to {env_path}, which .gitignore keeps out of git.")
+    if start.files:
+        print(f"Beside it are {', '.join(start.files)}.")
     if blanks := [name for name, value in wanted.items() if not known.get(name, value)]:
         print(f"Fill in {' and '.join(blanks)} there.")
     if "TWILIO_AUTH_TOKEN" not in known:
         print("For real calls, replace the made-up TWILIO_AUTH_TOKEN there with Twilio's own.")
-    if not options.public_url:
-        print(f"For real calls, set server.public_url in {path}.")
-    print("Next: `callbridge check`, then `callbridge serve`.")
 
 
 def _public_url_line(url: str | None) -> str:

@@ -65,13 +65,16 @@ class MemoryLine(Connection):
 
 
 class NoCarrier:
-    """The `CallControl` of such a call. Every transfer succeeds, and rings nobody."""
+    """The `CallControl` of such a call. Every transfer has that outcome, and rings nobody."""
+
+    def __init__(self, outcome: TransferOutcome) -> None:
+        self._outcome = outcome
 
     async def hang_up(self, call: Call) -> None:
         pass
 
     async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
-        return TransferOutcome.CONNECTED
+        return self._outcome
 
     async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
         call.answered()

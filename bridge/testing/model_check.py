@@ -1,20 +1,23 @@
 """One short call that shows whether a model does all that calls need of it."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import SecretStr
 
 from bridge.audio.clips import read_clip
 from bridge.call.events import BargedIn, CallEnded, ModelFailed, ToolFinished
 from bridge.call.settings import Conversation, Greeting, Recovery, Silence, Turns
+from bridge.legs.facts import CallFacts
 from bridge.legs.model import Notice, Usage
-from bridge.legs.tools import ToolSpec
+from bridge.legs.tools import ToolError, ToolRequest, ToolSpec
 from bridge.legs.words import words_of
 from bridge.models.base.settings import ModelSettings
-from bridge.testing.script import CallReport, StubbedTools, Turn, run_script
+from bridge.schema import ArgumentSchema
+from bridge.testing.script import CallReport, ScriptedAgent, Turn, run_script, without_hosted_tools
 from bridge.testing.wire_log import WireLog
 from bridge.wire.websocket import wiretap
 
@@ -37,7 +40,6 @@ _OPENING, _QUESTION, _INTERRUPTION, _TOOL_QUESTION = range(4)  # the exchanges
 _QUOTED_CHARS = 70
 
 _ERRORS = ("model_error", "response_failed", "transcript_failed")  # kinds of `Notice`
-_ACTS_FOR_THE_USER = ("hosted_tools", "saved_tools", "memory", "memory_pro")  # a model's keys
 _STORES_THE_AGENT = ("elevenlabs",)  # a made-up tool would have to be added to the user's own
 _KNOWS_NO_WORDS = ("echo",)
 _REPORTS_NO_USAGE = ("echo", "local", "omnia")
@@ -53,6 +55,19 @@ class Point:
     detail: str
 
 
+class _SoupTool:
+    """The `Toolbox` of the check."""
+
+    specs = (_TOOL,)
+
+    def check(self, name: str, arguments: Mapping[str, Any]) -> None:
+        if mistake := ArgumentSchema(_TOOL.parameters).mistake_in(arguments):
+            raise ToolError(mistake)
+
+    async def run(self, request: ToolRequest) -> Any:
+        return {"soup": _SOUP}
+
+
 class ModelCheck:
     """Of the agent it takes how turns end, and how long a model may stay mute.
 
@@ -61,9 +76,7 @@ class ModelCheck:
     """
 
     def __init__(self, model: ModelSettings, agent: Conversation) -> None:
-        fields = type(model).model_fields
-        idle = {key: fields[key].get_default() for key in _ACTS_FOR_THE_USER if key in fields}
-        self._model, self._agent = model.model_copy(update=idle), agent
+        self._model, self._agent = without_hosted_tools(model), agent
         self._traits = self._model.traits
         self._knows_words = model.provider not in _KNOWS_NO_WORDS
         self._is_stored = model.provider in _STORES_THE_AGENT
@@ -78,13 +91,15 @@ class ModelCheck:
             Turn(read_clip(_SOUNDS / "question.wav")),
             Turn(read_clip(_SOUNDS / "interruption.wav"), interrupts_after_s=_INTERRUPT_AFTER_S),
         ]
-        tools = None
         if self._uses_tool:
             turns.append(Turn(read_clip(_SOUNDS / "tool-question.wav"), awaits=_names_the_soup))
-            tools = StubbedTools([_TOOL], {_TOOL.name: {"soup": _SOUP}})
+        agent = ScriptedAgent(
+            self._settings(), self._model, _SoupTool() if self._uses_tool else None
+        )
+        facts = CallFacts("script", "", "+12025550100", "+12025550199")
         with wiretap.set(self.wire):
             self._report = await run_script(
-                turns, self._settings(), [self._model], tools, observers=[self.wire.observe]
+                turns, {facts.agent: agent}, facts, observers=[self.wire.observe]
             )
         verdicts = {
             "greeting": self._greeting(),

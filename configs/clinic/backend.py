@@ -1,6 +1,6 @@
-"""The clinic's booking backend, and an example of how to receive tool calls.
+"""The clinic's booking backend, and an example of how to receive tool calls and hooks.
 
-It keeps its diary in memory. BOOKING_SECRET must be the tools' `secret`.
+It keeps its diary in memory. Like the bridge, it takes BOOKING_SECRET from the environment or .env.
 """
 
 import base64
@@ -9,6 +9,7 @@ import os
 import time
 
 from aiohttp import web
+from dotenv import load_dotenv
 
 SLOTS = ("09:00", "10:00", "11:00", "14:00", "15:00")
 
@@ -26,18 +27,22 @@ def is_from_the_bridge(secret, headers, body):
 class Diary:
     def __init__(self, secret):
         self.secret = secret
-        self.bookings = {}  # by day and time
+        self.bookings = {}  # by site, day and time
 
     async def handle(self, request):
         if not is_from_the_bridge(self.secret, request.headers, await request.read()):
             return web.Response(status=401)
         event = await request.json()
+        if event["type"] == "call.start":
+            return web.json_response({"params": self.known_of(event["call"]["from"])})
+
         arguments = event["arguments"]  # the model's, already checked against the schema
-        free = [slot for slot in SLOTS if (arguments["day"], slot) not in self.bookings]
+        where = (arguments["site"], arguments["day"])
+        free = [slot for slot in SLOTS if (*where, slot) not in self.bookings]
         if event["tool"] == "free_slots":
             return web.json_response({"free": free})
 
-        slot, key = (arguments["day"], arguments["time"]), request.headers["Idempotency-Key"]
+        slot, key = (*where, arguments["time"]), request.headers["Idempotency-Key"]
         if arguments["time"] in free:
             phone = event["call"]["from"]  # from the bridge, not from the model
             self.bookings[slot] = {"name": arguments["name"], "phone": phone, "key": key}
@@ -45,8 +50,14 @@ class Diary:
             return web.Response(status=409, text=f"That time is not free. These are: {free}")
         return web.json_response({"booked": True})
 
+    def known_of(self, phone):
+        """Only a first name, since caller ID can be forged."""
+        names = [each["name"] for each in self.bookings.values() if each["phone"] == phone]
+        return {"name": names[-1].partition(" ")[0]} if names else {}
+
 
 if __name__ == "__main__":
+    load_dotenv()
     app = web.Application()
-    app.router.add_post("/tools", Diary(os.environ["BOOKING_SECRET"]).handle)
+    app.router.add_post("/bridge", Diary(os.environ["BOOKING_SECRET"]).handle)
     web.run_app(app, host="127.0.0.1", port=8090)

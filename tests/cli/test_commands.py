@@ -5,7 +5,6 @@ import os
 import re
 import socket
 import subprocess
-from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -53,10 +52,12 @@ async def test_init_then_check_then_serve_then_call(tmp_path):
 
 @pytest.mark.parametrize("provider", sorted(set(models.PROVIDERS) - {"local"}))
 async def test_init_writes_a_config_that_works_once_its_blanks_are_filled(tmp_path, provider):
-    options = Namespace(config=tmp_path / "callbridge.toml", provider=provider, public_url=None)
+    options = parse(["init", "--config", str(tmp_path / "callbridge.toml"), "--provider", provider])
     await init.run(options)
     env = tmp_path / ".env"
     filled = env.read_text().replace("URL=\n", "URL=wss://127.0.0.1\n").replace("=\n", "=made-up\n")
+    if provider == "backboard":
+        filled = filled.replace("MODEL_NAME=made-up", "MODEL_NAME=openai/made-up")
     env.write_text(filled)
     assert load_config(options.config).agents["default"].model.provider == provider
 
@@ -212,7 +213,7 @@ async def test_a_bridge_whose_log_cannot_be_written_takes_calls(tmp_path):
 async def test_a_command_does_not_import_what_it_has_no_use_for(
     tmp_path, monkeypatch, arguments, unused
 ):
-    await init.run(Namespace(config=tmp_path / "callbridge.toml", provider="echo", public_url=None))
+    await init.run(parse(["init", "--config", str(tmp_path / "callbridge.toml")]))
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     code, output = await run(tmp_path, *arguments.split())
     imported = set(re.findall(r"\| +(\w+)$", output, re.MULTILINE))

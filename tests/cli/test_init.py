@@ -2,18 +2,19 @@
 
 import re
 import subprocess
-from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
 from bridge.cli import CommandError, init
+from bridge.cli.arguments import parse
 from bridge.config import load_config
 from tests.support import ROOT, program
 
 
-async def run_init(folder, name="callbridge.toml"):
-    await init.run(Namespace(config=folder / name, provider="echo", public_url="https://a.example"))
+async def run_init(folder, name="callbridge.toml", *more):
+    where = ["--config", str(folder / name), "--public-url", "https://a.example"]
+    await init.run(parse(["init", *where, *more]))
     return folder / name
 
 

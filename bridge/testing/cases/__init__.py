@@ -1,0 +1,1 @@
+"""`callbridge test`: the cases that a user writes, a call for each, and the verdicts."""
