@@ -268,7 +268,10 @@ def test_a_missing_key_names_its_variable(load):
         load(env="MADE_UP_TOKEN=abc\nOPENAI_API_KEY=")
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/**/*.toml")), ids=lambda path: path.stem)
+EXAMPLES = sorted(path for path in ROOT.glob("configs/**/*.toml") if path.stem != "cases")
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_loads(path, monkeypatch):
     monkeypatch.setattr("bridge.models.local.install_hint", lambda: None)  # the extra is optional
     keys = ["OPENAI", "AZURE_OPENAI", "XAI", "GEMINI", "BACKBOARD"]

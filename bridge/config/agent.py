@@ -9,6 +9,7 @@ from pydantic import PlainValidator, ValidationInfo, model_validator
 from bridge import models
 from bridge.audio.clips import Clip
 from bridge.call.settings import Conversation
+from bridge.legs.languages import base_of
 from bridge.legs.model import ModelTraits
 from bridge.legs.tools import TAKE_MESSAGE
 from bridge.models.base.settings import ModelSettings
@@ -109,6 +110,10 @@ class Agent(Conversation):
     @model_validator(mode="after")
     def _models_can_honour_it(self) -> Self:
         for model in self.models:
+            if model.is_english_only and base_of(self.language) != "en":
+                raise WrongKey(
+                    "language", f"cannot be honoured: {model.provider} knows only English"
+                )
             for key, lack in self._beyond(model.traits):
                 raise WrongKey(key, f"cannot be honoured: {model.provider} {lack}; remove it")
             if self.turns.ended_by != "model" and model.is_set("turn_detection"):

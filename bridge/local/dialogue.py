@@ -6,6 +6,7 @@ A small model takes the bridge's bracketed prompts for the caller's words, so it
 import json
 import re
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from typing import Protocol, TypedDict
 
 from bridge.echo.responder import Turn
@@ -15,6 +16,7 @@ _MANNER = "You are speaking on the phone. Answer in one or two short sentences, 
 _NOT_CAUGHT = "Sorry, I didn't catch that. Could you say it again?"
 _BACK_AGAIN = "Sorry, I lost you for a moment. Please go on."
 _NO_TRANSFER = "Sorry, I could not put you through. Can I help you with anything else?"
+_TAKING_OVER = "Hello, I am taking over this call. How can I help?"
 _NO_KEYS = "Sorry, I can't use the keypad. Please tell me what you need."
 _LINES = {
     prompts.GREET: "Hello, how can I help you?",
@@ -34,7 +36,14 @@ def _pattern(prompt: str) -> re.Pattern[str]:
 
 _GREET_WITH = _pattern(prompts.greet_with("@"))
 _KEYED = _pattern(prompts.keyed("@"))
-_TRANSFER_FAILED = _pattern(prompts.transfer_failed("@", "@"))
+_RECITE = _pattern(prompts.recite("@"))
+_LANGUAGE = re.compile(r" \[Speak [^\[\]]+\.\]$")  # as `prompts.in_language` adds it
+_LINES_BY_PATTERN = {
+    _pattern(prompts.transfer_failed("@", "@")): _NO_TRANSFER,
+    _pattern(prompts.unreachable("@", "@")): _NO_TRANSFER,
+    _pattern(prompts.handed_over("")): _TAKING_OVER,
+    _pattern(prompts.handed_over("@")): _TAKING_OVER,
+}
 
 
 class Message(TypedDict):
@@ -53,6 +62,7 @@ class Chat(Protocol):
 
 def next_step(instructions: str, turns: Sequence[Turn], chat: Chat) -> str | list[Message]:
     """The words to say, or the messages to put to the chat model."""
+    turns = [replace(turn, text=_LANGUAGE.sub("", turn.text)) for turn in turns]
     left = list(turns)
     # Skip empty turns and cut replies, to answer the last turn that has no whole answer.
     while left and (left[-1].is_cut or not (_fixed_line(left[-1]) or _words(left[-1]))):
@@ -68,9 +78,10 @@ def next_step(instructions: str, turns: Sequence[Turn], chat: Chat) -> str | lis
 
 
 def _fixed_line(turn: Turn) -> str | None:
-    if greeting := _GREET_WITH.fullmatch(turn.text):
-        return str(json.loads(f'"{greeting[1]}"'))
-    return _NO_TRANSFER if _TRANSFER_FAILED.fullmatch(turn.text) else _LINES.get(turn.text)
+    if given := _GREET_WITH.fullmatch(turn.text) or _RECITE.fullmatch(turn.text):
+        return str(json.loads(f'"{given[1]}"'))
+    lines = (line for pattern, line in _LINES_BY_PATTERN.items() if pattern.fullmatch(turn.text))
+    return next(lines, _LINES.get(turn.text))
 
 
 def _words(turn: Turn) -> str:

@@ -1,7 +1,7 @@
 """The voice agent that needs no key. It runs in bridge/local, and speaks OpenAI's protocol."""
 
 from dataclasses import fields, replace
-from typing import Any, Self
+from typing import ClassVar, Any, Self
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -37,6 +37,8 @@ class LocalSettings(ModelSettings):
     @property
     def traits(self) -> ModelTraits:
         return replace(self._dialect.traits, takes_tools=False)
+
+    is_english_only: ClassVar[bool] = True  # its fixed lines are
 
     @property
     def label(self) -> str:

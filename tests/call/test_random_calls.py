@@ -19,7 +19,8 @@ from tests.call.conftest import story_of
 from tests.call.story import Model, Pipe
 
 CALLS = int(os.environ.get("RANDOM_CALLS", "50"))  # thousands, after a change to a rule
-ONCE_FAILED = (650, 864, 878, 1265, 2413, 2464, 2875, 3034, 3113, 4813)
+ONCE_FAILED = (205, 366, 650, 864, 878, 1265, 1866, 2236, 2413, 2464, 2875, 3034, 3113, 3764, 4066)
+ONCE_FAILED += (4298, 4813)
 NUDGES = (prompts.UNANSWERED, prompts.PICK_UP, prompts.TRY_AGAIN)
 MAX_SILENCE_S = 7
 END_OF_TURN_MS = 500

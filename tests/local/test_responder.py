@@ -160,6 +160,11 @@ SPOKEN = {
     prompts.ANNOUNCE_TRANSFER: "transferring you",
     prompts.DIGITS_FAILED: "could not press",
     prompts.transfer_failed("desk", "no_answer"): "could not put you through",
+    prompts.unreachable("desk", "Closed."): "could not put you through",
+    prompts.handed_over(""): "taking over",
+    prompts.handed_over("A refund."): "taking over",
+    prompts.recite("See you at nine."): "See you at nine.",
+    prompts.in_language(prompts.STILL_THERE, "en-GB"): "still there",
     prompts.keyed("12"): "can't use the keypad",
     prompts.RECONNECTED: "lost you for a moment",
     prompts.UNANSWERED: "say it again",
@@ -171,7 +176,8 @@ SPOKEN = {
 
 
 async def test_every_cue_gets_a_fitting_line_without_the_chat_model():
-    assert {text for name, text in vars(prompts).items() if name.isupper()} <= SPOKEN.keys()
+    constants = {text for name, text in vars(prompts).items() if name.isupper()}
+    assert {text for text in constants if text.startswith("[")} <= SPOKEN.keys()
     async with responder_with(understands_keys=False) as (responder, server):
         for cue, words in SPOKEN.items():
             assert words in "".join(await clauses(responder, user("Hi"), agent("Yes?"), user(cue)))

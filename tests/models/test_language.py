@@ -16,7 +16,7 @@ from tests.fakes.xai import FakeXai
     [
         (FakeOpenAI, {}, {"languages": ["es"]}),
         (FakeOpenAI, {"transcriber": "gpt-4o-transcribe"}, {"language": "es"}),
-        (FakePreview, {"transcriber": "whisper-1"}, {"language": "es"}),
+        (FakePreview, {}, {"language": "es"}),
         (FakeXai, {}, {"language_hint": "es-MX"}),
         (FakeGemini, {}, {"languageCodes": ["es-MX"]}),
         (FakeBackboard, {}, {"languages": ["es"]}),

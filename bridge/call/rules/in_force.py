@@ -21,7 +21,7 @@ from bridge.call.state import State
 # Those that decide come first, and those that fill a silence last.
 _RULES = (
     BargeIn, ResponseGate, ManualTurns, Keypad, AnsweringMachine, AnswerWatchdog, Greeting, Limits,
-    Recovery, Retries, Goodbye, Transfers, RecordedMessage, Holding, Silence,
+    Retries, Recovery, Goodbye, Transfers, RecordedMessage, Holding, Silence,
 )  # fmt: skip
 
 

@@ -110,7 +110,7 @@ class Retries(Rule):
         elif not self._due.running:
             self._due.start(self._wait_s(self._follow_up))
         if self._follow_up:
-            return (Request.RETRY,) if state.request is Request.NONE else ()
+            return () if state.is_response_due else (Request.RETRY,)
         return (Request.NONE,) if state.request is Request.RETRY else ()
 
     def _is_way_clear(self) -> bool:

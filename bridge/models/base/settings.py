@@ -78,6 +78,7 @@ class ModelSettings(Remote):
 
     key_variable: ClassVar[str | None] = None  # where the key is by default; None if it needs none
     uses_proxy: ClassVar[bool] = True  # the one that the environment names
+    is_english_only: ClassVar[bool] = False
     audio_choices: ClassVar[tuple[str, ...]] = ("auto", "pcm16")
     owned_options: ClassVar[Mapping[str, str]] = {}  # a dotted path, and the key to use instead
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from bridge.audio.formats import ALAW, MULAW, PCM_24K
+from bridge.legs.languages import base_of
 from bridge.legs.model import ModelTraits, SessionSpec
 from bridge.models.realtime import wire
 from bridge.models.realtime.voice import Voice
@@ -120,9 +121,8 @@ class PreviewDialect(Dialect):
             "output_audio_format": names[formats[1]],
         }
         if self.transcriber:
-            session["input_audio_transcription"] = wire.transcription_object(
-                self.transcriber, spec.language
-            )
+            hint = {"language": base_of(spec.language)} if spec.language else {}
+            session["input_audio_transcription"] = {"model": self.transcriber, **hint}
         return session
 
     def stated_formats(self, session: Mapping[str, Any]) -> StatedFormats:
