@@ -14,6 +14,7 @@ from aiohttp.test_utils import unused_port
 
 from bridge.call.events import ToolFinished
 from bridge.config import ConfigError, parse_config
+from tests.fakes.openai import FakeOpenAI
 from tests.fakes.proxy import FakeProxy
 from tests.harness import merged
 from tests.mcp_server import COMMAND, HttpCalendar
@@ -362,6 +363,18 @@ async def test_the_tool_command(harness):
     assert (code, json.loads(output)) == (0, SLOTS)
     code, output = await run(harness.folder, "tool", "free_slot")
     assert code == 1 and 'it has no tool "free_slot"; did you mean "free_slots"?' in output
+
+
+async def test_check_tries_each_server_and_shows_its_tools_to_the_model(harness):
+    provider = await harness.fake(FakeOpenAI)
+    server = table(await calendar(harness), "free_slots", "calendar.bok")
+    agents = {"default": {"model": provider.table(), "mcp_servers": [server]}}
+    write_config(harness.folder / "callbridge.toml", PLAIN | {"agents": agents})
+    code, output = await run(harness.folder, "check")
+    assert code == 1 and output.endswith("An MCP server does not work.\n")
+    assert 'failed: it has no tool "calendar.bok"; did you mean "calendar.book"?' in output
+    assert "agents.default.mcp_servers[0]: calendar has free_slots (read-only)." in output
+    assert provider.sessions[0].tool_names == ["free_slots", "end_call"]
 
 
 PLAIN = {

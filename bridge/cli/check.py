@@ -20,6 +20,8 @@ from bridge.legs.model import Failed, Fault, SessionSpec
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.trial import try_session
 from bridge.records.folders import why_unwritable
+from bridge.tools.mcp.servers import COMMAND_WAIT_S, McpServers
+from bridge.tools.toolbox import DeclaredTools
 from bridge.wire.outgoing import new_http_client
 
 _FIXES = {
@@ -41,7 +43,11 @@ async def run(options: Namespace) -> None:
     unwritable = why_unwritable(config.records, config.server.data_dir)
     if not unwritable:
         print(f"{path} is valid.")
-    worked = options.offline or await _try_models(config, options)
+    servers_work = models_work = True
+    if not options.offline:
+        async with McpServers(shows_stderr=True) as mcp:
+            servers_work = await _try_mcp_servers(config, mcp)
+            models_work = await _try_models(config, mcp, options)
     urls = PublicUrls(config.server.public_url or config.server.local_url(), config.server.node)
     for name, line in config.lines.items():
         print(f"{name}: {line.how_to_connect(name, urls)}")
@@ -52,11 +58,30 @@ async def run(options: Namespace) -> None:
         print('No agent would answer a call: give them numbers, or name one "default".')
     if unwritable:
         raise CommandError(unwritable)
-    if not worked:
+    if not models_work:
         raise CommandError("A model does not work.")
+    if not servers_work:
+        raise CommandError("An MCP server does not work.")
 
 
-async def _try_models(config: Config, options: Namespace) -> bool:
+async def _try_mcp_servers(config: Config, mcp: McpServers) -> bool:
+    servers = {
+        f"agents.{name}.mcp_servers[{at}]": server
+        for name, agent in config.agents.items()
+        for at, server in enumerate(agent.mcp_servers)
+    }
+    await mcp.configure(servers.values(), COMMAND_WAIT_S)
+    for key, server in servers.items():
+        for problem in mcp.problems(server):
+            print(f"{key}: {server.name} failed: {problem}")
+        specs = [tool.offer.spec for tool in mcp.tools_of([server]).values() if tool.offer]
+        names = [spec.name if spec.side_effects else f"{spec.name} (read-only)" for spec in specs]
+        if names:
+            print(f"{key}: {server.name} has {', '.join(names)}.")
+    return mcp.health() == "ok"
+
+
+async def _try_models(config: Config, mcp: McpServers, options: Namespace) -> bool:
     from bridge.server.embedded import EmbeddedModels  # brings the whole server, which is slow
 
     worked = True
@@ -68,7 +93,7 @@ async def _try_models(config: Config, options: Namespace) -> bool:
             for at, model in enumerate(agent.models)
         ]
         for key, agent, model in uses:
-            worked &= await _try_model(key, agent, model, http)
+            worked &= await _try_model(key, agent, model, http, mcp)
         if options.call:
             worked &= await _call_models(uses, options.save_wire)
     return worked
@@ -100,11 +125,12 @@ async def _call_models(
 
 
 async def _try_model(
-    key: str, agent: Agent, model: ModelSettings, http: aiohttp.ClientSession
+    key: str, agent: Agent, model: ModelSettings, http: aiohttp.ClientSession, mcp: McpServers
 ) -> bool:
+    toolbox = DeclaredTools(agent.tools, http, mcp.tools_of(agent.mcp_servers))
     spec = SessionSpec(
         instructions.render(agent, CallFacts("check", "", "", "")),
-        [*(with_do_again(tool.spec) for tool in agent.tools), *builtin.specs(agent)],
+        [*map(with_do_again, toolbox.specs), *builtin.specs(agent)],
         manual_turns=agent.turns.ended_by != "model",
         language=agent.language,
     )

@@ -1,7 +1,7 @@
 """The voice agent that needs no key. It runs in bridge/local, and speaks OpenAI's protocol."""
 
 from dataclasses import fields, replace
-from typing import ClassVar, Any, Self
+from typing import Any, ClassVar, Self
 from urllib.parse import urlsplit
 
 import aiohttp
