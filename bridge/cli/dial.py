@@ -1,60 +1,94 @@
-import asyncio
 import re
 from argparse import Namespace
-
-import aiohttp
+from typing import Any
+from urllib.parse import quote
 
 from bridge.cli import CommandError
+from bridge.cli.api import Api, connect
 from bridge.cli.common import config_path
+from bridge.cli.lists.command import run_list
+from bridge.cli.lists.report import count_of, later_time, tell
 from bridge.config import load_config
 from bridge.settings import plain_number
-from bridge.wire.outgoing import new_http_client
 
 _COUNTRY_AND_AREA = r"\+[0-9]{1,6}"
 _WHOLE_NUMBER = r"\+(1[0-9]{10}|[2-9][0-9]{6,14})"  # E.164; North America has one length
+_DIAL_OPTIONS = (
+    *("agent", "carrier", "not_before", "expires_at", "time_zone", "retries", "retry_after_s"),
+)
+_LIST_OPTIONS = (
+    *("out", "name", "dry_run", "region", "phone_column", "sheet", "encoding"),
+    *("skip_faulty", "ring_duplicates"),
+)
 
 
 async def run(options: Namespace) -> None:
-    server = load_config(config_path(options)).server
-    if server.admin_token is None:
-        raise CommandError("Calling out goes through the API: set server.admin_token.")
+    _check_usage(options)
+    config = load_config(config_path(options))
+    async with connect(config, options.url) as api:
+        list_name = options.list and (options.name or options.list.stem)
+        if options.cancel:
+            await _cancel(api, list_name, options.to)
+        elif options.list:
+            await run_list(api, config, options, list_name, _described_dial(options))
+        else:
+            await _dial_one(api, options)
+
+
+def _check_usage(options: Namespace) -> None:
+    if bool(options.to) == bool(options.list):
+        one = "a dial's id" if options.cancel else "a NUMBER"
+        options.usage_error(f"give either {one} or --list FILE")
+    if options.list and options.idempotency_key:
+        options.usage_error("a list has its own keys; tell one round from another with --name")
+    if options.cancel and options.dry_run:
+        options.usage_error("--cancel has no --dry-run")
+    for name in _LIST_OPTIONS:
+        if getattr(options, name) and not options.list:
+            options.usage_error(f"--{name.replace('_', '-')} needs --list")
+
+
+def _described_dial(options: Namespace) -> dict[str, Any]:
+    """All but whom to ring."""
     if not all(re.match("[^=]+=", pair) for pair in options.param):
         raise CommandError("--param takes NAME=VALUE")
+    dial = {name: getattr(options, name) for name in _DIAL_OPTIONS} | {"from": options.caller}
+    dial["params"] = dict(pair.split("=", 1) for pair in options.param)
+    return {name: value for name, value in dial.items() if value is not None}
+
+
+async def _dial_one(api: Api, options: Namespace) -> None:
     to = _one_number(options.to)
-    body = {"to": to, "from": options.caller, "agent": options.agent, "carrier": options.carrier}
-    body["params"] = dict(pair.split("=", 1) for pair in options.param)
-    headers = {"Authorization": f"Bearer {server.admin_token.get_secret_value()}"}
+    body, headers = _described_dial(options) | {"to": to}, {}
     if key := options.idempotency_key:
         if not key.isprintable():
             raise CommandError("--idempotency-key must be one line of text")
         headers["Idempotency-Key"] = key
-    url = options.url or server.local_url()
-    try:
-        async with (
-            asyncio.timeout(15),
-            new_http_client(use_proxy=False) as http,
-            http.post(f"{url}/api/calls", json=body, headers=headers) as response,
-        ):
-            if response.status == 401:
-                raise CommandError(f"{url} has another admin_token; use the config that it runs.")
-            answer = await response.json()
-    except aiohttp.ClientResponseError as error:
-        raise CommandError(
-            f"{url} answered HTTP {error.status}; is it a bridge that runs this config?"
-        ) from None
-    except aiohttp.ClientSSLError:
-        raise CommandError(f"{url} does not speak TLS, or its certificate is not valid.") from None
-    except aiohttp.ClientConnectorError, aiohttp.InvalidURL:
-        raise CommandError(f"Nothing answers at {url}; is `callbridge serve` running?") from None
-    except aiohttp.ClientError, TimeoutError:
-        raise CommandError(
-            f"{url} gave no answer, yet it may have dialled; see `callbridge calls`."
-        ) from None
+    status, answer = await api.send("POST", "/api/calls", headers, json=body)
     if "id" not in answer:
-        lacks_plus = response.status == 403 and not to.startswith(("+", "sip:"))
+        lacks_plus = status == 403 and not to.startswith(("+", "sip:"))
         hint = "; begin the number with + and its country code" if lacks_plus else ""
-        raise CommandError(f"Not dialled. {answer.get('error')}{hint}")
-    print(answer["id"] if response.status == 201 else f"{answer['id']} (dialled before)")
+        verdict = "It may have been queued." if status == 503 else "Not dialled."
+        raise CommandError(f"{verdict} {answer.get('error')}{hint}")
+    print(answer["id"] if status == 201 else f"{answer['id']} (dialled before)", flush=True)
+    try:
+        dial = await api.ask("GET", f"/api/dials/{answer['id']}")
+    except CommandError:  # it is queued, and an error would invite a second dial
+        return
+    if dial.get("end_reason") == "do_not_call":
+        raise CommandError("Not dialled. The number is on the do-not-call list.")
+    if at := later_time(dial.get("due_at")):
+        tell(f"It waits until {at}.")
+
+
+async def _cancel(api: Api, list_name: str | None, ids: list[str]) -> None:
+    if list_name:
+        answers = [await api.ask("POST", "/api/dials/cancel", list=list_name)]
+    else:
+        answers = [await api.ask("POST", f"/api/dials/{quote(id, '')}/cancel") for id in ids]
+    cancelled, calling = (sum(each[key] for each in answers) for key in ("cancelled", "calling"))
+    going_on = f" {count_of(calling, 'call')} in progress will not be retried." if calling else ""
+    print(f"Cancelled {count_of(cancelled, 'dial')}.{going_on}")
 
 
 def _one_number(words: list[str]) -> str:

@@ -1,0 +1,1 @@
+"""`callbridge dial --list`: calls to the people in a spreadsheet."""
