@@ -106,7 +106,11 @@ async def test_check_fails_unless_the_chat_server_answers(
         loaded = config(chat_url=f"http://{at}/v1/", chat_key=key, name="big")
         monkeypatch.setattr(check, "load_config", lambda _: loaded)
         with contextlib.nullcontext() if pieces else pytest.raises(CommandError):
-            await check.run(Namespace(config=ROOT / "configs/local.toml", offline=False, call=False, save_wire=None))
+            await check.run(
+                Namespace(
+                    config=ROOT / "configs/local.toml", offline=False, call=False, save_wire=None
+                )
+            )
     assert verdict in capsys.readouterr().out
 
 

@@ -13,6 +13,7 @@ from bridge.legs.model import Failed, Fault, Notice, Ready, SessionSpec
 from bridge.legs.tools import PrivateEntry, ToolSpec
 from bridge.models.elevenlabs.settings import ElevenLabsSettings
 from bridge.models.elevenlabs.tools import client_tool
+from bridge.tools.mcp.servers import McpServers
 from tests.fakes.elevenlabs import FakeElevenLabs
 from tests.fakes.provider import KEY
 from tests.models.probe import Probe
@@ -74,7 +75,8 @@ async def test_a_call_finds_the_agent_as_the_check_left_it(harness):
     book = {"name": "book", "description": "Book.", "url": "http://127.0.0.1/never-called"}
     agent = {"language": "de", "tools": [book | {"side_effects": True}]}
     bridge = await harness.bridge(FakeElevenLabs, agent=agent)
-    assert await check._try_models(bridge.config(), Namespace(call=False, save_wire=None))
+    options = Namespace(call=False, save_wire=None)
+    assert await check._try_models(bridge.config(), McpServers(), options)
     bridge.provider.writes.clear()
     await bridge.call()
     assert not bridge.provider.writes

@@ -144,7 +144,7 @@ async def test_old_calls_go_only_when_retention_is_set(three):
         assert await listed(bridge) == [third, second, first]
     async with Service(bridge.config(server={"node": "b"}, records={"keep_days": 30})):
         await eventually(lambda: listed(bridge), lambda ids: ids == [third, second])
-    assert {path.stem for path in bridge.folder.rglob("*.wav")} == {second, third}
+        await until(lambda: {path.stem for path in bridge.folder.rglob("*.wav")} == {second, third})
 
 
 async def test_an_export_holds_every_call_and_stays_text(harness, monkeypatch):

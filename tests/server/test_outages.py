@@ -11,6 +11,7 @@ from bridge.switchboard.models import ModelChoices, ModelPool
 
 def model(name, voice=""):
     fields = {"provider": "p", "url": "", "key": "", "max_sessions": None, "voice": voice}
+    fields["login"] = None
     return SimpleNamespace(name=name, label=name, open=lambda *_: name, **fields)
 
 
