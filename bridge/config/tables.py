@@ -1,9 +1,11 @@
 """The config file's top-level tables."""
 
+from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 from pydantic import (
     Field,
@@ -16,6 +18,7 @@ from pydantic import (
 )
 
 from bridge import carriers, models
+from bridge.call.hours import Hours, is_open, week_spans
 from bridge.carriers.base.carrier import CarrierSettings
 from bridge.config.agent import Agent
 from bridge.config.likeness import with_inherited
@@ -31,6 +34,7 @@ from bridge.settings import (
     Seconds,
     Secret,
     Table,
+    TimeZone,
     WrongKey,
     is_loopback,
     is_plaintext,
@@ -43,7 +47,10 @@ from bridge.wire.webhooks import Endpoint
 
 DEFAULT_AGENT = "default"
 MIN_TOKEN_CHARS = 16
+MAX_WAIT_S = 366 * 86_400
 
+Retries = Annotated[int, Field(ge=0, le=5)]
+Wait = Annotated[float, Field(gt=0, le=MAX_WAIT_S)]
 Prefix = Annotated[
     PhoneNumber, shaped(r"\+?[0-9]+|sip:.*@.+", 'must be a prefix such as "+44" or "sip:@host"')
 ]
@@ -108,6 +115,53 @@ class Outbound(Table):
     calls_per_s: float = Field(1, gt=0)
     ring_s: float = Field(30, ge=5, le=120)
     detect_machine: bool | None = None  # as the agent's `on_machine` calls for
+    max_load: float = Field(0.8, gt=0, le=1)
+    hours: dict[str, str | list[str]] = {}
+    time_zone: TimeZone = ZoneInfo("UTC")
+    retries: Retries = 0
+    retry_after_s: Wait = 1800
+    expire_after_s: Wait = 86_400
+
+    def allows(self, to: str) -> bool:
+        if not to.startswith("sip:"):
+            return to.startswith(tuple(self.allow))
+        # The host must match whole: it decides who is paid.
+        places = (prefix.partition("@")[::2] for prefix in self.allow)
+        return any(to.startswith(user) and to.partition("@")[2] == host for user, host in places)
+
+    def places_of(self, limit: int) -> int:
+        """How full a node or a model may be made by dials. The rest is for inbound calls."""
+        return max(1, int(limit * self.max_load))
+
+    def opening_us(self, since_us: int, time_zone: str = "") -> int:
+        """The first moment from then on that the hours allow, in that zone or else in ours."""
+        zone = ZoneInfo(time_zone) if time_zone else self.time_zone
+        since = datetime.fromtimestamp(since_us // 10**6, zone)
+        if not self.hours or is_open(self.hours, since):
+            return since_us
+        monday = since.replace(hour=0, minute=0, second=0) - timedelta(since.weekday())
+        openings = sorted(
+            (monday + timedelta(weeks=week, minutes=opens_min)).replace(fold=fold).timestamp()
+            for opens_min, _ in week_spans(self.hours)
+            for week in range(3)  # summer time can skip a whole opening
+            for fold in (0, 1)
+        )
+        later = (at for at in openings if at * 1e6 > since_us)
+        first = next(at for at in later if is_open(self.hours, datetime.fromtimestamp(at, zone)))
+        return int(first) * 10**6
+
+    @field_validator("hours")
+    @classmethod
+    def _sometimes_open(cls, hours: Hours) -> Hours:
+        if not week_spans(hours) and hours:
+            raise ValueError('allows no call; add times such as mon-fri = "09:00-17:30"')
+        return hours
+
+    @model_validator(mode="after")
+    def _hours_have_a_zone(self) -> Self:
+        if self.hours and not self.is_set("time_zone"):
+            raise WrongKey("time_zone", 'is needed to tell the time; add one like "Europe/London"')
+        return self
 
 
 class CallStartHook(Endpoint):

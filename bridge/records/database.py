@@ -25,8 +25,8 @@ _CLOSE_DEADLINE_S = 2
 class Database:
     """Runs each job as one transaction in a thread, and raises `StoreError` if it fails or is late.
 
-    Writes, reads, maintenance and the node's lock have a thread each, so that slow work cannot
-    delay fast work. A job that was reported late may still have been committed.
+    Writes, reads, the dial queue, maintenance and the node's lock have a thread each, so that slow
+    work cannot delay fast work. A job that was reported late may still have been committed.
     """
 
     def __init__(self, settings: RecordSettings, data_dir: Path) -> None:
@@ -41,6 +41,7 @@ class Database:
         self.audio = AudioFolder(audio_dir_of(settings, data_dir))
         self._writer, self._reader = Worker("writer"), Worker("reader")
         self._maintenance_worker, self._lock_worker = Worker("maintenance"), Worker("node lock")
+        self._queue_worker = Worker("dial queue")
 
     async def write[**P, T](
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -60,12 +61,25 @@ class Database:
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run a slow job, then pause: writers poll for SQLite's lock, and would never get it."""
-        began = time.monotonic()
-        done = await self._transact(
+        return await self._transact_and_rest(
             self._maintenance_worker, MAINTENANCE_DEADLINE_S, lambda db: job(db, *args, **kwargs)
         )
-        await asyncio.sleep((time.monotonic() - began) / 3)
-        return done
+
+    async def queue[**P, T](
+        self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a job of the dial queue, after all that were begun before it."""
+        return await self._transact(
+            self._queue_worker, WRITE_DEADLINE_S, lambda db: job(db, *args, **kwargs)
+        )
+
+    async def queue_in_bulk[**P, T](
+        self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """For one that many more may follow. It pauses afterwards, as `maintain` does."""
+        return await self._transact_and_rest(
+            self._queue_worker, WRITE_DEADLINE_S, lambda db: job(db, *args, **kwargs)
+        )
 
     async def lock_name(self, node: str) -> bool:
         """Take or renew the lock on a node's name, until `close`. False if someone else has it."""
@@ -80,7 +94,16 @@ class Database:
                 await worker.run(step, _CLOSE_DEADLINE_S)
         for worker in (self._writer, self._reader, self._maintenance_worker, self._lock_worker):
             worker.stop()
+        self._queue_worker.stop()
         self.audio.close()
+
+    async def _transact_and_rest[T](
+        self, worker: Worker, deadline_s: float, job: Callable[[Connection], T]
+    ) -> T:
+        began = time.monotonic()
+        done = await self._transact(worker, deadline_s, job)
+        await asyncio.sleep((time.monotonic() - began) / 3)
+        return done
 
     async def _transact[T](
         self, worker: Worker, deadline_s: float, job: Callable[[Connection], T]

@@ -1,4 +1,4 @@
-"""Deletes calls that are over, with their entries, their words and their recordings."""
+"""Deletes calls that are over, with their entries, words, recordings and dials."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 import structlog
 
-from bridge.records import word_index
+from bridge.records import dial_queue, dial_reading, word_index
 from bridge.records.backend import StoreError
 from bridge.records.database import MAINTENANCE_DEADLINE_S, Database
 from bridge.records.reading import has_id
 from bridge.records.schema import (
     calls,
     deleted_recordings,
+    dials,
     entries,
     now_us,
     party_of,
@@ -22,6 +23,7 @@ from bridge.records.writing import upsert
 
 _CALLS_AT_ONCE = 100  # so that the writer never waits long for its turn
 _DAY_US = 86_400_000_000
+_HAS_CALL = sa.exists().where(calls.c.id == dials.c.id)
 
 log = structlog.get_logger()
 
@@ -33,16 +35,21 @@ class Deleted:
 
 
 async def delete_call(database: Database, call_id: str) -> Deleted:
-    return await _delete(database, has_id(call_id))
+    return await _delete(database, has_id(call_id), dial_reading.has_id(call_id))
 
 
 async def delete_party(database: Database, number: str) -> Deleted:
     party = party_of(number)
-    return await _delete(database, calls.c.party == party if party else sa.false())
+    if not party:
+        return Deleted(0, 0)
+    return await _delete(database, calls.c.party == party, dials.c.party == party)
 
 
 async def delete_older(database: Database, days: float) -> Deleted:
-    return await _delete(database, calls.c.started_us < now_us() - int(days * _DAY_US))
+    """A dial that is still queued stays, however old."""
+    since_us = now_us() - int(days * _DAY_US)
+    old_dials = (dials.c.queued_us < since_us) & (dials.c.state == "done")
+    return await _delete(database, calls.c.started_us < since_us, old_dials)
 
 
 async def finish_erasures(database: Database) -> None:
@@ -58,9 +65,9 @@ async def finish_erasures(database: Database) -> None:
 async def _erase_words(database: Database) -> None:
     """SQLite keeps deleted words in its indexes, and old pages in its log."""
     if pending := await database.maintain(lambda db: db.execute(pending_erasures.select()).all()):
-        for part in {row.part for row in pending}:
+        for part in {row.part for row in pending if row.part}:
             await database.maintain(word_index.purge, part)
-        await database.maintain(_truncate_wal, max(row.serial for row in pending))
+        await database.maintain(truncate_wal, max(row.serial for row in pending))
 
 
 async def _erase_recordings(database: Database, names: Sequence[str]) -> list[OSError]:
@@ -83,15 +90,19 @@ def _deleted_recordings(db: sa.Connection, after: str) -> Sequence[str]:
     ).all()
 
 
-def _truncate_wal(db: sa.Connection, last_serial: int) -> None:
+def truncate_wal(db: sa.Connection, last_serial: int = 0) -> None:
     if not db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy:
         db.execute(pending_erasures.delete().where(pending_erasures.c.serial <= last_serial))
 
 
-async def _delete(database: Database, which: sa.ColumnElement[bool]) -> Deleted:
+async def _delete(
+    database: Database, which: sa.ColumnElement[bool], which_dials: sa.ColumnElement[bool]
+) -> Deleted:
     """A file goes only after its row's deletion is committed, so a failure destroys nothing."""
     deleted, error = 0, None
     try:
+        while has_calls := await database.maintain(_delete_some_dials, which_dials):
+            deleted += has_calls.count(False)
         while recordings := await database.maintain(_delete_some, which):
             deleted += len(recordings)
             errors = await _erase_recordings(database, list(filter(None, recordings)))
@@ -101,8 +112,30 @@ async def _delete(database: Database, which: sa.ColumnElement[bool]) -> Deleted:
     if error:
         problem = "a call is deleted, but its recording cannot be deleted yet"
         raise StoreError(f"{problem}: {error.strerror}", f"{problem}: {error}")
-    left = sa.select(sa.func.count()).select_from(calls).where(which)
-    return Deleted(deleted, await database.maintain(lambda db: db.scalar(left) or 0))
+    return Deleted(deleted, await database.maintain(_count_left, which, which_dials))
+
+
+def _count_left(
+    db: sa.Connection, which: sa.ColumnElement[bool], which_dials: sa.ColumnElement[bool]
+) -> int:
+    count = sa.select(sa.func.count())
+    unrecorded = count.select_from(dials).where(which_dials, ~_HAS_CALL)
+    return (db.scalar(count.select_from(calls).where(which)) or 0) or db.scalar(unrecorded) or 0
+
+
+def _delete_some_dials(db: sa.Connection, which: sa.ColumnElement[bool]) -> list[bool]:
+    """Returns for each whether it has a call's record, which will count for it."""
+    query = sa.select(dials.c.serial, dials.c.state, _HAS_CALL.label("has_call"))
+    query = query.where(which, dials.c.state != "calling").limit(dial_queue.AT_ONCE)
+    if not db.execute(query).first():
+        return []
+    dial_queue.lock(db)
+    rows = db.execute(query).all()
+    db.execute(dials.delete().where(dials.c.serial.in_([row.serial for row in rows])))
+    dial_queue.count_open(db, -sum(row.state == "queued" for row in rows))
+    if db.dialect.name == "sqlite":
+        db.execute(pending_erasures.insert(), {"part": ""})  # only the log holds traces
+    return [bool(row.has_call) for row in rows]
 
 
 def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool]) -> list[str | None]:

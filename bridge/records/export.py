@@ -24,7 +24,7 @@ _COLUMNS = (
     *("id", "started_at", "direction", "from", "to", "agent", "carrier", "node", "model", "state"),
     *("end_reason", "duration_s", "turns", "mean_delay_ms", "barge_ins", "recoveries", "cost_usd"),
 )
-_LAST_COLUMNS = ("transcript", "summary", "outcome")
+_LAST_COLUMNS = ("transcript", "summary", "outcome", "answered_by", "params")
 # A spreadsheet would run a formula, and would round a number or drop its leading zeros.
 _FORMULA_OR_NUMBER = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|[\d.eE]+$")
 
@@ -71,8 +71,12 @@ def _chunk(db: sa.Connection, rows: list[Row], form: str) -> bytes:
 
 
 def _cells(call: Row) -> list[Any]:
-    outcome = msgspec.json.encode(call["outcome"]).decode() if call["outcome"] else None
-    return [*(call[key] for key in _COLUMNS), _spoken(call), call["summary"], outcome]
+    outcome, params = (
+        msgspec.json.encode(call[key]).decode() if call[key] else None
+        for key in ("outcome", "params")
+    )
+    last = _spoken(call), call["summary"], outcome, call.get("answered_by"), params
+    return [*(call[key] for key in _COLUMNS), *last]
 
 
 def line_text(line: Row) -> str:

@@ -18,7 +18,7 @@ from bridge.records.schema import Row, microseconds, party_of
 from bridge.records.settings import RecordSettings
 
 MAX_EVENTS = 5000
-_OVERTIME_S = 600  # beyond `max_call_s`: a dial's wait in the queue, its ringing, the clean-up
+_OVERTIME_S = 600  # beyond `max_call_s`: a dial's ringing, and the clean-up
 _YEAR_S = 365 * 86_400
 _ROW_OVERHEAD_BYTES = 300
 _SHORTEST_PIN = 4

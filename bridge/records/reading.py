@@ -58,10 +58,10 @@ class Selection(Table):
 
 
 def has_id(call_id: str) -> sa.ColumnElement[bool]:
-    return calls.c.id == _as_id(call_id)
+    return calls.c.id == as_id(call_id)
 
 
-def _as_id(text: str) -> str:
+def as_id(text: str) -> str:
     return text if text.isprintable() else ""  # PostgreSQL would refuse a NUL
 
 
@@ -139,7 +139,7 @@ async def confirm_recordings(database: Database, rows: list[Row], records: list[
 
 
 def stored(db: sa.Connection, call_id: str) -> Row | None:
-    return next(iter(_rows(db.execute(_BY_ID, {"id": _as_id(call_id)}))), None)
+    return next(iter(_rows(db.execute(_BY_ID, {"id": as_id(call_id)}))), None)
 
 
 def _rows(result: sa.Result[Any]) -> list[Row]:

@@ -7,7 +7,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import BigInteger, Column, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Integer, MetaData, Table, Text
 
 from bridge.settings import plain_number
 
@@ -80,6 +80,49 @@ dial_keys = Table(
     Column("key_hash", Text, primary_key=True),
     Column("request_hash", Text),
     Column("call_id", Text),
+)
+
+dials = Table(
+    "dials",
+    metadata,
+    Column("serial", BigInteger, primary_key=True),
+    Column("id", Text),  # also its first call's
+    Column("list_name", Text),
+    Column("lane", Text),
+    Column("state", Text),
+    Column("carrier", Text),
+    Column("from_number", Text),
+    Column("to_number", Text),
+    Column("party", Text),  # as in `calls`
+    Column("callee", Text),  # as in `do_not_call`
+    Column("keeps_number", Boolean),  # once it is done
+    Column("request", Text),  # the params and the like; null once it is done
+    Column("queued_us", BigInteger),
+    Column("due_us", BigInteger),  # null unless it is queued
+    Column("expires_us", BigInteger),
+    Column("retries", Integer),
+    Column("retry_after_us", BigInteger),
+    Column("attempts", Integer),
+    Column("is_cancelled", Boolean),  # while it was calling
+    Column("node", Text),
+    Column("owner", Text),  # the process that has yet to report how its call ended
+    Column("lease_us", BigInteger),  # null unless it is calling
+    Column("end_reason", Text),
+)
+
+queue_state = Table(
+    "queue_state",  # one row
+    metadata,
+    Column("open_dials", BigInteger),
+    Column("last_claim_us", BigInteger),
+)
+
+do_not_call = Table(
+    "do_not_call",
+    metadata,
+    Column("number", Text, primary_key=True),
+    Column("added_us", BigInteger),
+    Column("source", Text),
 )
 
 

@@ -17,7 +17,6 @@ from bridge.legs.schedule import timeout
 from bridge.records import deleting, reading, writing
 from bridge.records.backend import StoreError
 from bridge.records.database import Database
-from bridge.records.dial_keys import DialKeys
 from bridge.records.end_hook import EndHookSender
 from bridge.records.folders import Folder
 from bridge.records.journal import Change, Journal
@@ -64,7 +63,6 @@ class RecordService:
     ) -> None:
         self.policy, self._node = policy, node
         self.database = Database(policy.settings, data_dir)
-        self.dial_keys = DialKeys(self.database)
         self._recordings = Recordings(self.database.audio.path)
         self._name = NodeName(self.database, node)
         self._data_folder = Folder(data_dir, "data folder")
@@ -149,6 +147,10 @@ class RecordService:
         """Whether the database knows of this node's live calls."""
         return bool(self._tasks) and not self._problem
 
+    @property
+    def holds_name(self) -> bool:
+        return self._name.is_held
+
     def health(self) -> str:
         """All that is wrong, in words that are safe to publish; or "ok"."""
         problems = [self._problem, *self._folder_problems, self._recordings.problem]
@@ -182,6 +184,12 @@ class RecordService:
             timeouts_s = (each.settings.timeout_s for each in self.policy.reviews.values())
             wait_s = max(timeouts_s, default=REVIEW_TIMEOUT_S) + REVIEW_GRACE_S
             await self._end_hook.send_due(hook, wait_s)
+
+    async def store_now(self, call: Call) -> None:
+        """For a change to its facts, of which no event tells."""
+        if journal := self._journals.get(call):
+            self._changed[journal] = None
+            await self.catch_up()
 
     async def catch_up(self) -> None:
         """Write this node's latest changes, so that a read shows them. Waits briefly at most."""
@@ -278,7 +286,6 @@ class RecordService:
             await self._reporting(
                 writing.close_abandoned(self.database, self._node, with_hook=self._with_hook)
             )
-        await self.dial_keys.release_unused()
 
     async def _check_folders(self) -> None:
         """So that `/health` knows of a full disk before the next call does."""

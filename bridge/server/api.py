@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
-from typing import Any
 
-import msgspec
 from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.typedefs import Handler
@@ -15,38 +13,28 @@ from pydantic import ValidationError
 from bridge.config.mistakes import explain
 from bridge.legs.facts import EndReason
 from bridge.legs.schedule import timeout
-from bridge.records import deleting, reading
+from bridge.records import deleting, dial_reading, reading
 from bridge.records.backend import StoreError
+from bridge.records.dial_queue import call_id as call_id_of
 from bridge.records.export import MEDIA_TYPES, export
 from bridge.records.reading import Selection
 from bridge.records.schema import Row
 from bridge.records.service import RecordService
+from bridge.server.answers import PRIVATE, answer, error, filled_in
 from bridge.server.auth import require_admin
 from bridge.server.browser_line import take_call
+from bridge.server.dial_api import DialApi, refusal_answer
 from bridge.switchboard import Switchboard
-from bridge.switchboard.dialler import Dialler, DialRefused, DialRequest
+from bridge.switchboard.dial_intake import DialRefused
+from bridge.switchboard.dialler import Dialler
 
-_MAX_KEY_CHARS = 255
 READ_DEADLINE_S = 60  # for a client to take a piece of an export
 _EXPORT_REST_S = 0.001  # about as long as a piece takes, which leaves half the time to the calls
-_STATUS = {"invalid": 400, "forbidden": 403, "conflict": 409, "busy": 429, "unavailable": 503}
 _NO_SUCH_CALL = "There is no such call."
-_PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-
-
-def _answer(body: Any, status: int = 200) -> web.Response:
-    encoded = msgspec.json.encode(body)
-    return web.Response(
-        body=encoded, status=status, content_type="application/json", headers=_PRIVATE
-    )
-
-
-def _error(status: int, message: str) -> web.Response:
-    return _answer({"error": message.encode(errors="replace").decode()}, status)
 
 
 def _selection(query: Mapping[str, str]) -> Selection:
-    return Selection.model_validate({key: text for key, text in query.items() if text})
+    return Selection.model_validate(filled_in(query))
 
 
 @contextlib.contextmanager
@@ -72,12 +60,12 @@ class Api:
     def __init__(self, switchboard: Switchboard, dialler: Dialler, records: RecordService) -> None:
         self._switchboard, self._dialler = switchboard, dialler
         self._records, self._database = records, records.database
+        self._dials = DialApi(switchboard, dialler, records.database)
 
     def routes(self) -> Sequence[web.RouteDef]:
         routes: list[tuple[str, str, Handler]] = [
             ("GET", "/api/agents", self._agents),
             ("GET", "/api/calls", self._list),
-            ("POST", "/api/calls", self._dial),
             ("DELETE", "/api/calls", self._delete_party),
             ("GET", "/api/calls/{id}", self._show),
             ("DELETE", "/api/calls/{id}", self._delete),
@@ -85,6 +73,7 @@ class Api:
             ("GET", "/api/calls/{id}/recording", self._recording),
             ("GET", "/api/export", self._export),
             ("GET", "/api/phone", lambda request: take_call(request, self._switchboard)),
+            *self._dials.routes(),
         ]
         return [web.route(method, path, self._guarded(handle)) for method, path, handle in routes]
 
@@ -94,11 +83,11 @@ class Api:
             try:
                 return await handler(request)
             except ValidationError as invalid:
-                return _error(400, "; ".join(explain(invalid)))
+                return error(400, "; ".join(explain(invalid)))
             except DialRefused as refusal:
-                return _error(_STATUS[refusal.why], str(refusal))
+                return refusal_answer(refusal)
             except StoreError as failure:
-                return _error(503, f"The records are out of reach: {failure}.")
+                return error(503, f"The records are out of reach: {failure}.")
 
         return handle
 
@@ -107,16 +96,16 @@ class Api:
             {"name": name, "model": agent.model.label, "numbers": agent.numbers}
             for name, agent in self._switchboard.config.agents.items()
         ]
-        return _answer({"agents": agents})
+        return answer({"agents": agents})
 
     async def _list(self, request: web.Request) -> web.Response:
         wanted = _selection(request.query)
         only_live = wanted.state == "live" and wanted.model_fields_set <= {"state", "limit"}
         if only_live and not self._records.is_current:  # an operator must still be able to hang up
             calls = list(reversed(self._switchboard.calls.values()))[: wanted.limit]
-            return _answer({"calls": await self._records.live_overviews(calls), "next": None})
+            return answer({"calls": await self._records.live_overviews(calls), "next": None})
         await self._records.catch_up()
-        return _answer(await reading.page(self._database, wanted))
+        return answer(await reading.page(self._database, wanted))
 
     async def _show(self, request: web.Request) -> web.Response:
         call_id = request.match_info["id"]
@@ -124,33 +113,38 @@ class Api:
         if not self._records.is_current and (call := self._switchboard.calls.get(call_id)):
             bare: Row = {"complete": False, "transcript": [], "events": []}
             (overview,) = await self._records.live_overviews([call])
-            return _answer(overview | bare)
+            return answer(overview | bare)
         record = await reading.one(self._database, call_id)
-        return _answer(record) if record else _error(404, _NO_SUCH_CALL)
+        if record is None:
+            await self._dialler.catch_up()
+            settings = self._records.policy.settings
+            record = await self._database.read(dial_reading.as_call, call_id, settings)
+        return answer(record) if record else error(404, _NO_SUCH_CALL)
 
     async def _hang_up(self, request: web.Request) -> web.Response:
-        if call := self._switchboard.calls.get(request.match_info["id"]):
+        call_id, node = request.match_info["id"], None
+        if call_id not in self._switchboard.calls:
+            if (await self._dials.cancel(dial_reading.has_id(call_id)))["cancelled"]:
+                return web.Response(status=204)
+            await self._dialler.catch_up()  # it may have been claimed just now
+            dial = await self._database.read(dial_reading.stored, call_id)
+            if dial and dial.state == "calling":
+                call_id, node = call_id_of(dial.id, dial.attempts), dial.node
+        if call := self._switchboard.calls.get(call_id):
             call.end(EndReason.OPERATOR_HUNG_UP)
             return web.Response(status=204)
-        row = await self._stored(request)
-        if row and reading.overview(row)["state"] in ("ringing", "live"):
-            return _error(409, f"This call is on node {row['node']}; send the request there.")
-        return _error(404, "No such call is live.")
-
-    async def _dial(self, request: web.Request) -> web.Response:
-        key = request.headers.get("Idempotency-Key")
-        if key is not None and not (0 < len(key) <= _MAX_KEY_CHARS and key.isascii()):
-            return _error(400, f"Idempotency-Key must be 1 to {_MAX_KEY_CHARS} ASCII characters.")
-        order = DialRequest.model_validate_json(await request.read())
-        dialled = await self._dialler.dial(order, key)
-        return _answer({"id": dialled.call_id}, 200 if dialled.repeated else 201)
+        if (row := await self._stored(request)) and row["state"] in ("ringing", "live"):
+            node = row["node"]
+        if node:
+            return error(409, f"This call is on node {node}; send the request there.")
+        return error(404, "No such call is live.")
 
     async def _recording(self, request: web.Request) -> web.StreamResponse:
         row = await self._stored(request)
         if not (row and await self._database.audio.playable([row["recording"]])):
-            return _error(404, "This call has no recording." if row else _NO_SUCH_CALL)
+            return error(404, "This call has no recording." if row else _NO_SUCH_CALL)
         path = self._database.audio.path / row["recording"]
-        response = _File(path, headers=_PRIVATE | {"Content-Type": "audio/wav"})
+        response = _File(path, headers=PRIVATE | {"Content-Type": "audio/wav"})
         # A player reads no faster than it plays.
         deadline_s = READ_DEADLINE_S + reading.overview(row)["duration_s"]
         with _cut_off_on_failure(request):
@@ -158,26 +152,28 @@ class Api:
         return response
 
     async def _delete(self, request: web.Request) -> web.Response:
+        await self._dialler.catch_up()
         await self._records.catch_up()
         result = await deleting.delete_call(self._database, request.match_info["id"])
         if result.still_live:
-            return _error(409, "This call is still live; hang up first.")
-        return web.Response(status=204) if result.deleted else _error(404, _NO_SUCH_CALL)
+            return error(409, "This call is still live; hang up first.")
+        return web.Response(status=204) if result.deleted else error(404, _NO_SUCH_CALL)
 
     async def _delete_party(self, request: web.Request) -> web.Response:
         if list(request.query) != ["number"] or not (number := request.query["number"].strip()):
-            return _error(400, "Say whose calls to delete with ?number=, and nothing else.")
+            return error(400, "Say whose calls to delete with ?number=, and nothing else.")
+        await self._dialler.catch_up()
         await self._records.catch_up()
-        return _answer(asdict(await deleting.delete_party(self._database, number)))
+        return answer(asdict(await deleting.delete_party(self._database, number)))
 
     async def _export(self, request: web.Request) -> web.StreamResponse:
         query = dict(request.query)
         if (form := query.pop("format", "csv")) not in MEDIA_TYPES:
-            return _error(400, f"format: must be {' or '.join(MEDIA_TYPES)}")
+            return error(400, f"format: must be {' or '.join(MEDIA_TYPES)}")
         await self._records.catch_up()
         chunks = export(self._database, _selection(query), form)
         chunk = await anext(chunks, None)  # while a failure can still be told in the status
-        response = web.StreamResponse(headers=_PRIVATE)
+        response = web.StreamResponse(headers=PRIVATE)
         response.headers["Content-Type"] = f"{MEDIA_TYPES[form]}; charset=utf-8"
         response.headers["Content-Disposition"] = f'attachment; filename="calls.{form}"'
         with _cut_off_on_failure(request):

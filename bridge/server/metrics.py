@@ -13,14 +13,15 @@ from bridge.call import events
 from bridge.call.call import Call
 from bridge.legs.model import Usage
 from bridge.switchboard import Switchboard
+from bridge.switchboard.dialler import Dialler
 
 _DELAY_BUCKETS_S = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 8, 15)
 _BARGE_IN_BUCKETS_S = (0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1)
 
 
 class Metrics(Collector):
-    def __init__(self, switchboard: Switchboard) -> None:
-        self._switchboard = switchboard
+    def __init__(self, switchboard: Switchboard, dialler: Dialler) -> None:
+        self._switchboard, self._dialler = switchboard, dialler
         self.registry = CollectorRegistry()
         self._skipped_by_ended_calls: Tally[tuple[str, str]] = Tally()
         self.skipped_by_carrier: dict[str, Tally[str]] = {}
@@ -91,6 +92,16 @@ class Metrics(Collector):
             "callbridge_dropped_log_lines",
             "Lines that could not be written",
             output.dropped_lines(),
+        )
+        dialler = self._dialler
+        yield GaugeMetricFamily(
+            "callbridge_open_dials", "Queued or calling, in the fleet", dialler.open_dials
+        )
+        yield GaugeMetricFamily(
+            "callbridge_dial_failures_in_a_row", "The latest dials", dialler.failures_in_a_row
+        )
+        yield CounterMetricFamily(
+            "callbridge_expired_dials", "Dials whose time ran out", dialler.expired_dials
         )
         up = GaugeMetricFamily("callbridge_model_up", "0 while it is skipped", labels=["model"])
         for label, state in board.models.summary().items():

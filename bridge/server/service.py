@@ -113,14 +113,18 @@ class Service:
         await self.records.open()
         await stack.enter_async_context(self._mcp)
         self.switchboard = board = Switchboard(await self._prepare(config), http, self._mcp)
-        self.metrics = Metrics(board)
-        board.observers += [log_event, self.metrics.observe, self.records.observe, *self._observers]
         self.urls = PublicUrls(config.server.public_url or "", config.server.node)
         context = CarrierContext(board, self.urls, http, Pacer(loop))
         self.carriers = {name: line.build(name, context) for name, line in config.lines.items()}
+        self.dialler = Dialler(board, self.carriers, self.records)
+        stack.push_async_callback(self.dialler.stop)
+        self.metrics = Metrics(board, self.dialler)
+        board.observers += [log_event, self.metrics.observe, self.records.observe]
+        board.observers += [self.dialler.observe, *self._observers]
         self.status = StatusRoutes(board, self.metrics)
         self.status.checks["mcp_servers"] = self._mcp.health
         self.status.checks["records"] = self.records.health
+        self.status.checks["dials"] = self.dialler.health
         try:
             for name, carrier in self.carriers.items():
                 self.metrics.skipped_by_carrier[name] = carrier.skipped
@@ -132,6 +136,7 @@ class Service:
                 stack.push_async_callback(carrier.stop)
             await self._listen()
             self.records.start()
+            self.dialler.start()
         except NodeNameTaken as error:
             raise StartError(str(error)) from None
         finally:
@@ -141,7 +146,7 @@ class Service:
         server, connections = self.config.server, Connections()
         app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[connections.middleware])
         board = self.switchboard
-        api = Api(board, Dialler(board, self.carriers, self.records.dial_keys), self.records)
+        api = Api(board, self.dialler, self.records)
         app.add_routes([*self.status.routes(), *api.routes(), *Console(board).routes()])
         for carrier in self.carriers.values():
             app.add_routes(carrier.routes())

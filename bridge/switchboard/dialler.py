@@ -1,175 +1,259 @@
-"""Outbound calls: allowed, paced, and never placed twice."""
+"""Takes dials from the shared queue when this node has room for them, and places their calls."""
 
 import asyncio
-import hashlib
+import contextlib
 import json
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from math import inf
 from typing import Any
 
-from pydantic import Field
+import sqlalchemy as sa
+import structlog
 
 from bridge.audio.formats import MULAW
 from bridge.call.call import Call
-from bridge.legs.call import CallControl, Refused
+from bridge.call.events import CallEnded, CallEvent, LineAttached, OptedOut
+from bridge.carriers.base.rest import Unconfirmed
+from bridge.legs.call import CallControl
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError
 from bridge.legs.schedule import sleep, timeout
+from bridge.records import deleting, dial_queue, do_not_call
 from bridge.records.backend import StoreError
-from bridge.records.dial_keys import Claim, DialKeys
-from bridge.settings import PhoneNumber, Table, suggestion
+from bridge.records.dial_queue import DialEnd, Lane, Owner
+from bridge.records.schema import now_us
+from bridge.records.service import RecordService
+from bridge.switchboard.dial_intake import DialRefused, check_route
 from bridge.switchboard.switchboard import Switchboard
 
-MAX_QUEUE_S = 60
+POLL_EVERY_S = 1.0  # for dials that other nodes have queued, and for room
+REPORT_EVERY_S = 5.0
+FAILURES_UNTIL_DEGRADED = 3
+ANSWER_SLACK_S = 45  # carriers queue calls, and machine detection takes its time
 _PLACING_DEADLINE_S = 20
-_ANSWER_SLACK_S = 45  # carriers queue calls, and machine detection takes its time
-_KEY_DEADLINE_S = 10
-_NUMBER = re.compile(r"\+?[0-9]{2,20}|sip:[\w.+-]{1,64}@[\w.-]{1,253}(:[0-9]{1,5})?", re.ASCII)
+_MAX_BACK_OFF_S = 60
+_FAILURES_SHOWN_S = 600  # long enough for any monitor of `/health` to see them
+_ERASE_EVERY_S = 3600
+_CATCH_UP_S = 2
+_LAST_REPORT_S = 5
 
-
-class DialRequest(Table):
-    to: PhoneNumber
-    from_number: PhoneNumber | None = Field(None, alias="from")
-    agent: str | None = None
-    carrier: str | None = None
-    params: dict[str, Any] = {}
-    thread_id: str | None = None
-    detect_machine: bool | None = None
-
-
-class DialRefused(Exception):
-    """Nothing was dialled. `why` is "invalid", "forbidden", "conflict", "busy" or "unavailable"."""
-
-    def __init__(self, why: str, message: str) -> None:
-        super().__init__(message)
-        self.why = why
-
-
-@dataclass(frozen=True)
-class Dialled:
-    call_id: str
-    repeated: bool = False  # an earlier request with this key placed it
+log = structlog.get_logger()
 
 
 class Dialler:
+    """Observes every call. Call `start`, and `stop` once the last call has ended.
+
+    A dial is marked in the database before its call is placed, so none is placed twice. Endings
+    and opt-outs wait in memory while the database fails, and meanwhile nobody is rung.
+    """
+
     def __init__(
-        self, switchboard: Switchboard, carriers: Mapping[str, CallControl], keys: DialKeys
+        self, switchboard: Switchboard, carriers: Mapping[str, CallControl], records: RecordService
     ) -> None:
-        self._switchboard, self._carriers, self._keys = switchboard, carriers, keys
-        self._next_slot_at = 0.0
-        self._last_placed_at = -inf
-        self._claiming, self._placing = asyncio.Lock(), asyncio.Lock()
+        self._switchboard, self._carriers, self._records = switchboard, carriers, records
+        self._database = records.database
+        self._owner = Owner(secrets.token_hex(8), switchboard.config.server.node)
+        self._callees: dict[str, str] = {}  # the normal form of each live call's number, by its id
+        self._endings: dict[str, str] = {}
+        self._opt_outs: set[str] = set()
+        self._must_report = False
+        self._claims = asyncio.Lock()  # a report must not take a claim under way for a lost one
+        self._may_place, self._has_news = asyncio.Event(), asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+        self._failures, self._failed_at = 0, -inf
+        self._problems: dict[str, str] = {}  # by job
+        self.open_dials = self.expired_dials = 0
 
-    async def dial(self, request: DialRequest, idempotency_key: str | None) -> Dialled:
-        """Queue the call and return at once; its progress is the call's own."""
-        if not idempotency_key:
-            return Dialled(self._queue(request, self._facts(request)).facts.id)
-        try:
-            async with timeout(_KEY_DEADLINE_S), self._claiming:
-                return await self._dial_once(request, _hash(idempotency_key))
-        except (StoreError, TimeoutError) as error:
-            problem = str(error) or "the database does not answer"
-            raise DialRefused("unavailable", f"The key cannot be checked: {problem}.") from None
-
-    async def _dial_once(self, request: DialRequest, key_hash: str) -> Dialled:
-        """The key is stored before the call is placed: a crash can lose a call, never double it."""
-        request_hash = _hash(json.dumps(request.model_dump(exclude_defaults=True), sort_keys=True))
-        if (holder := await self._keys.find(key_hash)) is None:
-            facts = self._facts(request)
-            self._wait_for_slot_s()  # a repeat must not learn the id of a call that is then refused
-            claim = Claim(key_hash, request_hash, facts.id)
-            if (holder := await self._keys.claim(claim)) == claim:
-                try:
-                    return Dialled(self._queue(request, facts).facts.id)
-                except DialRefused:
-                    await self._keys.release(claim)
-                    raise
-        if holder.request_hash != request_hash:
-            raise DialRefused("conflict", "This idempotency key was used for another request.")
-        return Dialled(holder.call_id, repeated=True)
-
-    def _facts(self, request: DialRequest) -> CallFacts:
-        config = self._switchboard.config
-        outbound, caller_id = config.outbound, request.from_number or config.outbound.from_number
-        if not _NUMBER.fullmatch(request.to):
-            raise DialRefused("invalid", "to: must be a phone number, such as +12025550123")
-        if not any(_allows(prefix, request.to) for prefix in outbound.allow):
-            raise DialRefused("forbidden", "to: begins with none of the prefixes in outbound.allow")
-        if caller_id is None or not _NUMBER.fullmatch(caller_id):
-            raise DialRefused("invalid", "from: must be a number of yours; or set outbound.from")
-        only = next(iter(self._carriers)) if len(self._carriers) == 1 else ""
-        carrier = request.carrier or outbound.carrier or only
-        if carrier not in self._carriers or carrier not in config.lines:
-            raise DialRefused("invalid", f"carrier: name one; {suggestion(carrier, config.lines)}")
-        if lack := config.lines[carrier].cannot("dial"):
-            raise DialRefused("invalid", f"carrier: {carrier} cannot place calls: {lack}")
-        agent = request.agent or config.agent_for(caller_id) or ""
-        if agent not in config.agents:
-            raise DialRefused("invalid", f"agent: name one; {suggestion(agent, config.agents)}")
-        return CallFacts(
-            carrier, "", caller_id, request.to, True, agent, dict(request.params), request.thread_id
+    def start(self) -> None:
+        jobs = (
+            (self._place_next, self._may_place, POLL_EVERY_S),
+            (self._renew, self._has_news, REPORT_EVERY_S),
+            (self._sweep, asyncio.Event(), POLL_EVERY_S),
+            (self._erase, asyncio.Event(), _ERASE_EVERY_S),
         )
+        self._tasks = [asyncio.create_task(self._repeat(*job)) for job in jobs]
 
-    def _wait_for_slot_s(self) -> float:
-        wait_s = max(0.0, self._next_slot_at - asyncio.get_running_loop().time())
-        if why := "dial_queue_full" if wait_s > MAX_QUEUE_S else self._switchboard.refusal_reason:
-            raise _busy(why)
-        return wait_s
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.catch_up(_LAST_REPORT_S)
+        if self._opt_outs:
+            log.error("opt-outs lost at shutdown", numbers=len(self._opt_outs))
 
-    def _queue(self, request: DialRequest, facts: CallFacts) -> Call:
-        outbound, now = self._switchboard.config.outbound, asyncio.get_running_loop().time()
-        wait_s = self._wait_for_slot_s()
+    def wake(self) -> None:
+        self._may_place.set()
+
+    async def catch_up(self, deadline_s: float = _CATCH_UP_S) -> None:
+        """Store what this node knows of its dials, so that a read shows it."""
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with timeout(deadline_s), self._claims:
+                await self._report()
+
+    @property
+    def failures_in_a_row(self) -> int:
+        return self._failures if time.monotonic() - self._failed_at < _FAILURES_SHOWN_S else 0
+
+    def health(self) -> str:
+        """All that is wrong, in words that are safe to publish; or "ok"."""
+        problems = [f"the queue is out of reach: {why}" for why in set(self._problems.values())]
+        if self.failures_in_a_row >= FAILURES_UNTIL_DEGRADED:
+            problems.append(f"the last {self._failures} dials have failed")
+        return "; ".join(sorted(problems)) or "ok"
+
+    def observe(self, call: Call, event: CallEvent) -> None:
+        if isinstance(event, CallEnded):
+            self.wake()
+        if (call_id := call.facts.id) not in self._callees:
+            return
+        match event:
+            case LineAttached():
+                self._failures = 0
+            case OptedOut():
+                self._opt_outs.add(self._callees[call_id])
+                self._note_news()
+            case CallEnded(reason):
+                del self._callees[call_id]
+                self._endings[call_id] = reason.value
+                self._note_news()
+                if reason is EndReason.DIAL_FAILED:
+                    self._failures, self._failed_at = self.failures_in_a_row + 1, time.monotonic()
+                elif reason in (EndReason.BUSY, EndReason.NO_ANSWER, EndReason.MACHINE):
+                    self._failures = 0
+
+    def _note_news(self) -> None:
+        self._must_report = True
+        self._has_news.set()
+
+    async def _repeat(
+        self, job: Callable[[], Awaitable[float | None]], wake: asyncio.Event, every_s: float
+    ) -> None:
+        """A job may ask to run again sooner. None runs on a bridge that does not call out."""
+        while True:
+            wake.clear()
+            wait_s = None
+            try:
+                if self._switchboard.config.outbound.allow or self._callees or self._must_report:
+                    wait_s = await job()
+                self._problems.pop(job.__name__, None)
+            except StoreError as error:
+                if str(error) not in self._problems.values():
+                    log.error("the dial queue is out of reach", detail=error.detail)
+                self._problems[job.__name__] = str(error)
+            except Exception:
+                log.exception("dialler crashed")
+            with contextlib.suppress(TimeoutError):
+                async with timeout(every_s if wait_s is None else min(wait_s, every_s)):
+                    await wake.wait()
+
+    async def _renew(self) -> None:
+        async with self._claims:
+            self._must_report |= bool(self._callees)
+            await self._report()
+
+    async def _report(self) -> None:
+        if not self._must_report:
+            return
+        opt_outs, endings, live = set(self._opt_outs), dict(self._endings), set(self._callees)
+        if opt_outs:
+            await self._database.queue(do_not_call.add, opt_outs, "call")
+            self._opt_outs -= opt_outs
+        if endings:
+            await self._records.catch_up()  # whoever sees a dial done may read its call
+        await self._database.queue(dial_queue.report, self._owner, live, endings)
+        for call_id in endings:
+            del self._endings[call_id]
+        self._must_report = bool(self._opt_outs or self._endings)
+
+    async def _sweep(self) -> float | None:
+        queue, holds_name = self._database.queue, self._records.holds_name
+        if count := await queue(dial_queue.interrupt_abandoned, self._owner, holds_name=holds_name):
+            log.warning("dials of a dead process are interrupted", dials=count)
+        if expired := await self._database.queue_in_bulk(dial_queue.expire):
+            log.warning("dials expired", dials=expired)
+            self.expired_dials += expired
+            self.wake()
+        self.open_dials = await queue(dial_queue.open_dials)
+        return 0 if expired == dial_queue.AT_ONCE else None
+
+    async def _erase(self) -> None:
+        """SQLite's log still holds the params of dials that are done."""
+        if self._database.sqlite:
+            with contextlib.suppress(StoreError):  # the other jobs report it
+                await self._database.maintain(deleting.truncate_wal)
+
+    async def _place_next(self) -> float | None:
+        board, outbound = self._switchboard, self._switchboard.config.outbound
+        if (pause_s := self._back_off_s()) > 0:
+            return pause_s
+        agents = {name for name in board.config.agents if board.has_room_to_dial(name)}
+        if not (agents and outbound.allow):
+            return None
+        gap_s = 1 / outbound.calls_per_s
+
+        def may_place(lane: Lane) -> bool:
+            now = now_us()
+            return lane.agent in agents and outbound.opening_us(now, lane.time_zone) == now
+
+        async with self._claims:
+            await self._report()
+            try:
+                dial = await self._database.queue(dial_queue.claim, self._owner, gap_s, may_place)
+                if isinstance(dial, float):
+                    return dial
+                self._begin(dial)
+            except BaseException:
+                self._note_news()  # it may have been claimed all the same
+                raise
+        await sleep(gap_s)  # with a timer's grace, so that a stall brings no burst
+        return 0
+
+    def _back_off_s(self) -> float:
+        """So that a carrier that refuses everything does not use up a whole list at once."""
+        if (excess := self._failures - FAILURES_UNTIL_DEGRADED) < 0:
+            return 0
+        pause_s = min(2.0 ** min(excess, 10), _MAX_BACK_OFF_S)
+        return self._failed_at + pause_s - time.monotonic()
+
+    def _begin(self, dial: sa.Row[Any]) -> None:
+        board, agent = self._switchboard, Lane.parse(dial.lane).agent
+        call_id, outbound = dial_queue.call_id(dial.id, dial.attempts + 1), board.config.outbound
         try:
-            call = self._switchboard.open_call(facts, self._carriers[facts.carrier], MULAW)
-        except Refused as refusal:
-            raise _busy(refusal.why) from None
-        self._next_slot_at = now + wait_s + 1 / outbound.calls_per_s
-        wishes = (request.detect_machine, outbound.detect_machine, call.settings.asks_who_answered)
+            check_route(board.config, dial.to_number, dial.carrier)
+        except DialRefused as refusal:
+            log.warning("dial is no longer allowed", call=call_id, detail=str(refusal))
+            self._endings[call_id] = DialEnd.NOT_ALLOWED
+        is_overtaken = dial.callee in self._opt_outs or not board.has_room_to_dial(agent)
+        if is_overtaken or call_id in self._endings:
+            self._note_news()  # the report gives the claim back
+            return
+        request = json.loads(dial.request)
+        facts = CallFacts(dial.carrier, "", dial.from_number, dial.to_number, True, agent)
+        facts.id, facts.params, facts.thread_id = call_id, request["params"], request["thread_id"]
+        call = board.open_call(facts, self._carriers[dial.carrier], MULAW)
+        self._callees[call_id] = dial.callee
+        wishes = request["detect_machine"], outbound.detect_machine, call.settings.asks_who_answered
         detect = next(wish for wish in wishes if wish is not None)
         call.schedule.spawn(self._place(call, outbound.ring_s, detect))
-        return call
-
-    async def _wait_for_turn(self) -> None:
-        """Counted from when the one before really left, so that a stall brings no burst.
-
-        The grace keeps a dial out of the backlog after a freeze, where the next would catch it up.
-        """
-        async with self._placing:
-            now = asyncio.get_running_loop().time
-            gap_s = 1 / self._switchboard.config.outbound.calls_per_s
-            await sleep(self._last_placed_at + gap_s - now())
-            self._last_placed_at = now()
 
     async def _place(self, call: Call, ring_s: float, detect_machine: bool) -> None:
-        await self._wait_for_turn()
+        reason, detail = EndReason.NO_ANSWER, "the carrier reported no outcome"
         try:
             async with timeout(_PLACING_DEADLINE_S):
                 await call.control.dial(call, ring_s, detect_machine)
-        except (ControlError, TimeoutError) as error:
-            if not call.is_answered:
-                call.end(EndReason.DIAL_FAILED, str(error) or "the carrier did not answer")
-        call.schedule.timer(partial(_end_unless_answered, call)).start(ring_s + _ANSWER_SLACK_S)
+        except (Unconfirmed, TimeoutError) as error:  # it may be ringing; a callback will tell
+            reason = EndReason.DIAL_FAILED
+            detail = f"{str(error) or 'no answer from the carrier'}; it may have rung"
+        except ControlError as error:
+            _end_unless_answered(call, EndReason.DIAL_FAILED, str(error))
+        give_up = call.schedule.timer(partial(_end_unless_answered, call, reason, detail))
+        give_up.start(ring_s + ANSWER_SLACK_S)
+        await self._records.store_now(call)  # with the carrier's id, in case this process dies
 
 
-def _end_unless_answered(call: Call) -> None:
+def _end_unless_answered(call: Call, reason: EndReason, detail: str) -> None:
     if not call.is_answered:
-        call.end(EndReason.NO_ANSWER, "the carrier reported no outcome")
-
-
-def _busy(why: str) -> DialRefused:
-    return DialRefused("busy", f"No call can be placed now: {why}.")
-
-
-def _hash(text: str) -> str:
-    """People put phone numbers in their keys, and a key outlives its call's record."""
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _allows(prefix: str, to: str) -> bool:
-    if not to.startswith("sip:"):
-        return to.startswith(prefix)
-    user, _, host = prefix.partition("@")  # the host must match whole: it decides who is paid
-    return bool(host) and to.startswith(user) and to.partition("@")[2] == host
+        call.end(reason, detail)

@@ -181,6 +181,19 @@ class ModelChoices:
         freed = earlier._current.shared if earlier and earlier._has_place else None
         return any(choice.has_room or choice.shared is freed for choice in self._choices)
 
+    def place_for_dial(self, places_of: Callable[[int], int]) -> _Choice | None:
+        """The first model that is up, and less full than dials may make it."""
+        for choice in self._choices:
+            limit = choice.settings.max_sessions
+            if not choice.is_down and (limit is None or choice.shared.sessions < places_of(limit)):
+                return choice
+        return None
+
+    def hold(self, choice: _Choice) -> None:
+        """Keep a place while the phone rings, until `open` or `release`."""
+        self._current, self._has_place = choice, True
+        choice.shared.sessions += 1
+
     @property
     def has_fallback(self) -> bool:
         return any(choice is not self._current for choice in self._left())

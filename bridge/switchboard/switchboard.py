@@ -84,6 +84,15 @@ class Switchboard:
             return "full"
         return "overloaded" if self.lag.lag_s * 1000 > self.config.server.max_lag_ms else None
 
+    def has_room_to_dial(self, agent: str) -> bool:
+        """Whether one more outbound call would find a model, and leave room for inbound ones."""
+        config, places_of = self.config, self.config.outbound.places_of
+        if self.refusal_reason or agent not in config.agents:
+            return False
+        if len(self.calls) + len(self._admitting) >= places_of(config.server.max_calls):
+            return False
+        return Roles(config.agents, self._toolboxes, self.models).has_room_to_dial(agent, places_of)
+
     async def admit(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         leg = (facts.carrier, facts.carrier_call_id)
         if call := self._by_leg.get(leg):
@@ -97,7 +106,8 @@ class Switchboard:
     def open_call(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         """Start a call that has been admitted and has its agent."""
         roles = Roles(self.config.agents, self._toolboxes, self.models)
-        if (role := roles.find(facts.agent)) is None:
+        agent, places_of = facts.agent, self.config.outbound.places_of
+        if (role := roles.hold(agent, places_of) if facts.outbound else roles.find(agent)) is None:
             raise Refused("models_full")
         bill = Bill(self.config.prices, self.config.records.max_cost_usd)
         call = Call(

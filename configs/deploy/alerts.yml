@@ -23,11 +23,19 @@ groups:
         expr: increase(callbridge_refused_calls_total{why=~"full|overloaded|models_full"}[5m]) > 0
         labels: {severity: page}
         annotations: {summary: "Callers get a busy signal or the overflow number: {{ $labels.why }}"}
+      - alert: CallbridgeDialsFailing
+        expr: callbridge_dial_failures_in_a_row >= 3
+        labels: {severity: page}
+        annotations: {summary: "Dials fail one after another on {{ $labels.instance }}; see end_detail"}
+      - alert: CallbridgeDialsExpiring
+        expr: sum(increase(callbridge_expired_dials_total[10m])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: Dials have expired in the queue before they could be placed}
       - alert: CallbridgeNearlyFull
-        expr: sum(callbridge_live_calls) / sum(callbridge_max_calls) > 0.8
+        expr: sum(callbridge_live_calls) / sum(callbridge_max_calls) > 0.9
         for: 5m
         labels: {severity: ticket}
-        annotations: {summary: Four fifths of the lines are in use}
+        annotations: {summary: Nine tenths of the lines are in use}
       - alert: CallbridgeLoopLag
         expr: callbridge_loop_lag_seconds > 0.02
         for: 2m

@@ -290,7 +290,7 @@ async def dialling(harness, carrier, rest_errors=(), agent=(), **request):
 
 
 async def ringing(bridge):
-    await until(lambda: bridge.seen[0][0].facts.carrier_call_id)
+    await until(lambda: bridge.seen and bridge.seen[0][0].facts.carrier_call_id)
     return bridge.carrier.phones[0]
 
 

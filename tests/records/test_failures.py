@@ -194,7 +194,7 @@ async def test_a_frozen_database_harms_no_call(harness, postgres, monkeypatch):
     assert (await get(bridge, f"/api/calls/{call_id}"))["transcript"][0]["text"] == "Anyone there?"
 
 
-async def test_a_key_that_was_stored_too_late_is_freed(harness, monkeypatch):
+async def test_a_dial_that_was_stored_too_late_is_placed_once(harness, monkeypatch):
     bridge = await harness.bridge(outbound=OUTBOUND)
     await listed(bridge)
     with contextlib.closing(sqlite3.connect(bridge.folder / "data/calls.db")) as blocker:
@@ -202,8 +202,10 @@ async def test_a_key_that_was_stored_too_late_is_freed(harness, monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(database, "WRITE_DEADLINE_S", 0.3)
             await ask(bridge, "POST", "/api/calls", 503, **ORDER)
-    await ask(bridge, "POST", "/api/calls", 201, **ORDER)
-    assert len(await listed(bridge)) == 1
+    async with bridge.request("POST", "/api/calls", **ORDER) as response:
+        call_id = (await response.json())["id"]
+    await until(lambda: bridge.carrier.phones)
+    assert [dial["id"] for dial in (await get(bridge, "/api/dials"))["dials"]] == [call_id]
 
 
 async def test_a_full_disk_shows_and_memory_stays_bounded(harness, monkeypatch):

@@ -54,7 +54,8 @@ async def test_the_first_search_index_is_converted(harness):
 
 
 def back_to_version_2(db):
-    db.exec_driver_sql("DROP TABLE deleted_recordings")
+    for table in ("deleted_recordings", "dials", "queue_state", "do_not_call"):
+        db.exec_driver_sql(f"DROP TABLE {table}")
     db.exec_driver_sql("DROP INDEX calls_with_review_due_us")
     for column in ("review", "review_state", "review_due_us", "review_attempts"):
         db.exec_driver_sql(f"ALTER TABLE calls DROP COLUMN {column}")
@@ -80,5 +81,6 @@ async def test_nodes_that_start_together_make_the_tables_that_the_code_expects(r
     databases = [Database(RecordSettings(**records), tmp_path) for _ in range(3)]
     await asyncio.gather(*(database.write(writing.ping) for database in databases))
     for table in schema.metadata.tables.values():
-        assert await databases[0].read(lambda db, t: db.execute(sa.select(t)).all(), table) == []
+        rows = await databases[0].read(lambda db, t: db.execute(sa.select(t)).all(), table)
+        assert rows == ([(0, 0)] if table is schema.queue_state else [])
     await asyncio.gather(*(database.close() for database in databases))

@@ -18,6 +18,15 @@ ROUTES = [
     "POST /api/calls/x/hangup",
     "GET /api/calls/x/recording",
     "GET /api/export",
+    "POST /api/dials",
+    "GET /api/dials",
+    "GET /api/dials/counts",
+    "POST /api/dials/cancel?list=x",
+    "GET /api/dials/x",
+    "POST /api/dials/x/cancel",
+    "GET /api/do-not-call",
+    "POST /api/do-not-call",
+    "DELETE /api/do-not-call?number=12",
 ]
 ORDER = {"to": "+12025550199"}
 
@@ -103,9 +112,9 @@ async def test_a_dialled_call_can_be_followed(harness):
     bridge = await harness.bridge(outbound=OUTBOUND)
     dialled = await ask(bridge, "POST", "/api/calls", 201, json=ORDER | {"params": {"n": 1}})
     path = f"/api/calls/{dialled['id']}"
+    (phone,) = await until(lambda: bridge.carrier.phones)
     record = await get(bridge, path)
     assert (record["state"], record["direction"]) == ("ringing", "outbound")
-    (phone,) = await until(lambda: bridge.carrier.phones)
     await phone.answer()
     record = await get(bridge, path)
     assert (record["state"], record["carrier_call_id"]) == ("live", phone.sid)
@@ -134,17 +143,7 @@ async def test_a_repeat_is_answered_even_when_the_bridge_is_full(harness):
     again = {"params": {"b": 2, "a": 1}, "to": "+1 202 555 0199"}
     assert await asyncio.gather(dial("one", 200, again), dial("one", 200, again)) == [first] * 2
     await dial("one", 409)
-    await dial("two", 429)
-    await ask(bridge, "POST", f"/api/calls/{first['id']}/hangup", 204)
     await dial("two", 201)
-
-
-async def test_dials_wait_for_the_carriers_rate_and_the_queue_is_bounded(harness):
-    bridge = await harness.bridge(outbound=OUTBOUND | {"calls_per_s": 1 / 50})
-    for status in (201, 201, 429):
-        await ask(bridge, "POST", "/api/calls", status, json=ORDER)
-    await until(lambda: bridge.carrier.phones)
-    assert len(await listed(bridge)) == 2 and len(bridge.carrier.phones) == 1
 
 
 async def test_an_empty_allow_list_allows_no_call(harness):

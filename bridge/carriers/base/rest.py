@@ -16,12 +16,17 @@ from bridge.wire.messages import BAD_JSON
 from bridge.wire.webhooks import WebhookError, read_bounded
 
 _TRY_TIMEOUT_S = 5
+_CREATE_TIMEOUT_S = 15  # it cannot be tried again, and its answer has the id to hang up by
 _RETRY_WAITS_S = (0.5, 1.5)
 _MAX_RETRY_AFTER_S = 3
 
 
 class RequestRefused(ControlError):
     """The carrier answered that it has not acted, so nothing can come of the request later."""
+
+
+class Unconfirmed(ControlError):
+    """The request may have reached the carrier, but its answer has not come back."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,8 @@ class RestAnswer:
         if self.status == 404:
             detail += "; unless the call had just ended, check the account's id and api_url"
         kind = RequestRefused if self.status < 500 else ControlError
+        if self.status in (502, 504):  # a gateway's, which does not know what became of it
+            kind = Unconfirmed
         return kind(f"the carrier answered HTTP {self.status}{detail}")
 
 
@@ -62,7 +69,9 @@ class RestApi:
     ] = ()  # error codes that mean that the call is over, and nothing else
 
     async def create(self, path: Sequence[str], **body: Any) -> dict[str, Any]:
-        answer = await self._request("POST", path, repeatable=False, **body)
+        answer = await self._request(
+            "POST", path, repeatable=False, timeout_s=_CREATE_TIMEOUT_S, **body
+        )
         if not answer.ok:
             raise answer.error()
         return answer.json
@@ -98,14 +107,20 @@ class RestApi:
 
 
 async def _with_retries(
-    http: aiohttp.ClientSession, method: str, url: str, *, repeatable: bool, **options: Any
+    http: aiohttp.ClientSession,
+    method: str,
+    url: str,
+    *,
+    repeatable: bool,
+    timeout_s: float | None = None,
+    **options: Any,
 ) -> RestAnswer:
     """Tries again after a 429, and after any other failure only if doing it twice is harmless."""
     for wait_s in (*_RETRY_WAITS_S, None):
         retry_after = ""
         try:
             async with (
-                timeout(_TRY_TIMEOUT_S),
+                timeout(timeout_s or _TRY_TIMEOUT_S),
                 http.request(method, url, allow_redirects=False, **options) as response,
             ):
                 answer = RestAnswer(response.status, as_object(await read_bounded(response)))
@@ -116,7 +131,9 @@ async def _with_retries(
                 return answer
         except (aiohttp.ClientError, TimeoutError, WebhookError) as error:
             if wait_s is None or not repeatable:
-                raise ControlError(f"no answer from the carrier ({type(error).__name__})") from None
+                is_unsent = isinstance(error, aiohttp.ClientConnectorError)
+                kind = ControlError if is_unsent else Unconfirmed
+                raise kind(f"no answer from the carrier ({type(error).__name__})") from None
         asked_s = min(int(retry_after), _MAX_RETRY_AFTER_S) if retry_after.isdecimal() else 0
         await asyncio.sleep(max(wait_s, asked_s))
     raise AssertionError("the last try returns or raises")
