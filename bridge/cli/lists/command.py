@@ -46,6 +46,8 @@ async def run_list(
         advice = " Correct the file, or give --skip-faulty." if sound else ""
         raise CommandError(f"Nothing was queued: {count_of(len(faulty), 'faulty row')}.{advice}")
     tell(f'List "{name}", {report.summary(rows)}')
+    if warning := report.expiry_warning(sound, config.outbound):
+        tell(warning)
     if strays := (await queue.dials(state="queued")).keys() - {r.receipt["id"] for r in sound}:
         tell(f"It also has {count_of(len(strays), 'call')} queued for rows not in this file.")
     if options.dry_run:

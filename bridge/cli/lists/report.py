@@ -9,10 +9,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from bridge.cli.lists.rows import Row
+from bridge.config.tables import Outbound
 
 _SHOWN_PROBLEMS = 20
 _SHOWN_ROWS = 10  # of each problem
 _LOG_EVERY_S = 10
+_HOURS_SAMPLES = 500
 
 
 def tell(text: str) -> None:
@@ -88,6 +90,24 @@ def summary(rows: list[Row]) -> str:
     start = f" from {at}" if (at := later_time(min(due, default=None))) else ""
     rest = "".join(f", {count:,} {kind}" for kind, count in others.items() if count)
     return f"{count_of(len(rows), 'row')}: {len(due):,} to ring{start}{rest}."
+
+
+def expiry_warning(rows: list[Row], outbound: Outbound) -> str | None:
+    """Whether the pace and the hours leave time for every new dial. An estimate."""
+    due = [r.receipt["due_at"] for r in rows if r.receipt["due_at"] and "expires_at" not in r.dial]
+    if not due:
+        return None
+    first, last = (datetime.fromisoformat(at).timestamp() for at in (min(due), max(due)))
+    step_s = (last - first + outbound.expire_after_s) / _HOURS_SAMPLES
+    moments_us = (int((first + step * step_s) * 1e6) for step in range(_HOURS_SAMPLES))
+    zone = rows[0].dial.get("time_zone", "")
+    open_s = step_s * sum(outbound.opening_us(at, zone) == at for at in moments_us)
+    if len(due) <= (room := int(open_s * outbound.calls_per_s)):
+        return None
+    return (
+        f"Only about {room:,} can be rung before they expire, at outbound.calls_per_s within the "
+        "hours. For more time, give --expires-at or raise outbound.expire_after_s."
+    )
 
 
 def counts_text(counts: dict[str, Any]) -> str:
