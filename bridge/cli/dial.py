@@ -83,6 +83,8 @@ async def _dial_one(api: Api, options: Namespace) -> None:
 
 async def _cancel(api: Api, list_name: str | None, ids: list[str]) -> None:
     if list_name:
+        if not any((await api.ask("GET", "/api/dials/counts", list=list_name)).values()):
+            raise CommandError(f'There is no list "{list_name}". Was it queued with a --name?')
         answers = [await api.ask("POST", "/api/dials/cancel", list=list_name)]
     else:
         answers = [await api.ask("POST", f"/api/dials/{quote(id, '')}/cancel") for id in ids]

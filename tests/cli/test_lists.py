@@ -8,13 +8,15 @@ import pytest
 
 from bridge.cli import CommandError, dial
 from bridge.cli.arguments import parse
-from tests.cli.test_commands import write_config
+from tests.fakes.chat import FakeChat
 from tests.harness import merged
+from tests.processes import write_config
 from tests.support import until
 
 NUMBERS = ["+12025550123", "+12025550124", "+12025550125"]
 PEOPLE = "Name,Phone\nAda,202-555-0123\nBo,+1 202 555 0124\nCy,2025550125\n"
-ALWAYS = {"mon-sun": "00:00-24:00"}
+OUTBOUND = {"allow": ["+1"], "from": "+12025550102", "calls_per_s": 100}
+OUTBOUND |= {"hours": {"mon-sun": "00:00-24:00"}, "time_zone": "UTC"}
 TOMORROW = (datetime.now(UTC) + timedelta(days=1)).isoformat(timespec="minutes")
 
 
@@ -22,8 +24,7 @@ TOMORROW = (datetime.now(UTC) + timedelta(days=1)).isoformat(timespec="minutes")
 async def bridge(harness, tmp_path, monkeypatch):
     monkeypatch.setattr("bridge.cli.lists.queue.POLL_S", 0.02)
     monkeypatch.chdir(tmp_path)
-    outbound = {"allow": ["+1"], "from": "+12025550102", "calls_per_s": 100}
-    bridge = await harness.bridge(outbound=outbound | {"hours": ALWAYS, "time_zone": "UTC"})
+    bridge = await harness.bridge(outbound=OUTBOUND)
     write_config(tmp_path / "callbridge.toml", bridge.tables)
     (tmp_path / "people.csv").write_text(PEOPLE)
     return bridge
@@ -119,6 +120,8 @@ async def test_faulty_rows_can_be_skipped_and_a_busy_one_retried(bridge):
 async def test_a_list_can_be_cancelled_and_not_changed_under_its_name(bridge, capsys):
     command = run(bridge, "--list", "people.csv", "--not-before", TOMORROW)
     await until(lambda: "0 of 3 done" in capsys.readouterr().err)
+    with pytest.raises(CommandError, match='no list "other"'):
+        await run(bridge, "--list", "people.csv", "--cancel", "--name", "other")
     await run(bridge, "--list", "people.csv", "--cancel")
     await command
     assert results(bridge, "end_reason") == [("cancelled",)] * 3 and not bridge.carrier.phones
@@ -135,6 +138,24 @@ async def test_a_list_that_would_expire_half_rung_is_pointed_out(bridge, capsys)
     write_config(bridge.folder / "callbridge.toml", merged(bridge.tables, slow))
     await run(bridge, "--list", "people.csv", "--dry-run")
     assert "Only about 2 can be rung before they expire" in capsys.readouterr().err
+
+
+async def test_the_results_wait_for_a_calls_summary(harness, tmp_path, monkeypatch):
+    monkeypatch.setattr("bridge.cli.lists.queue.POLL_S", 0.02)
+    monkeypatch.chdir(tmp_path)
+    chat = await harness.fake(FakeChat)
+    chat.answer = {"summary": "Will come.", "outcome": {"comes": True}}
+    review = chat.table() | {"fields": {"properties": {"comes": {"type": "boolean"}}}}
+    bridge = await harness.bridge(outbound=OUTBOUND, agent={"review": review})
+    write_config(tmp_path / "callbridge.toml", bridge.tables)
+    (tmp_path / "people.csv").write_text("Phone\n2025550123\n")
+    command = run(bridge, "--list", "people.csv")
+    await (await phone_of(bridge, NUMBERS[0])).pick_up()
+    model = await bridge.provider.session()
+    await model.speak(60, "See you then.")
+    await model.call_tools(("a", "end_call", {}))
+    await command
+    assert results(bridge, "summary", "outcome") == [("Will come.", '{"comes": true}')]
 
 
 async def test_a_list_needs_hours(harness, tmp_path, monkeypatch):

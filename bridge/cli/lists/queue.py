@@ -9,6 +9,7 @@ import msgspec
 
 from bridge.cli import CommandError
 from bridge.cli.api import Api, Unavailable
+from bridge.cli.lists.report import ProgressLine
 from bridge.cli.lists.rows import Row
 
 POLL_S = 1.0
@@ -26,19 +27,19 @@ class QueuedList:
 
     async def check(self, rows: list[Row]) -> None:
         """Give each row a `receipt` or a `problem`, and queue nothing."""
-        for batch in _batches(rows):
+        for batch in _counted(rows, "checked"):
             while batch:  # a refusal has no receipts for the sound rows
                 answer = await self._post(batch, dry_run=True)
                 if "dials" in answer:
                     break
                 if not answer.get("problems"):
-                    raise CommandError(f"Nobody was rung. {answer.get('error')}")
+                    raise CommandError(f"Nothing was queued. {answer.get('error')}")
                 for problem in answer["problems"]:
                     batch[problem["index"]].problem = self._explained(problem["error"])
                 batch = [row for row in batch if not row.problem]
 
     async def add(self, rows: list[Row]) -> None:
-        for batch in _batches(rows):
+        for batch in _counted(rows, "queued"):
             answer = await self._post(batch, dry_run=False)
             if "dials" not in answer:
                 raise CommandError(f"From row {batch[0].number} on: {answer.get('error')}")
@@ -96,6 +97,19 @@ class QueuedList:
                 await asyncio.sleep(POLL_S / 10)
                 dials[key] = await self._api.ask("GET", f"/api/dials/{key}")
         return dials
+
+
+def _counted(rows: list[Row], action: str) -> Iterator[list[Row]]:
+    """Batches, with a line of progress if there are several."""
+    line, done = ProgressLine(), 0
+    try:
+        for batch in _batches(rows):
+            if done:
+                line.show(f"{done:,} of {len(rows):,} {action}")
+            yield batch
+            done += len(batch)
+    finally:
+        line.clear()
 
 
 def _batches(rows: list[Row]) -> Iterator[list[Row]]:
