@@ -7,6 +7,7 @@ from bridge.cli import CommandError
 from bridge.cli.api import Api, connect
 from bridge.cli.common import config_path
 from bridge.cli.lists.command import run_list
+from bridge.cli.lists.queue import QueuedList
 from bridge.cli.lists.report import count_of, later_time, tell
 from bridge.config import load_config
 from bridge.settings import plain_number
@@ -83,7 +84,7 @@ async def _dial_one(api: Api, options: Namespace) -> None:
 
 async def _cancel(api: Api, list_name: str | None, ids: list[str]) -> None:
     if list_name:
-        if not any((await api.ask("GET", "/api/dials/counts", list=list_name)).values()):
+        if not await QueuedList(api, list_name).exists():
             raise CommandError(f'There is no list "{list_name}". Was it queued with a --name?')
         answers = [await api.ask("POST", "/api/dials/cancel", list=list_name)]
     else:

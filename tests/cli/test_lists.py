@@ -104,6 +104,23 @@ async def test_a_dry_run_shows_each_row_and_queues_nothing(bridge, capsys):
     assert await dials(bridge) == [] and not (bridge.folder / "people-results.csv").exists()
 
 
+async def test_a_long_list_is_judged_as_if_each_row_were_asked_about(bridge, capsys, monkeypatch):
+    await bridge.request("POST", "/api/do-not-call", json={"numbers": ["+13035550500"]})
+    rows = "".join(f"+1303555{number:04},,\n" for number in range(505))
+    for last in range(2):
+        rows += f"+44207946000{last},,\n+1202555010{last},Mars,\n+1202555011{last},,{TOMORROW}\n"
+    rows += f"+12025550120,,,{'x' * 60_000}\n"
+    (bridge.folder / "people.csv").write_text(f"Phone,Time zone,Not before,Note\n{rows}")
+    plans = []
+    for long_list_rows in (5000, 10):
+        monkeypatch.setattr("bridge.cli.lists.queue.LONG_LIST_ROWS", long_list_rows)
+        await run(bridge, "--list", "people.csv", "--dry-run", "--skip-faulty")
+        plans.append([line for line in capsys.readouterr().out.split("\n") if line[:3] == "row"])
+    assert plans[0] == plans[1]
+    counts = {"ring now": 504, "ring from": 2, "do-not-call": 1, "faulty": 5}
+    assert {kind: sum(kind in line for line in plans[1]) for kind in counts} == counts
+
+
 async def test_faulty_rows_can_be_skipped_and_a_busy_one_retried(bridge):
     (bridge.folder / "people.csv").write_text("Name,Phone\nA,2025550123\nB,\nA,2025550123\n")
     options = "--skip-faulty", "--retries", "1", "--retry-after-s", "0.01"

@@ -35,7 +35,8 @@ async def run_list(
     assign_keys(rows, name, options.ring_duplicates)
     queue = QueuedList(api, name)
     try:
-        await queue.check([row for row in rows if not row.problem and not row.same_as])
+        distinct = [row for row in rows if not row.problem and not row.same_as]
+        await queue.check(distinct, config.outbound.allow)
     finally:  # the file's own faults are worth telling even if the bridge is down
         if faulty := [row for row in rows if row.problem]:
             tell("\n".join(report.problems(faulty, table.phone_column)))
