@@ -21,7 +21,10 @@ AT_ONCE = 500  # rows that one job changes, so that the lock is soon free again
 _INSERTED_AT_ONCE = 50
 _RETRIED = (EndReason.BUSY, EndReason.NO_ANSWER)
 
-_IS_QUEUED = dials.c.due_us.is_not(None)
+# Both mean "queued". Each is the condition of one index, so that a query has no other to take:
+# with statistics from before a long list came, PostgreSQL would read all of the wrong one.
+_IS_IN_A_LANE = sa.text("due_us IS NOT NULL AND lane <> ''")
+_CAN_EXPIRE = sa.text("due_us IS NOT NULL AND expires_us <> 0")
 _IS_CALLING = dials.c.lease_us.is_not(None)
 # Built once: building a statement costs more than running it, and leaves cyclic garbage.
 _VALUES: sa.BindParameter[str] = sa.bindparam("values", expanding=True)
@@ -34,17 +37,17 @@ _BARRED = sa.select(do_not_call.c.number).where(do_not_call.c.number.in_(_VALUES
 _ADD, _ADD_KEY = dials.insert().inline(), dial_keys.insert()
 _SET = dials.update().where(dials.c.serial == sa.bindparam("of_serial"))
 _SET_ALL = dials.update().where(dials.c.serial.in_(_VALUES))
-_NEXT_HEAD = sa.select(dials).where(_IS_QUEUED, dials.c.lane > sa.bindparam("after"))
+_NEXT_HEAD = sa.select(dials).where(_IS_IN_A_LANE, dials.c.lane > sa.bindparam("after"))
 _NEXT_HEAD = _NEXT_HEAD.order_by(dials.c.lane, dials.c.due_us, dials.c.serial).limit(1)
 _OWNED = sa.select(dials).where(dials.c.owner == sa.bindparam("owner"))
 _SOME = sa.select(dials.c.serial, dials.c.keeps_number).limit(AT_ONCE)
-_EXPIRED = _SOME.where(_IS_QUEUED, dials.c.expires_us <= sa.bindparam("now_us"))
+_EXPIRED = _SOME.where(_CAN_EXPIRE, dials.c.expires_us <= sa.bindparam("now_us"))
 _EXPIRED = _EXPIRED.order_by(dials.c.expires_us)
 _ABANDONED = _SOME.where(
     _IS_CALLING,
     dials.c.owner != sa.bindparam("owner"),
     (dials.c.lease_us < sa.bindparam("now_us")) | (dials.c.node == sa.bindparam("node")),
-)
+).order_by(dials.c.lease_us)  # or PostgreSQL scans the table until it has statistics
 _CLOSE = _SET_ALL.values(state="done", due_us=None, lease_us=None, request=None)
 _EXPIRE = _CLOSE.values(end_reason=sa.func.coalesce(dials.c.end_reason, "expired"))
 _FORGET_NUMBER = _SET_ALL.values(to_number=None, party=None, callee=None)

@@ -25,7 +25,7 @@ from bridge.settings import PhoneNumber, Table, TimeZone, shaped, suggestion
 NUMBER = re.compile(r"\+?[0-9]{2,20}|sip:[\w.+-]{1,64}@[\w.-]{1,253}(:[0-9]{1,5})?", re.ASCII)
 KEY_RULE = "must be 1 to 255 ASCII characters"
 KEY_PATTERN = r"[\x00-\x7f]{1,255}"
-_STORING_DEADLINE_S = 10
+_STORING_DEADLINE_S = 30  # with the wait behind a crowd of other requests
 _CHECKED_AT_ONCE = 4  # between two turns of the event loop
 
 

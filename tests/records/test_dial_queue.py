@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 from aiohttp import web
 
-from bridge.call.events import CallStarted
+from bridge.call.events import CallStarted, OptedOut
 from bridge.carriers.base import rest
 from bridge.config.tables import Outbound
 from bridge.legs.model import Fault
@@ -334,6 +334,24 @@ async def test_a_person_who_opts_out_is_not_rung_again(harness, records):
         assert (await get(bridge, "/api/do-not-call", number=ADA))["numbers"][0]["source"] == "call"
 
 
+async def test_an_opt_out_outlasts_a_database_that_is_down(harness, postgres):
+    bridge = await harness.bridge(records={"url": postgres.new_database()}, outbound=OUTBOUND)
+    dial_id, callee = await dial(bridge), await phone(bridge)
+    await callee.answer()
+    await until(lambda: bridge.seen[0][0].line)
+    await asyncio.to_thread(postgres.stop)
+    try:
+        await (await bridge.provider.session()).call_tools(("a", "do_not_call", {}))
+        await bridge.event(OptedOut)
+        await callee.hang_up()
+        await ask(bridge, "POST", "/api/calls", 503, json={"to": BEN})
+        await eventually(lambda: get(bridge, "/health"), lambda x: "out of reach" in x["dials"])
+    finally:
+        await asyncio.to_thread(postgres.start)
+    assert (await done(bridge, dial_id))["end_reason"] == "caller_hung_up"
+    assert (await done(bridge, await dial(bridge)))["end_reason"] == "do_not_call"
+
+
 async def test_a_retry_is_checked_against_the_do_not_call_list(harness):
     bridge = await harness.bridge(outbound=OUTBOUND)
     dial_id, callee = await dial(bridge, retries=1, retry_after_s=0.01), await phone(bridge)
@@ -418,29 +436,55 @@ async def test_a_claim_whose_answer_was_lost_goes_back_to_the_queue(harness, mon
     assert ((await done(bridge, dial_id))["calls"], losses) == ([dial_id], [])
 
 
-async def test_no_job_reads_through_the_queue(harness):
-    """SQLite counts its steps. The dials that wait are another agent's, so they are in the way."""
-    bridge = await harness.bridge(outbound=OUTBOUND | {"allow": []})
-    owner, steps = dial_queue.Owner("token", "a"), []
+def queued_row(name, agent):
+    texts = dict.fromkeys(("id", "carrier", "from_number", "callee", "list_name"), name)
+    numbers = dict.fromkeys(("queued_us", "due_us", "retries", "retry_after_us"), 1)
+    lane = {"lane": f"1 {agent} ", "state": "queued"}
+    return texts | numbers | lane | {"expires_us": 2**62, "keeps_number": True}
 
-    def row(name, agent):
-        texts = dict.fromkeys(("id", "carrier", "from_number", "callee", "list_name"), name)
-        numbers = dict.fromkeys(("queued_us", "due_us", "retries", "retry_after_us"), 1)
-        lane = {"lane": f"1 {agent} ", "state": "queued"}
-        return texts | numbers | lane | {"expires_us": 2**62, "keeps_number": True}
 
-    def work(db):
-        db.execute(sa.insert(dials), [row(str(number), "down") for number in range(10_000)])
-        db.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 1)
-        dial_queue.add(db, [dial_queue.NewDial("key", "", row("new", "up"))], dry_run=False)
-        claimed = dial_queue.claim(db, owner, 0, lambda lane: lane.agent == "up")
-        dial_queue.expire(db)
-        dial_queue.interrupt_abandoned(db, owner, holds_name=True)
-        dial_queue.report(db, owner, (), {"new": "busy"})
-        dial_queue.end_queued(db, dials.c.callee.in_(["new"]), "do_not_call")
-        dial_queue.cancel_calling(db, dials.c.list_name == "new")
-        db.connection.driver_connection.set_progress_handler(None, 1)
-        return claimed.id
+def every_job(db):
+    owner, new = dial_queue.Owner("token", "a"), queued_row("new", "up")
+    dial_queue.add(db, [dial_queue.NewDial("key", "", new)], dry_run=False)
+    assert dial_queue.claim(db, owner, 0, lambda lane: lane.agent == "up").id == "new"
+    dial_queue.expire(db)
+    dial_queue.interrupt_abandoned(db, owner, holds_name=True)
+    dial_queue.report(db, owner, (), {"new": "busy"})
+    dial_queue.end_queued(db, dials.c.callee.in_(["new"]), "do_not_call")
+    dial_queue.cancel_calling(db, dials.c.list_name == "new")
 
-    assert await bridge.service.records.database.maintain(work) == "new"
-    assert len(steps) < 5000
+
+def sqlite_steps(db):
+    steps, connection = [], db.connection.driver_connection
+    connection.set_progress_handler(lambda: steps.append(1), 1)
+    every_job(db)
+    connection.set_progress_handler(None, 1)
+    return len(steps)
+
+
+def postgres_rows_read(db):
+    read = "SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_xact_user_tables"
+    before = db.scalar(sa.text(read))
+    every_job(db)
+    return db.scalar(sa.text(read)) - before
+
+
+@pytest.mark.parametrize("has_old_statistics", [False, True])
+async def test_no_job_reads_through_the_queue(harness, records, has_old_statistics):
+    """The dials that wait are another agent's, so they are in the way."""
+    bridge = await harness.bridge(records=records)
+
+    def fill(db):
+        if has_old_statistics:
+            over = {"due_us": None, "state": "done"}
+            db.execute(dials.insert(), [queued_row(f"old{n}", "up") | over for n in range(1000)])
+            db.exec_driver_sql("ANALYZE dials")
+        numbers = sa.select(sa.literal_column("1").label("n")).cte(recursive=True, nesting=True)
+        numbers = numbers.union_all(sa.select(numbers.c.n + 1).where(numbers.c.n < 100_000))
+        row = {key: sa.literal(value) for key, value in queued_row("", "down").items()}
+        row |= dict.fromkeys(("id", "callee"), sa.cast(numbers.c.n, sa.Text))
+        db.execute(dials.insert().from_select(list(row), sa.select(*row.values())))
+
+    maintain = bridge.service.records.database.maintain
+    await maintain(fill)
+    assert await maintain(postgres_rows_read if records else sqlite_steps) < 4000

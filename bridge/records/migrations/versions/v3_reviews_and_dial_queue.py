@@ -16,16 +16,15 @@ def upgrade() -> None:
     op.add_column("calls", Column("review_state", Text))
     op.add_column("calls", Column("review_due_us", BigInteger))
     op.add_column("calls", Column("review_attempts", Integer))
-    _index_where_set("calls", "review_due_us", "review_due_us")
+    _index_where("calls", "review_due_us IS NOT NULL", "review_due_us")
     _create_dial_queue()
     if op.get_bind().dialect.name == "sqlite":
         _split_single_word_index()
 
 
-def _index_where_set(table: str, present: str, *columns: str) -> None:
-    is_set = text(f"{present} IS NOT NULL")
-    name = f"{table}_with_{columns[0]}"
-    op.create_index(name, table, columns, sqlite_where=is_set, postgresql_where=is_set)
+def _index_where(table: str, condition: str, *columns: str) -> None:
+    name, where = f"{table}_with_{columns[0]}", text(condition)
+    op.create_index(name, table, columns, sqlite_where=where, postgresql_where=where)
 
 
 def _create_dial_queue() -> None:
@@ -47,11 +46,11 @@ def _create_dial_queue() -> None:
         Column("is_cancelled", Boolean, nullable=False, server_default=false()),
         Column("end_reason", Text),
     )
-    _index_where_set("dials", "due_us", "lane", "due_us", "serial")
-    _index_where_set("dials", "due_us", "expires_us")
+    _index_where("dials", "due_us IS NOT NULL AND lane <> ''", "lane", "due_us", "serial")
+    _index_where("dials", "due_us IS NOT NULL AND expires_us <> 0", "expires_us")
     for column in ("lease_us", "owner", "party", "callee"):
-        _index_where_set("dials", column, column)
-    _index_where_set("dials", "list_name", "list_name", "serial")
+        _index_where("dials", f"{column} IS NOT NULL", column)
+    _index_where("dials", "list_name IS NOT NULL", "list_name", "serial")
     op.create_index("dials_by_state", "dials", ["list_name", "state", "end_reason"])
     op.create_index("dials_by_time", "dials", ["queued_us"])
     state = op.create_table(
