@@ -31,7 +31,7 @@ _FORMULA_OR_NUMBER = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r\n]|[\
 
 async def export(database: Database, wanted: Selection, form: str) -> AsyncIterator[bytes]:
     """Every call that is wanted, or as many as `limit` says if it was set. At least one chunk."""
-    head = "\ufeff".encode() + _csv([(*_COLUMNS, *_LAST_COLUMNS)]) if form == "csv" else b""
+    head = "\ufeff".encode() + as_csv([(*_COLUMNS, *_LAST_COLUMNS)]) if form == "csv" else b""
     async for rows in _pages(database, wanted):
         for group in _groups(rows):
             yield head + await database.read(_chunk, group, form)
@@ -67,7 +67,7 @@ def _chunk(db: sa.Connection, rows: list[Row], form: str) -> bytes:
     calls = throttled(reading.whole(db, rows))
     if form == "jsonl":
         return msgspec.json.Encoder().encode_lines(calls)
-    return _csv(map(_cells, calls))
+    return as_csv(map(_cells, calls))
 
 
 def _cells(call: Row) -> list[Any]:
@@ -91,7 +91,7 @@ def _spoken(call: Row) -> str:
     return text if len(text) <= _MAX_CELL_CHARS else f"{text[:_MAX_CELL_CHARS]} [shortened]"
 
 
-def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
+def as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
     text = io.StringIO()
     # Quoted throughout, for the spreadsheets that also split at a semicolon or a tab.
     csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_cell, row) for row in rows)

@@ -33,6 +33,7 @@ POLL_EVERY_S = 1.0  # for dials that other nodes have queued, and for room
 REPORT_EVERY_S = 5.0
 FAILURES_UNTIL_DEGRADED = 3
 ANSWER_SLACK_S = 45  # carriers queue calls, and machine detection takes its time
+_GREETING_S = 60  # a carrier that waits for the beep reports the answer only after it
 _PLACING_DEADLINE_S = 20
 _MAX_BACK_OFF_S = 60
 _FAILURES_SHOWN_S = 600  # long enough for any monitor of `/health` to see them
@@ -250,7 +251,8 @@ class Dialler:
         except ControlError as error:
             _end_unless_answered(call, EndReason.DIAL_FAILED, str(error))
         give_up = call.schedule.timer(partial(_end_unless_answered, call, reason, detail))
-        give_up.start(ring_s + ANSWER_SLACK_S)
+        greeting_s = _GREETING_S if detect_machine and call.leaves_voicemail else 0
+        give_up.start(ring_s + ANSWER_SLACK_S + greeting_s)
         await self._records.store_now(call)  # with the carrier's id, in case this process dies
 
 

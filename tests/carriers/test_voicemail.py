@@ -1,9 +1,12 @@
 """A message for a machine, through each carrier that places calls."""
 
+import asyncio
+
 import pytest
 import soundfile
 
 from bridge.call.events import LineAttached
+from bridge.switchboard import dialler
 from tests.carriers.test_conformance import dialling, lines_with, ringing
 from tests.fakes.plivo import FakePlivo
 from tests.fakes.twilio import FakeTwilio
@@ -65,4 +68,12 @@ async def test_vonage_running_its_ncco_before_the_beep_is_still_a_machine(harnes
     await phone.report("machine")
     assert await phone.follow(await phone.ask(ncco[1]["eventUrl"][0]))
     phone.say(tone(1000, 400, phone.inbound))
+    assert await bridge.ending() == "left_message"
+
+
+async def test_a_greeting_may_outlast_the_wait_for_an_answer(harness, monkeypatch):
+    monkeypatch.setattr(dialler, "ANSWER_SLACK_S", -30)  # with `ring_s`, that wait is none
+    bridge, phone = await rung(harness, FakeTwilio)
+    await asyncio.sleep(0.2)
+    await phone.pick_up("machine")
     assert await bridge.ending() == "left_message"

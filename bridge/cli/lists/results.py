@@ -9,7 +9,7 @@ import xlsxwriter
 
 from bridge.cli.lists.rows import Row
 from bridge.cli.lists.table import name_of
-from bridge.records.export import _csv
+from bridge.records.export import as_csv
 
 _COLUMNS = {  # each heading, and the dial's field under it
     "dialled": "to",
@@ -27,7 +27,7 @@ def write_results(
     lines = _lines(headings, rows, dials)
     with path.open("wb") as file:
         if path.suffix.lower() != ".xlsx":
-            file.write("\ufeff".encode() + _csv(lines))
+            file.write("\ufeff".encode() + as_csv(lines))
             return
         with xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
             sheet, as_text = book.add_worksheet(), book.add_format({"num_format": "@"})
