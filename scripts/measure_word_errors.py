@@ -9,7 +9,7 @@ import argparse
 import asyncio
 import gzip
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -25,7 +25,6 @@ from bridge.config import parse_config
 from bridge.echo.responder import Echo
 from bridge.echo.server import serving
 from bridge.local.options import Models
-from bridge.local.recogniser import Recogniser
 from bridge.server import Service
 from bridge.testing import Phone
 
@@ -77,7 +76,7 @@ def word_errors(said: str, recognised: str) -> int:
 
 
 class _Listener(Echo):
-    def __init__(self, recognise: Recogniser) -> None:
+    def __init__(self, recognise: Callable[[Clip], str]) -> None:
         self._recognise, self._worker = recognise, ThreadPoolExecutor(1)
 
     async def transcribe(self, speech: Clip) -> str:
@@ -85,7 +84,7 @@ class _Listener(Echo):
 
 
 async def through_bridge(
-    recognise: Recogniser, clips: Sequence[Clip], audio: str
+    recognise: Callable[[Clip], str], clips: Sequence[Clip], audio: str
 ) -> list[tuple[str, Clip]]:
     """For each clip, the bridge's transcript of the caller, and the sound that came back."""
     said: dict[str, set[Entry]] = {}
@@ -120,6 +119,8 @@ async def through_bridge(
 
 
 async def main(transcriber: str, prompts: int) -> None:
+    from bridge.local.recogniser import Recogniser  # the rest is of use without the local extra
+
     logs.configure("error")
     recognise = Recogniser(transcriber)
     texts, clips = zip(*sphinx_recordings(), *prompt_recordings(prompts), strict=True)

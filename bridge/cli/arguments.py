@@ -6,8 +6,6 @@ from fractions import Fraction
 from pathlib import Path
 
 DEFAULT_CONFIG = Path("callbridge.toml")
-ISO_DATE = r"\d{4}-\d\d-\d\d"  # the API would take 0900, or a date's serial number, for 1970
-TIME_RULE = "must be written year first, such as 2027-02-01T09:00"
 _URL_HELP = "the bridge's address; default: the config's host and port"
 
 
@@ -36,12 +34,6 @@ def _share(text: str) -> Fraction:
     if not found or not (0 if found[2] else 1) < Fraction(found[1]) <= 100:
         raise argparse.ArgumentTypeError("must be a percentage above 0, such as 80%")
     return Fraction(found[1]) / 100
-
-
-def _time(text: str) -> str:
-    if not re.match(ISO_DATE, text):
-        raise argparse.ArgumentTypeError(TIME_RULE)
-    return text
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -129,8 +121,8 @@ def _parser() -> argparse.ArgumentParser:
     dial.add_argument("--carrier", help="default: outbound.carrier, or the only one")
     dial.add_argument("--param", action="append", default=[], metavar="NAME=VALUE")
     dial.add_argument("--idempotency-key", metavar="KEY", help="a repeat with it does not dial")
-    dial.add_argument("--not-before", type=_time, metavar="TIME", help="such as 2027-02-01T09:00")
-    dial.add_argument("--expires-at", type=_time, metavar="TIME", help="no attempt begins later")
+    dial.add_argument("--not-before", metavar="TIME", help="such as 2027-02-01T09:00")
+    dial.add_argument("--expires-at", metavar="TIME", help="no attempt begins later")
     dial.add_argument("--time-zone", metavar="ZONE", help="theirs; default: outbound.time_zone")
     dial.add_argument("--retries", type=int, metavar="N", help="after busy or no answer")
     dial.add_argument("--retry-after-s", type=float, metavar="SECONDS", help="between attempts")

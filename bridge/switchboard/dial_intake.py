@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from bridge.config import Config
 from bridge.config.mistakes import explain
@@ -29,6 +29,16 @@ _STORING_DEADLINE_S = 30  # with the wait behind a crowd of other requests
 _CHECKED_AT_ONCE = 4  # between two turns of the event loop
 
 
+def _year_first(value: Any) -> Any:
+    """Pydantic would take 0900, or a spreadsheet's serial number, for a time in 1970."""
+    if not re.match(r"\d{4}-\d\d-\d\d", str(value)):
+        raise ValueError("must be written year first, such as 2027-02-01T09:00")
+    return value
+
+
+Moment = Annotated[datetime, BeforeValidator(_year_first)]
+
+
 class DialRequest(Table):
     """Its fields' names and defaults are in the hashes of stored keys, so they cannot change."""
 
@@ -39,8 +49,8 @@ class DialRequest(Table):
     params: dict[str, Any] = {}
     thread_id: str | None = None
     detect_machine: bool | None = None
-    not_before: datetime | None = None
-    expires_at: datetime | None = None
+    not_before: Moment | None = None
+    expires_at: Moment | None = None
     time_zone: TimeZone | None = None
     retries: Retries | None = None
     retry_after_s: Wait | None = None

@@ -109,12 +109,6 @@ def test_the_column_and_the_encoding_can_be_given(read):
     assert row.dial["to"] == "+12025550124" and row.dial["params"]["name"] == "Núñez"
 
 
-def test_a_time_that_could_be_read_two_ways_is_refused(read):
-    times = "01/02/2027", "46419", "2027-02-01 09:30"
-    rows = read("Phone,Not before\n" + "".join(f"2025550123,{at}\n" for at in times))
-    assert ["year first" in row.problem for row in rows] == [True, True, False]
-
-
 def test_a_damaged_row_is_named(read):
     rows = read("Phone,Name\n2025550123,Né, Ann\n2025550124,#N/A\n2025550125,#1 fan\n")
     assert "more cells" in rows[0].problem and "error #N/A" in rows[1].problem

@@ -82,11 +82,13 @@ async def test_a_list_that_is_interrupted_goes_on_and_rings_nobody_twice(bridge,
 
 async def test_a_fault_in_a_late_batch_stops_the_first_from_being_queued(bridge, capsys):
     rows = "".join(f"{'é' * 100},+1303555{number:04},\n" for number in range(600))
-    faults = "A,1.2E+10,\nB,+442079460000,\nC,2025550123,Mars\n"
-    (bridge.folder / "people.csv").write_text(f"Name,Phone,Time zone\n{rows}{faults}", "utf-8")
-    with pytest.raises(CommandError, match="Nothing was queued: 3 faulty rows"):
+    faults = "A,1.2E+10,\nB,+442079460000,\nC,2025550123,Mars\nD,2025550124,,46419\n"
+    headings = "Name,Phone,Time zone,Not before"
+    (bridge.folder / "people.csv").write_text(f"{headings}\n{rows}{faults}", "utf-8")
+    with pytest.raises(CommandError, match="Nothing was queued: 4 faulty rows"):
         await run(bridge, "--list", "people.csv")
-    rounded, abroad, zone = capsys.readouterr().err.splitlines()[-3:]
+    rounded, abroad, zone, serial = capsys.readouterr().err.splitlines()[-4:]
+    assert "row 605" in serial and "year first" in serial
     assert 'row 602 ("1.2E+10"): a spreadsheet has rounded' in rounded
     assert "row 603" in abroad and "outbound.allow" in abroad
     assert "row 604" in zone and "time_zone" in zone

@@ -233,6 +233,15 @@ async def test_only_busy_and_unanswered_calls_are_retried_and_only_if_asked(harn
         assert last["params"] == {"n": 1}
 
 
+async def test_a_time_that_is_not_written_year_first_is_refused(harness, records):
+    bridge = await harness.bridge(records=records, outbound=ALWAYS)
+    times = ["01/02/2027", "46419", "0900", "20270201", 3600, True]
+    dials = [{"to": ADA, key: at} for at in times for key in ("not_before", "expires_at")]
+    problems = (await batch(bridge, dials, 400))["problems"]
+    assert ["year first" in each["error"] for each in problems] == [True] * len(dials)
+    await dial(bridge, not_before=from_now(days=1)[:16].replace("T", " "))
+
+
 async def test_a_batch_is_queued_whole_or_not_at_all(harness, records, monkeypatch):
     bridge = await harness.bridge(records=records, outbound=ALWAYS)
     later = {"not_before": from_now(hours=1)}

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from bridge.cli.arguments import ISO_DATE, TIME_RULE
 from bridge.cli.lists.numbers import BadNumber, dialable
 from bridge.cli.lists.table import Table, name_of
 
@@ -56,9 +55,6 @@ def read_rows(
         except BadNumber as error:
             row.problem = row.problem or str(error)
         row.dial |= {key: cells[column] for column, key in keys.items() if cells[column]}
-        for key in ("not_before", "expires_at"):
-            if key in row.dial and not re.match(ISO_DATE, row.dial[key]):
-                row.problem = row.problem or f"{key} {TIME_RULE}"
         own = {name: cells[column] for column, name in params.items() if cells[column]}
         row.dial["params"] = defaults["params"] | own
     return rows
