@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from io import StringIO
 from pathlib import Path
@@ -149,11 +149,15 @@ def misnamed_env_file(config_path: Path) -> Path | None:
 
 
 def _read_tables(path: Path) -> dict[str, Any]:
-    text = _read(path)
+    return parse_toml(_read(path), path, explain_toml)
+
+
+def parse_toml(text: str, path: Path, explain_syntax: Callable[[str, str], str]) -> dict[str, Any]:
+    """`explain_syntax` takes the text and the parser's error."""
     try:
         return tomllib.loads(text)
     except ValueError as error:
-        raise ConfigError(f"{path}: {explain_toml(text, str(error))}") from None
+        raise ConfigError(f"{path}: {explain_syntax(text, str(error))}") from None
     except RecursionError:
         raise ConfigError(f"{path}: its lists or tables are nested too deeply") from None
 

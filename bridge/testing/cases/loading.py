@@ -1,7 +1,6 @@
 """From a file to its cases, or to a message that names the case, the key and the fix."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from pydantic import ValidationError
 
 from bridge.call.tools import builtin
 from bridge.config import Agent, Config, ConfigError
+from bridge.config.loading import parse_toml
 from bridge.config.mistakes import explain, explain_toml
 from bridge.legs.tools import ToolSpec
 from bridge.settings import read_text, suggestion
@@ -64,12 +64,7 @@ def _read_tables(path: Path) -> dict[str, Any]:
         text = read_text(path)
     except ValueError as error:
         raise ConfigError(str(error)) from None
-    try:
-        tables = tomllib.loads(text)
-    except ValueError as error:
-        raise ConfigError(f"{path}: {_explain_syntax(text, str(error))}") from None
-    except RecursionError:
-        raise ConfigError(f"{path}: its lists or tables are nested too deeply") from None
+    tables = parse_toml(text, path, _explain_syntax)
     if "agents" in tables:
         raise ConfigError(f"{path} is a config; name the cases file, and this one with --config")
     if isinstance(tables.get("cases", {}), dict) and tables.keys() <= {"cases", "defaults"}:
