@@ -7,6 +7,7 @@ from collections.abc import Collection
 import phonenumbers
 import sqlalchemy as sa
 
+from bridge.legs.numbers import region_of
 from bridge.records import dial_queue
 from bridge.records.schema import Row, dials, do_not_call, now_us, timestamp
 from bridge.settings import plain_number
@@ -29,20 +30,12 @@ def normal_form(number: str, caller_id: str | None) -> str:
     if number.startswith("+"):
         readings = [(number, None)]  # parsing drops a trunk prefix, as in +44 020…
     else:
-        readings = [(number, _region_of(caller_id)), (f"+{number.removeprefix('00')}", None)]
+        readings = [(number, region_of(caller_id)), (f"+{number.removeprefix('00')}", None)]
     for text, region in readings:
         with contextlib.suppress(phonenumbers.NumberParseException):
             if phonenumbers.is_valid_number(parsed := phonenumbers.parse(text, region)):
                 return phonenumbers.format_number(parsed, phonenumbers.PhoneNumberFormat.E164)
     return number
-
-
-def _region_of(number: str | None) -> str | None:
-    try:
-        country_code = phonenumbers.parse(number or "").country_code
-    except phonenumbers.NumberParseException:
-        return None
-    return phonenumbers.region_code_for_country_code(country_code or 0)
 
 
 def add(db: sa.Connection, numbers: Collection[str], source: str) -> tuple[int, int]:

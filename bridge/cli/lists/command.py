@@ -13,13 +13,13 @@ from bridge.cli.api import Api, Unavailable
 from bridge.cli.common import check_writable
 from bridge.cli.lists import report
 from bridge.cli.lists.cells import read_cells
-from bridge.cli.lists.numbers import region_of
 from bridge.cli.lists.queue import QueuedList
 from bridge.cli.lists.report import count_of, quoted, tell
 from bridge.cli.lists.results import write_results
 from bridge.cli.lists.rows import Row, assign_keys, param_columns, read_rows
 from bridge.cli.lists.table import Table, find_table
 from bridge.config import Config
+from bridge.legs.numbers import region_of
 
 _GOES_ON = (
     "What is queued goes on without this command. Run it again to carry on, "

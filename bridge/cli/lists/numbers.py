@@ -26,15 +26,6 @@ class BadNumber(ValueError):
     """The text says why, and does not repeat the number."""
 
 
-def region_of(number: str | None) -> str | None:
-    """The country, such as "US", whose national numbers share this one's country code."""
-    try:
-        country_code = phonenumbers.parse(number or "").country_code or 0
-    except NumberParseException:
-        return None
-    return phonenumbers.region_code_for_country_code(country_code)
-
-
 def resembles_number(cell: str) -> bool:
     """Whether a cell was meant as a phone number, even if it has been ruined."""
     text = _unwrapped(cell)
