@@ -92,9 +92,14 @@ class Database:
         for worker, step in steps:
             with contextlib.suppress(TimeoutError):
                 await worker.run(step, _CLOSE_DEADLINE_S)
-        for worker in (self._writer, self._reader, self._maintenance_worker, self._lock_worker):
+        for worker in (
+            self._writer,
+            self._reader,
+            self._maintenance_worker,
+            self._lock_worker,
+            self._queue_worker,
+        ):
             worker.stop()
-        self._queue_worker.stop()
         self.audio.close()
 
     async def _transact_and_rest[T](

@@ -64,9 +64,7 @@ class RestApi:
     http: aiohttp.ClientSession
     base_url: str
     authorization: str = field(repr=False)
-    gone_codes: tuple[
-        str, ...
-    ] = ()  # error codes that mean that the call is over, and nothing else
+    gone_codes: tuple[str, ...] = ()  # errors that can only mean that the call is over
 
     async def create(self, path: Sequence[str], **body: Any) -> dict[str, Any]:
         answer = await self._request(
