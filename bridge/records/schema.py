@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Integer, MetaData, Table, Te
 
 from bridge.settings import plain_number
 
-VERSION = "3"
+VERSION = "4"
 
 Row = dict[str, Any]
 

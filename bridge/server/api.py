@@ -8,24 +8,19 @@ from dataclasses import asdict
 from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.typedefs import Handler
-from pydantic import ValidationError
 
-from bridge.config.mistakes import explain
-from bridge.legs.facts import EndReason
 from bridge.legs.schedule import timeout
 from bridge.records import deleting, dial_reading, reading
 from bridge.records.backend import StoreError
-from bridge.records.dial_queue import call_id as call_id_of
 from bridge.records.export import MEDIA_TYPES, export
 from bridge.records.reading import Selection
 from bridge.records.schema import Row
 from bridge.records.service import RecordService
 from bridge.server.answers import PRIVATE, answer, error, filled_in
-from bridge.server.auth import require_admin
 from bridge.server.browser_line import take_call
-from bridge.server.dial_api import DialApi, refusal_answer
+from bridge.server.dial_api import DialApi
+from bridge.server.guard import guarded
 from bridge.switchboard import Switchboard
-from bridge.switchboard.dial_intake import DialRefused
 from bridge.switchboard.dialler import Dialler
 
 READ_DEADLINE_S = 60  # for a client to take a piece of an export
@@ -69,27 +64,12 @@ class Api:
             ("DELETE", "/api/calls", self._delete_party),
             ("GET", "/api/calls/{id}", self._show),
             ("DELETE", "/api/calls/{id}", self._delete),
-            ("POST", "/api/calls/{id}/hangup", self._hang_up),
             ("GET", "/api/calls/{id}/recording", self._recording),
             ("GET", "/api/export", self._export),
             ("GET", "/api/phone", lambda request: take_call(request, self._switchboard)),
             *self._dials.routes(),
         ]
-        return [web.route(method, path, self._guarded(handle)) for method, path, handle in routes]
-
-    def _guarded(self, handler: Handler) -> Handler:
-        async def handle(request: web.Request) -> web.StreamResponse:
-            require_admin(request, self._switchboard.config.server)
-            try:
-                return await handler(request)
-            except ValidationError as invalid:
-                return error(400, "; ".join(explain(invalid)))
-            except DialRefused as refusal:
-                return refusal_answer(refusal)
-            except StoreError as failure:
-                return error(503, f"The records are out of reach: {failure}.")
-
-        return handle
+        return guarded(routes, self._switchboard)
 
     async def _agents(self, request: web.Request) -> web.Response:
         agents = [
@@ -120,24 +100,6 @@ class Api:
             settings = self._records.policy.settings
             record = await self._database.read(dial_reading.as_call, call_id, settings)
         return answer(record) if record else error(404, _NO_SUCH_CALL)
-
-    async def _hang_up(self, request: web.Request) -> web.Response:
-        call_id, node = request.match_info["id"], None
-        if call_id not in self._switchboard.calls:
-            if (await self._dials.cancel(dial_reading.has_id(call_id)))["cancelled"]:
-                return web.Response(status=204)
-            await self._dialler.catch_up()  # it may have been claimed just now
-            dial = await self._database.read(dial_reading.stored, call_id)
-            if dial and dial.state == "calling":
-                call_id, node = call_id_of(dial.id, dial.attempts), dial.node
-        if call := self._switchboard.calls.get(call_id):
-            call.end(EndReason.OPERATOR_HUNG_UP)
-            return web.Response(status=204)
-        if (row := await self._stored(request)) and row["state"] in ("ringing", "live"):
-            node = row["node"]
-        if node:
-            return error(409, f"This call is on node {node}; send the request there.")
-        return error(404, "No such call is live.")
 
     async def _recording(self, request: web.Request) -> web.StreamResponse:
         row = await self._stored(request)

@@ -6,21 +6,23 @@ from contextlib import AsyncExitStack
 from typing import Self
 
 import structlog
-from aiohttp import web
 
 from bridge.audio import speech
 from bridge.call.call import Observer
 from bridge.carriers.base.carrier import CarrierContext, PublicUrls
 from bridge.config import Config
+from bridge.fleet.fleet import Fleet
+from bridge.legs.machine import Machine
 from bridge.legs.pacer import Pacer
 from bridge.records.node_name import NodeNameTaken
 from bridge.records.reviewer import AgentReview
 from bridge.records.service import Policy, RecordService
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
-from bridge.server.connections import MAX_BODY_BYTES, Connections
 from bridge.server.console import Console
 from bridge.server.embedded import EmbeddedModels
+from bridge.server.listener import listen
+from bridge.server.live_api import LiveApi
 from bridge.server.metrics import Metrics
 from bridge.server.status import StatusRoutes
 from bridge.switchboard import Switchboard
@@ -50,8 +52,11 @@ def _policy(config: Config) -> Policy:
 class Service:
     """The whole bridge, as an async context manager. Leaving it ends every call at once."""
 
-    def __init__(self, config: Config, observers: Sequence[Observer] = ()) -> None:
+    def __init__(
+        self, config: Config, observers: Sequence[Observer] = (), machine: Machine | None = None
+    ) -> None:
         self.config, self._observers = config, observers
+        self.machine = machine or Machine(config.server.node)
         self._stack = AsyncExitStack()
         self._embedded = EmbeddedModels(self._stack)
         self._mcp = McpServers(shows_stderr=config.server.log_level == "debug")
@@ -107,14 +112,17 @@ class Service:
             raise StartError(str(error)) from None
         http = await stack.enter_async_context(new_http_client())
         self.records = RecordService(
-            _policy(config), config.server.node, config.server.data_dir, http
+            _policy(config), self.machine.name, config.server.data_dir, http
         )
         stack.push_async_callback(self.records.stop)
         await self.records.open()
         await stack.enter_async_context(self._mcp)
-        self.switchboard = board = Switchboard(await self._prepare(config), http, self._mcp)
+        self.switchboard = board = Switchboard(
+            await self._prepare(config), http, self._mcp, self.machine
+        )
+        self.fleet = Fleet(self.machine)
         self.urls = PublicUrls(config.server.public_url or "", config.server.node)
-        context = CarrierContext(board, self.urls, http, Pacer(loop))
+        context = CarrierContext(board, self.urls, http, Pacer(loop), self.machine, self.fleet)
         self.carriers = {name: line.build(name, context) for name, line in config.lines.items()}
         self.dialler = Dialler(board, self.carriers, self.records)
         stack.push_async_callback(self.dialler.stop)
@@ -143,28 +151,18 @@ class Service:
             stack.push_async_callback(board.stop)  # pushed last: calls end before their sockets go
 
     async def _listen(self) -> None:
-        server, connections = self.config.server, Connections()
-        app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[connections.middleware])
-        board = self.switchboard
+        server, board = self.config.server, self.switchboard
         api = Api(board, self.dialler, self.records)
-        app.add_routes([*self.status.routes(), *api.routes(), *Console(board).routes()])
+        routes = [*self.status.routes(), *api.routes(), *Console(board).routes()]
+        routes += LiveApi(board, self.dialler, self.records, self.fleet).routes()
         for carrier in self.carriers.values():
-            app.add_routes(carrier.routes())
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
-        await runner.setup()
-        self._stack.callback(connections.close_all)
-        self._stack.push_async_callback(runner.cleanup)
-        new_connection = runner.server
-        assert new_connection is not None
+            routes += carrier.routes()
         try:
-            listener = await asyncio.get_running_loop().create_server(
-                lambda: connections.watch(new_connection()), server.host, server.port, backlog=1024
-            )
+            port = await listen(routes, server, self._stack)
         except OSError as error:
             where = f"{server.host}:{server.port}"
             raise StartError(
                 f"cannot listen on {where} ({error.strerror}); change server.host or server.port"
             ) from None
-        self._stack.callback(listener.close)
-        self.local_url = server.local_url(listener.sockets[0].getsockname()[1])
+        self.local_url = server.local_url(port)
         self.urls.base = self.urls.base or self.local_url

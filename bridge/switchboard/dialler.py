@@ -56,7 +56,7 @@ class Dialler:
     ) -> None:
         self._switchboard, self._carriers, self._records = switchboard, carriers, records
         self._database = records.database
-        self._owner = Owner(secrets.token_hex(8), switchboard.config.server.node)
+        self._owner = Owner(secrets.token_hex(8), switchboard.machine.name)
         self._callees: dict[str, str] = {}  # the normal form of each live call's number, by its id
         self._endings: dict[str, str] = {}
         self._opt_outs: set[str] = set()

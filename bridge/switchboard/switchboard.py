@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections import Counter
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine
 from typing import Any
 
 import aiohttp
@@ -16,6 +16,7 @@ from bridge.config import Config
 from bridge.legs.call import Call as CarriedCall
 from bridge.legs.call import CallControl, Refused
 from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.machine import Machine
 from bridge.logs import masked
 from bridge.prices import Bill
 from bridge.switchboard import hook
@@ -40,14 +41,15 @@ class Switchboard:
         config: Config,
         http: aiohttp.ClientSession,
         mcp: McpServers,
-        observers: Sequence[Observer] = (),
+        machine: Machine,
     ) -> None:
+        self.machine = machine
         self.calls: dict[str, Call] = {}  # by id, until they have ended
         self.refusals: Counter[str] = Counter()
         self.models = ModelPool()
         self.lag = LagMonitor()
         self.draining = False
-        self.observers = [self._observe, *observers]
+        self.observers: list[Observer] = [self._observe]
         self._http, self._mcp = http, mcp
         self._closing: set[Call] = set()
         self._admitting: dict[_Leg, asyncio.Task[Call]] = {}
@@ -89,7 +91,7 @@ class Switchboard:
         config, places_of = self.config, self.config.outbound.places_of
         if self.refusal_reason or agent not in config.agents:
             return False
-        if len(self.calls) + len(self._admitting) >= places_of(config.server.max_calls):
+        if self.call_count + len(self._admitting) >= places_of(config.server.max_calls):
             return False
         return Roles(config.agents, self._toolboxes, self.models).has_room_to_dial(agent, places_of)
 
@@ -122,6 +124,7 @@ class Switchboard:
             bill,
             roles.find,
         )
+        call.callback_token = f"{self.machine.worker}-{call.callback_token}"
         self.calls[facts.id] = self._by_callback_token[call.callback_token] = call
         if facts.carrier_call_id:
             self._by_leg[facts.carrier, facts.carrier_call_id] = call
@@ -132,7 +135,9 @@ class Switchboard:
     def stream_token(self, call: CarriedCall) -> str:
         call_id = call.facts.id
         if call_id not in self._stream_tokens:
-            self._stream_tokens[call_id] = token = secrets.token_urlsafe(24)
+            self._stream_tokens[call_id] = token = (
+                f"{self.machine.worker}-{secrets.token_urlsafe(24)}"
+            )
             self._by_stream_token[token] = call_id
         return self._stream_tokens[call_id]
 

@@ -12,8 +12,10 @@ from aiohttp import web
 from pydantic import Field, PlainValidator, StringConstraints, field_validator
 
 from bridge.carriers.base.origin import MAX_HEADERS, HeaderName
+from bridge.carriers.base.peers import Peers
 from bridge.legs.call import Admission, Call
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
+from bridge.legs.machine import Machine
 from bridge.legs.pacer import Pacer
 from bridge.settings import Table
 
@@ -57,6 +59,8 @@ class CarrierContext:
     urls: PublicUrls
     http: aiohttp.ClientSession
     pacer: Pacer
+    machine: Machine
+    peers: Peers
 
 
 class CarrierSettings(Table):
@@ -109,6 +113,7 @@ class Carrier[SettingsT: CarrierSettings](ABC):
         self.settings = settings  # replaced on reload, so read it afresh each time
         self.admission, self.urls = context.admission, context.urls
         self.http, self.pacer = context.http, context.pacer
+        self.machine, self.peers = context.machine, context.peers
         self.skipped: Counter[str] = Counter()  # messages that reached no call, by reason
         self.checks: dict[str, Callable[[], str]] = {}  # for /health: "ok", or what is wrong
 

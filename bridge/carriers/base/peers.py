@@ -1,0 +1,33 @@
+"""How a request reaches the process that has its call."""
+
+from typing import Protocol
+
+from aiohttp import web
+
+from bridge.legs.machine import process_name
+
+
+class Unreachable(Exception):
+    """That process did not take the request, so this one still has to answer it."""
+
+    def __init__(self, *, is_known: bool) -> None:
+        super().__init__()
+        self.is_known = is_known  # if not, it may be running well, with records of its own
+
+
+class Peers(Protocol):
+    """The other workers of this node, and the nodes that share its records."""
+
+    @property
+    def name(self) -> str:
+        """This process's."""
+
+    async def pass_on(self, request: web.Request, process: str) -> web.StreamResponse:
+        """Have that process answer the request, be it a WebSocket's. Raises `Unreachable`."""
+
+
+def owner_in(request: web.Request) -> str:
+    """The process that made a stream's or a callback's URL. Each token begins with its worker."""
+    worker = request.match_info["token"].partition("-")[0]
+    is_number = worker.isascii() and worker.isdigit() and len(worker) < 5
+    return process_name(request.match_info["node"], int(worker) if is_number else 0)

@@ -1,0 +1,1 @@
+"""The processes that serve one set of numbers: how they find each other, and pass requests on."""
