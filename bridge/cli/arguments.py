@@ -28,6 +28,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _port(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= 65535):
+        raise argparse.ArgumentTypeError("must be a whole number from 0 to 65535")
+    return int(text)
+
+
 def _share(text: str) -> Fraction:
     """0.8 or 1 could be a share or a percentage, so neither is taken without its sign."""
     found = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(%?)", text)
@@ -102,7 +108,8 @@ def _parser() -> argparse.ArgumentParser:
     test.add_argument("--junit", type=Path, metavar="FILE", help="write the results as JUnit XML")
     test.add_argument("-v", "--verbose", action="store_true", help="show calls that pass too")
 
-    command("serve", "run the bridge; with no config, the echo agent on loopback")
+    serve = command("serve", "run the bridge; with no config, the echo agent on loopback")
+    serve.add_argument("--port", type=_port, help="default: server.port, or 8080; 0 is any")
 
     call = command("call", "ring a running bridge and play it recordings")
     call.add_argument("speech", type=Path, nargs="*", metavar="WAV", help="one for each turn")

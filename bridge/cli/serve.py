@@ -17,8 +17,14 @@ _THREAD_TURN_S = 0.0005
 async def run(options: Namespace) -> None:
     made_up_token = None if has_config(options) else secrets.token_urlsafe(24)
 
+    def with_port(config: Config) -> Config:
+        if options.port is None:
+            return config
+        server = config.server.model_copy(update={"port": options.port})
+        return config.model_copy(update={"server": server})
+
     def reread() -> Config:
-        return reload_config(config_path(options))
+        return with_port(reload_config(config_path(options)))
 
     def print_link(service: Service) -> None:
         """Not to the log, and in the fragment, which a browser sends to nobody."""
@@ -28,7 +34,7 @@ async def run(options: Namespace) -> None:
             print(f"{notice}\nTalk to it: {link}", flush=True)
 
     output.make_non_blocking()
-    config = config_or_builtin(options, admin_token=made_up_token)
+    config = with_port(config_or_builtin(options, admin_token=made_up_token))
     logs.configure(config.server.log_level, config.server.log_style)
     sys.setswitchinterval(_THREAD_TURN_S)
     try:

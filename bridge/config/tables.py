@@ -21,6 +21,7 @@ from bridge import carriers, models
 from bridge.call.hours import Hours, is_open, week_spans
 from bridge.carriers.base.carrier import CarrierSettings
 from bridge.config.agent import Agent
+from bridge.config.cores import usable_cores
 from bridge.config.likeness import with_inherited
 from bridge.prices import Price, price_of
 from bridge.records.settings import CallEndHook, RecordSettings
@@ -48,6 +49,8 @@ from bridge.wire.webhooks import Endpoint
 DEFAULT_AGENT = "default"
 MIN_TOKEN_CHARS = 16
 MAX_WAIT_S = 366 * 86_400
+MAX_WORKERS = 256
+CALLS_PER_WORKER = 300
 
 Retries = Annotated[int, Field(ge=0, le=5)]
 Wait = Annotated[float, Field(gt=0, le=MAX_WAIT_S)]
@@ -60,18 +63,29 @@ Host = Annotated[
 ]
 
 
+def _worker_count(value: Any) -> int:
+    if value == "auto":
+        return min(usable_cores(), MAX_WORKERS)
+    if not (str(value).isdecimal() and 1 <= int(value) <= MAX_WORKERS):
+        raise ValueError(f'must be "auto" or a whole number from 1 to {MAX_WORKERS}')
+    return int(value)
+
+
 class Server(Table):
     host: Host = "127.0.0.1"
     port: Port = 8080
     public_url: BaseUrl | None = None
     node: Name = "a"
+    peer_url: BaseUrl | None = None
+    workers: Annotated[int, PlainValidator(_worker_count)] = 1
     data_dir: ConfigPath = Field(Path("data"), validate_default=True)
-    max_calls: int = Field(300, ge=1)
+    max_calls: int = Field(None, ge=1, validate_default=True)
     max_lag_ms: float = Field(50, gt=0)
     overflow_to: Dialable | None = None
     drain_s: Seconds = 300
     admin_token: Secret | None = None
     metrics_token: Secret | None = None
+    viewer_token: Secret | None = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_style: Literal["auto", "text", "json"] = "auto"
 
@@ -88,7 +102,19 @@ class Server(Table):
                 raise ValueError(f"is the webhook's address; remove {route} from its end")
         return url
 
-    @field_validator("admin_token", "metrics_token")
+    @field_validator("peer_url")
+    @classmethod
+    def _no_login(cls, url: str) -> str:
+        if "@" in urlsplit(url).netloc:
+            raise ValueError("must have no login; nodes authenticate each other by themselves")
+        return url
+
+    @field_validator("max_calls", mode="before")
+    @classmethod
+    def _scaled_if_unset(cls, limit: Any, info: ValidationInfo) -> Any:
+        return CALLS_PER_WORKER * info.data.get("workers", 1) if limit is None else limit
+
+    @field_validator("admin_token", "metrics_token", "viewer_token")
     @classmethod
     def _too_long_to_guess(cls, token: SecretStr | None) -> SecretStr | None:
         if token and len(token) < MIN_TOKEN_CHARS:
@@ -96,11 +122,12 @@ class Server(Table):
             raise ValueError(f"needs at least {MIN_TOKEN_CHARS} characters; {advice}")
         return token
 
-    @field_validator("metrics_token")
+    @field_validator("metrics_token", "viewer_token")
     @classmethod
     def _own_token(cls, token: SecretStr, info: ValidationInfo) -> SecretStr:
-        if token == info.data.get("admin_token"):
-            raise ValueError("is the same as admin_token; make another, or remove it")
+        for other in ("admin_token", "metrics_token"):
+            if token == info.data.get(other):
+                raise ValueError(f"is the same as {other}; make another, or remove it")
         return token
 
     def local_url(self, port: int | None = None) -> str:

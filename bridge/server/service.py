@@ -31,7 +31,10 @@ from bridge.tools.mcp.servers import McpServers
 from bridge.wire.outgoing import new_http_client
 from bridge.wire.proxy import ProxySettingError, check_proxy_settings
 
-_FIXED_AT_START = ("host", "port", "public_url", "node", "data_dir", "log_level", "log_style")
+_FIXED_AT_START = (
+    *("host", "port", "public_url", "peer_url", "node", "workers"),
+    *("data_dir", "log_level", "log_style"),
+)
 
 log = structlog.get_logger()
 
