@@ -5,13 +5,15 @@ Whatever a caller or a model chose lives inside JSON text, which both databases 
 
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, MetaData, Table, Text
 
 from bridge.settings import plain_number
 
-VERSION = "4"
+_MIGRATIONS = Path(__file__).with_name("migrations").glob("versions/v*.py")
+VERSION = str(max(int(path.name[1:].partition("_")[0]) for path in _MIGRATIONS))
 
 Row = dict[str, Any]
 
@@ -43,6 +45,8 @@ calls = Table(
     Column("review_state", Text),  # null if the call's agent had no review
     Column("review_due_us", BigInteger),
     Column("review_attempts", Integer),
+    Column("epoch", Integer),  # rises when another process takes the call; no lower one may write
+    Column("checkpoint", LargeBinary),  # sealed, and empty once the call is closed
 )
 
 entries = Table(

@@ -53,11 +53,18 @@ async def test_the_first_search_index_is_converted(harness):
     assert b"bicycle" not in stored_bytes(bridge)
 
 
+VERSION_2_TABLES = ("calls", "entries", "call_words", "traces", "dial_keys")
+
+
 def back_to_version_2(db):
-    for table in ("deleted_recordings", "dials", "queue_state", "do_not_call"):
+    for table in schema.metadata.tables.keys() - VERSION_2_TABLES:
         db.exec_driver_sql(f"DROP TABLE {table}")
-    db.exec_driver_sql("DROP INDEX calls_with_review_due_us")
-    for column in ("review", "review_state", "review_due_us", "review_attempts"):
+    columns = [column["name"] for column in sa.inspect(db).get_columns("calls")]
+    added = columns[columns.index("review") :]
+    for index in sa.inspect(db).get_indexes("calls"):
+        if set(added) & set(index["column_names"]):
+            db.exec_driver_sql(f"DROP INDEX {index['name']}")
+    for column in added:
         db.exec_driver_sql(f"ALTER TABLE calls DROP COLUMN {column}")
     db.exec_driver_sql("UPDATE alembic_version SET version_num = '2'")
 

@@ -8,5 +8,5 @@ down_revision = "3"
 
 
 def upgrade() -> None:
-    op.add_column("calls", Column("take_backs", Integer, nullable=False, server_default="0"))
+    op.add_column("calls", Column("epoch", Integer, nullable=False, server_default="0"))
     op.add_column("calls", Column("checkpoint", LargeBinary))
