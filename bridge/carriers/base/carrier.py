@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import aiohttp
 from aiohttp import web
 from pydantic import Field, PlainValidator, StringConstraints, field_validator
 
+from bridge.carriers.base.front import Front, Loads
 from bridge.carriers.base.origin import MAX_HEADERS, HeaderName
 from bridge.carriers.base.peers import Peers
 from bridge.legs.call import Admission, Call
@@ -82,6 +84,10 @@ class CarrierSettings(Table):
 
     @abstractmethod
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]: ...
+
+    def front(self, name: str, loads: Loads, path: Path) -> Front[Any] | None:
+        """What a supervisor runs for its workers, if the carrier has a port of its own."""
+        return None
 
     def how_to_connect(self, name: str, urls: PublicUrls) -> str:
         """What `callbridge check` tells the user to paste, and where."""
