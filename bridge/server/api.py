@@ -1,4 +1,4 @@
-"""`/api`, behind the admin token."""
+"""`/api`: records, agents, the phone and dials."""
 
 import asyncio
 import contextlib
@@ -50,7 +50,7 @@ class _File(web.FileResponse):
 
 
 class Api:
-    """The routes of `/api`. Each needs the admin token, and refuses with `{"error": …}`."""
+    """The routes of `/api`. Each needs a token, and refuses with `{"error": …}`."""
 
     def __init__(self, switchboard: Switchboard, dialler: Dialler, records: RecordService) -> None:
         self._switchboard, self._dialler = switchboard, dialler
@@ -58,22 +58,30 @@ class Api:
         self._dials = DialApi(switchboard, dialler, records.database)
 
     def routes(self) -> Sequence[web.RouteDef]:
-        routes: list[tuple[str, str, Handler]] = [
-            ("GET", "/api/agents", self._agents),
+        reads: list[tuple[str, str, Handler]] = [
             ("GET", "/api/calls", self._list),
-            ("DELETE", "/api/calls", self._delete_party),
             ("GET", "/api/calls/{id}", self._show),
-            ("DELETE", "/api/calls/{id}", self._delete),
             ("GET", "/api/calls/{id}/recording", self._recording),
             ("GET", "/api/export", self._export),
+        ]
+        others: list[tuple[str, str, Handler]] = [
+            ("GET", "/api/agents", self._agents),
+            ("DELETE", "/api/calls", self._delete_party),
+            ("DELETE", "/api/calls/{id}", self._delete),
             ("GET", "/api/phone", lambda request: take_call(request, self._switchboard)),
             *self._dials.routes(),
         ]
-        return guarded(routes, self._switchboard)
+        board = self._switchboard
+        return [*guarded(reads, board, for_viewers=True), *guarded(others, board)]
 
     async def _agents(self, request: web.Request) -> web.Response:
         agents = [
-            {"name": name, "model": agent.model.label, "numbers": agent.numbers}
+            {
+                "name": name,
+                "model": agent.model.label,
+                "numbers": agent.numbers,
+                "transfers": list(agent.transfers),
+            }
             for name, agent in self._switchboard.config.agents.items()
         ]
         return answer({"agents": agents})

@@ -1,7 +1,9 @@
 """Who may use the operator's routes. A loopback address proves nothing behind a tunnel."""
 
 import hmac
+import json
 import time
+from typing import Literal
 from urllib.parse import urlsplit
 
 import structlog
@@ -10,7 +12,9 @@ from pydantic import SecretStr
 
 from bridge.config.tables import Server
 
-COOKIE = "callbridge_session"
+Role = Literal["admin", "viewer"]
+
+COOKIE_PREFIX = "callbridge_session_"
 SESSION_S = 12 * 3600
 COUNT_FOR_S = 600
 
@@ -42,39 +46,66 @@ class WrongTokenLog:
 _wrong_tokens = WrongTokenLog()
 
 
-def matches(given: str, *tokens: SecretStr | None) -> bool:
-    encoded = given.encode(errors="replace")
-    return any(hmac.compare_digest(encoded, t.get_secret_value().encode()) for t in tokens if t)
-
-
-def require_bearer(request: web.Request, *tokens: SecretStr | None) -> None:
-    """With no token set, the route is absent."""
+def require_bearer(request: web.Request, *tokens: SecretStr | None) -> SecretStr:
+    """Returns the token that was given. With no token set, the route is absent."""
     if not any(tokens):
         raise web.HTTPNotFound
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "bearer" or not matches(given.strip(), *tokens):
-        if scheme:
-            _wrong_tokens.add(request)
-        raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
+    encoded = given.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
+    for token in filter(None, tokens):
+        if hmac.compare_digest(encoded, token.get_secret_value().encode()):
+            return token
+    if scheme:
+        _wrong_tokens.add(request)
+    raise web.HTTPUnauthorized(headers={"WWW-Authenticate": "Bearer"})
+
+
+def require_role(request: web.Request, server: Server) -> Role:
+    """By a token, or by the console's cookie in a request that the console itself made."""
+    tokens = server.admin_token, server.viewer_token
+    cookie = "" if "Authorization" in request.headers else request.cookies.get(cookie_name(server))
+    token = next((each for each in tokens if each and cookie and _is_session(cookie, each)), None)
+    if token is None:
+        token = require_bearer(request, *tokens)
+    elif not _is_from_our_page(request, server.public_url):
+        raise web.HTTPForbidden(text="The cookie only counts on the console's own page.")
+    return "admin" if token is server.admin_token else "viewer"
 
 
 def require_admin(request: web.Request, server: Server) -> None:
-    """The admin token, or the console's cookie in a request that the console itself made."""
-    token, cookie = server.admin_token, request.cookies.get(COOKIE, "")
-    if token is None or "Authorization" in request.headers or not _is_session(cookie, token):
-        require_bearer(request, token)
-    elif not _is_from_our_page(request, server.public_url):
-        raise web.HTTPForbidden(text="The cookie only counts on the console's own page.")
+    if require_role(request, server) != "admin":
+        raise _only_a_viewer()
+
+
+def require_scraper(request: web.Request, server: Server) -> None:
+    """For `/metrics`, where no cookie counts."""
+    token = require_bearer(request, server.metrics_token, server.admin_token, server.viewer_token)
+    if token is server.viewer_token:
+        raise _only_a_viewer()
+
+
+def _only_a_viewer() -> web.HTTPForbidden:
+    body = json.dumps({"error": "The viewer token only reads records."})
+    return web.HTTPForbidden(text=body, content_type="application/json")
+
+
+def cookie_name(server: Server) -> str:
+    """A browser shares cookies among a host's ports, so each bridge or fleet needs its own name."""
+    token = server.admin_token or server.viewer_token
+    return COOKIE_PREFIX + (_signature("cookie name", token)[:12] if token else "")
 
 
 def new_session(token: SecretStr) -> str:
-    """It holds no token, is good on every node, and dies when the token changes."""
+    """It has its token's role and not the token, is good on every node, and dies with the token."""
     return _session(str(int(time.time()) + SESSION_S), token)
 
 
 def _session(expires_at: str, token: SecretStr) -> str:
-    key = token.get_secret_value().encode()
-    return f"{expires_at}.{hmac.digest(key, f'console {expires_at}'.encode(), 'sha256').hex()}"
+    return f"{expires_at}.{_signature(f'console {expires_at}', token)}"
+
+
+def _signature(text: str, token: SecretStr) -> str:
+    return hmac.digest(token.get_secret_value().encode(), text.encode(), "sha256").hex()
 
 
 def _is_session(cookie: str, token: SecretStr) -> bool:

@@ -63,7 +63,7 @@ class _NumberSelection(Table):
 
 
 def refusal_answer(refusal: DialRefused, prefix: str = "", **more: Any) -> web.Response:
-    response = error(_STATUS[refusal.why], f"{prefix}{refusal}", **more)
+    response = error(_STATUS[refusal.why], f"{prefix}{refusal}", code=refusal.why, **more)
     if refusal.why == "full":
         response.headers["Retry-After"] = str(_RETRY_AFTER_S)
     return response
@@ -118,7 +118,7 @@ class DialApi:
             self._switchboard.config, batch.dials, batch.list_name, dry_run=batch.dry_run
         )
         if faulty := [(at, x) for at, x in enumerate(results) if isinstance(x, DialRefused)]:
-            problems = [{"index": at, "error": str(refusal)} for at, refusal in faulty]
+            problems = [{"index": at, "code": x.why, "error": str(x)} for at, x in faulty]
             return refusal_answer(faulty[0][1], f"dials.{faulty[0][0]}: ", problems=problems)
         self._dialler.wake()
         is_any_new = any(isinstance(x, dict) and not x["repeated"] for x in results)

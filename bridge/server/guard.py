@@ -9,16 +9,20 @@ from pydantic import ValidationError
 from bridge.config.mistakes import explain
 from bridge.records.backend import StoreError
 from bridge.server.answers import error
-from bridge.server.auth import require_admin
+from bridge.server.auth import require_admin, require_role
 from bridge.server.dial_api import refusal_answer
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dial_intake import DialRefused
 
 
-def guarded(routes: Iterable[tuple[str, str, Handler]], board: Switchboard) -> list[web.RouteDef]:
+def guarded(
+    routes: Iterable[tuple[str, str, Handler]], board: Switchboard, *, for_viewers: bool = False
+) -> list[web.RouteDef]:
+    require = require_role if for_viewers else require_admin
+
     def guard(handler: Handler) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
-            require_admin(request, board.config.server)
+            require(request, board.config.server)
             try:
                 return await handler(request)
             except ValidationError as invalid:

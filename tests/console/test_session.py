@@ -22,7 +22,7 @@ from tests.support import tone, tone_ms, until
 
 async def sign_in(bridge, **headers):
     async with bridge.request("POST", "/api/session", headers=headers) as response:
-        return response.cookies[auth.COOKIE]
+        return response.cookies[auth.cookie_name(bridge.service.config.server)]
 
 
 async def test_the_cookie_only_counts_on_our_own_page(harness):
@@ -45,7 +45,7 @@ async def test_the_cookie_only_counts_on_our_own_page(harness):
         ("POST /api/session", {"Origin": PUBLIC_URL}, 401),  # it cannot renew itself
         ("GET /metrics", {}, 401),
     ]:
-        headers = headers | {"Cookie": f"{auth.COOKIE}={cookie.value}"}
+        headers = headers | {"Cookie": f"{cookie.key}={cookie.value}"}
         await ask(bridge, *route.split(), status, token=None, headers=headers)
 
 
@@ -56,7 +56,7 @@ async def test_a_session_ends_with_its_time_or_its_token(harness, monkeypatch):
     expired = (await sign_in(bridge)).value
 
     def use(value, status):
-        headers = {"Cookie": f"{auth.COOKIE}={value}"}
+        headers = {"Cookie": f"{auth.cookie_name(bridge.service.config.server)}={value}"}
         return ask(bridge, "GET", "/api/agents", status, token=None, headers=headers)
 
     await use(good, 200)

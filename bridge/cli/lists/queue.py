@@ -74,7 +74,7 @@ class QueuedList:
                     raise CommandError(f"Nothing was queued. {answer.get('error')}")
                 for problem in answer["problems"]:
                     row, error = batch[problem["index"]], problem["error"]
-                    row.problem = self._conflict if "another request" in error else error
+                    row.problem = self._conflict if problem["code"] == "conflict" else error
                 batch = [row for row in batch if not row.problem]
 
     async def add(self, rows: list[Row]) -> None:
