@@ -41,13 +41,15 @@ class _Stderr:
     debug = info = warning = error = critical = msg
 
 
-def configure(level: str = "info", style: str = "auto") -> None:
+def configure(level: str = "info", style: str = "auto", worker: int | None = None) -> None:
     readable = style == "text" or (style == "auto" and sys.stderr.isatty())
     renderer: Processor = structlog.processors.JSONRenderer(_as_json)
     if readable:
         renderer = structlog.dev.ConsoleRenderer(colors=sys.stderr.isatty(), sort_keys=False)
     stamper = structlog.processors.TimeStamper("%H:%M:%S" if readable else "iso", utc=not readable)
     steps: list[Processor] = [structlog.processors.add_log_level, stamper, _stack_only]
+    if worker is not None:
+        steps.append(lambda logger, method, event: {**event, "worker": worker})
     structlog.configure(
         processors=[*steps, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),

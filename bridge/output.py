@@ -1,6 +1,8 @@
 """Standard output and error for a process that carries calls: writing to them never blocks."""
 
 import atexit
+import contextlib
+import fcntl
 import io
 import os
 import select
@@ -8,6 +10,8 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, TextIO
 
 import structlog
@@ -29,6 +33,7 @@ class _QueuedWriter(io.RawIOBase):
     def __init__(self, name: str, descriptor: int) -> None:
         self.name, self._descriptor = name, descriptor
         self.dropped_lines = 0
+        self.lock_fd: int | None = None  # of a file that all who write to this stream lock
         self._reported_lines = 0
         self._queue: deque[bytes] = deque()
         self._unwritten_bytes = 0  # in the queue, or being written
@@ -65,7 +70,8 @@ class _QueuedWriter(io.RawIOBase):
                 self._changed.wait_for(lambda: self._queue)
             refused = b""
             while batch := self._take_batch():
-                refused = self._write_out(batch)
+                with self._turn():
+                    refused = self._write_out(batch)
                 with self._changed:
                     self.dropped_lines += refused.count(b"\n")
                     self._unwritten_bytes -= len(batch)
@@ -82,6 +88,16 @@ class _QueuedWriter(io.RawIOBase):
             while self._queue and len(batch) + len(self._queue[0]) <= select.PIPE_BUF:
                 batch += self._queue.popleft()
         return batch
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A longer line goes into a pipe in pieces, and no other worker's may come between them."""
+        lock_fd = self.lock_fd
+        if lock_fd is not None:
+            fcntl.lockf(lock_fd, fcntl.LOCK_EX)
+        yield
+        if lock_fd is not None:
+            fcntl.lockf(lock_fd, fcntl.LOCK_UN)
 
     def _write_out(self, data: bytes) -> bytes:
         """Returns what the file refused, as when the disk is full or the reader has gone."""
@@ -104,6 +120,13 @@ def make_non_blocking() -> None:
     sys.stderr = _queued("stderr", sys.stderr)
     atexit.register(_drain)
     os.register_at_fork(after_in_child=_restore)  # a forked child has none of our threads
+
+
+def take_turns(lock_path: Path) -> None:
+    """Write standard error only while holding that file's lock, which ends with its process."""
+    for writer in _writers:
+        if writer.name == "stderr":
+            writer.lock_fd = os.open(lock_path, os.O_RDWR | os.O_CREAT, 0o600)
 
 
 def dropped_lines() -> int:

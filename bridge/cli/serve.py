@@ -9,12 +9,23 @@ from bridge.cli.common import config_or_builtin, config_path, has_config
 from bridge.config import Config
 from bridge.config.loading import reload_config
 from bridge.server import Service, StartError, process
+from bridge.workers.supervisor import Supervisor
+from bridge.workers.worker import Worker
 
 # How long a thread, such as the records' writer, may keep the audio loop from the interpreter.
 _THREAD_TURN_S = 0.0005
 
 
 async def run(options: Namespace) -> None:
+    output.make_non_blocking()
+    sys.setswitchinterval(_THREAD_TURN_S)
+    if options.worker:
+        await Worker(*options.worker).run()
+    else:
+        await _run_node(options)
+
+
+async def _run_node(options: Namespace) -> None:
     made_up_token = None if has_config(options) else secrets.token_urlsafe(24)
 
     def with_port(config: Config) -> Config:
@@ -26,19 +37,18 @@ async def run(options: Namespace) -> None:
     def reread() -> Config:
         return with_port(reload_config(config_path(options)))
 
-    def print_link(service: Service) -> None:
+    def print_link(node: process.Node) -> None:
         """Not to the log, and in the fragment, which a browser sends to nobody."""
         if made_up_token:
-            link = f"{service.local_url}/console#token={made_up_token}"
+            link = f"{node.local_url}/console#token={made_up_token}"
             notice = f"There is no {DEFAULT_CONFIG} here, so this is the echo agent."
             print(f"{notice}\nTalk to it: {link}", flush=True)
 
-    output.make_non_blocking()
     config = with_port(config_or_builtin(options, admin_token=made_up_token))
     logs.configure(config.server.log_level, config.server.log_style)
-    sys.setswitchinterval(_THREAD_TURN_S)
+    node = Supervisor(config) if config.server.workers > 1 else Service(config)
     try:
-        await process.run(config, reread, print_link)
+        await process.run(node, reread, print_link)
     except StartError as error:
         hint = " in a config, which `callbridge init` writes" if made_up_token else ""
         raise CommandError(f"{error}{hint}") from None

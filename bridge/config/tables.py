@@ -13,6 +13,7 @@ from pydantic import (
     SecretStr,
     ValidationError,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -102,11 +103,14 @@ class Server(Table):
                 raise ValueError(f"is the webhook's address; remove {route} from its end")
         return url
 
-    @field_validator("peer_url")
+    @field_validator("peer_url", mode="wrap")
     @classmethod
-    def _no_login(cls, url: str) -> str:
-        if "@" in urlsplit(url).netloc:
-            raise ValueError("must have no login; nodes authenticate each other by themselves")
+    def _own_port(cls, url: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if url == "":  # from a variable that only some deployments set
+            return None
+        parts = urlsplit(url := validate(url))
+        if parts.scheme != "http" or "@" in parts.netloc or parts.path:
+            raise ValueError('must lead straight to server.port, like "http://10.0.0.5:8080"')
         return url
 
     @field_validator("max_calls", mode="before")

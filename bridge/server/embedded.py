@@ -18,8 +18,10 @@ log = structlog.get_logger()
 
 
 class EmbeddedModels:
-    def __init__(self, stack: AsyncExitStack) -> None:
-        self._stack = stack
+    """Runs them until the stack closes. A supervisor leaves echo to its workers, as it is cheap."""
+
+    def __init__(self, stack: AsyncExitStack, *, starts_echo: bool = True) -> None:
+        self._stack, self._starts_echo = stack, starts_echo
         self._echo_url: str | None = None
         self._processes: dict[tuple[Models, str], LocalProcess] = {}
         self._is_reload = False
@@ -39,7 +41,7 @@ class EmbeddedModels:
             return settings.model_copy(
                 update={"url": process.url, "api_key": SecretStr(process.key)}
             )
-        if not isinstance(settings, EchoSettings):
+        if not (isinstance(settings, EchoSettings) and self._starts_echo):
             return settings
         if settings.set_aside:
             log.warning("echo has no use for these keys", keys=", ".join(settings.set_aside))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter as Tally
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -17,6 +17,16 @@ from bridge.switchboard.dialler import Dialler
 
 _DELAY_BUCKETS_S = (0.25, 0.5, 0.75, 1, 1.5, 2, 3, 5, 8, 15)
 _BARGE_IN_BUCKETS_S = (0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1)
+
+
+class Families(Collector):
+    """Metrics that have been collected already."""
+
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
 
 
 class Metrics(Collector):

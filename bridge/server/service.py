@@ -1,8 +1,9 @@
 """Puts the parts together, and starts and stops them in order."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
+import socket
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from typing import Self
 
 import structlog
@@ -11,6 +12,7 @@ from bridge.audio import speech
 from bridge.call.call import Observer
 from bridge.carriers.base.carrier import CarrierContext, PublicUrls
 from bridge.config import Config
+from bridge.config.tables import Server
 from bridge.fleet.fleet import Fleet
 from bridge.legs.machine import Machine
 from bridge.legs.pacer import Pacer
@@ -52,6 +54,42 @@ def _policy(config: Config) -> Policy:
     return Policy(config.records, config.hooks.call_end, reviews)
 
 
+def check_reloadable(old: Config, new: Config) -> None:
+    """Raises `StartError` for a change that takes a restart."""
+
+    def changed(table: str, was: object, now: object, keys: Iterable[str]) -> list[str]:
+        return [f"{table}.{key}" for key in keys if getattr(was, key) != getattr(now, key)]
+
+    fixed = changed("server", old.server, new.server, _FIXED_AT_START)
+    fixed += changed("records", old.records, new.records, new.records.fixed_at_start)
+    fixed += sorted(old.lines.keys() ^ new.lines.keys())
+    for name in old.lines.keys() & new.lines.keys():
+        fixed += changed(name, old.lines[name], new.lines[name], new.lines[name].fixed_at_start)
+    if fixed:
+        raise StartError(f"changing {', '.join(fixed)} takes a restart")
+
+
+@contextmanager
+def listening_on(server: Server) -> Iterator[None]:
+    """Explains a failure to open the HTTP port."""
+    try:
+        yield
+    except OSError as error:
+        where = f"{server.host}:{server.port}"
+        raise StartError(
+            f"cannot listen on {where} ({error.strerror}); change server.host or server.port"
+        ) from None
+
+
+@contextmanager
+def opening_port_of(carrier: str) -> Iterator[None]:
+    """Explains a failure to open a carrier's own port."""
+    try:
+        yield
+    except OSError as error:
+        raise StartError(f"{carrier} cannot listen: {error.strerror or error}") from None
+
+
 class Service:
     """The whole bridge, as an async context manager. Leaving it ends every call at once."""
 
@@ -76,25 +114,17 @@ class Service:
     async def __aexit__(self, *error: object) -> None:
         await self._stack.aclose()
 
+    @property
+    def call_count(self) -> int:
+        return self.switchboard.call_count
+
+    async def drain(self, deadline_s: float) -> None:
+        """Take no more calls, and return once the live ones are over."""
+        await self.switchboard.drain(deadline_s)
+
     async def reload(self, config: Config) -> None:
         """New calls get the new agents and credentials. What cannot change raises `StartError`."""
-        old, new = self.config.server, config.server
-        fixed = [
-            f"server.{key}" for key in _FIXED_AT_START if getattr(old, key) != getattr(new, key)
-        ]
-        fixed += [
-            f"records.{key}"
-            for key in config.records.fixed_at_start
-            if getattr(self.config.records, key) != getattr(config.records, key)
-        ]
-        fixed += sorted(config.lines.keys() ^ self.carriers.keys())
-        for name in config.lines.keys() & self.carriers.keys():
-            was, now = self.config.lines[name], config.lines[name]
-            fixed += [
-                f"{name}.{k}" for k in now.fixed_at_start if getattr(was, k) != getattr(now, k)
-            ]
-        if fixed:
-            raise StartError(f"changing {', '.join(fixed)} takes a restart")
+        check_reloadable(self.config, config)
         self.switchboard.configure(await self._prepare(config))
         self.config, self.records.policy = config, _policy(config)
         for name, carrier in self.carriers.items():
@@ -140,10 +170,8 @@ class Service:
             for name, carrier in self.carriers.items():
                 self.metrics.skipped_by_carrier[name] = carrier.skipped
                 self.status.checks |= carrier.checks
-                try:
+                with opening_port_of(name):
                     await carrier.start()
-                except OSError as error:
-                    raise StartError(f"{name} cannot listen: {error.strerror or error}") from None
                 stack.push_async_callback(carrier.stop)
             await self._listen()
             self.records.start()
@@ -153,19 +181,14 @@ class Service:
         finally:
             stack.push_async_callback(board.stop)  # pushed last: calls end before their sockets go
 
-    async def _listen(self) -> None:
+    async def _listen(self, bound: socket.socket | None = None) -> None:
         server, board = self.config.server, self.switchboard
         api = Api(board, self.dialler, self.records)
         routes = [*self.status.routes(), *api.routes(), *Console(board).routes()]
         routes += LiveApi(board, self.dialler, self.records, self.fleet).routes()
         for carrier in self.carriers.values():
             routes += carrier.routes()
-        try:
-            port = await listen(routes, server, self._stack)
-        except OSError as error:
-            where = f"{server.host}:{server.port}"
-            raise StartError(
-                f"cannot listen on {where} ({error.strerror}); change server.host or server.port"
-            ) from None
+        with listening_on(server):
+            port = await listen(routes, server, self._stack, bound)
         self.local_url = server.local_url(port)
         self.urls.base = self.urls.base or self.local_url

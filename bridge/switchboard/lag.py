@@ -18,6 +18,9 @@ class LagMonitor:
         """The median of the last second, so that one stall turns nobody away."""
         return statistics.median(self._lags_s)
 
+    def is_over(self, limit_ms: float) -> bool:
+        return self.lag_s * 1000 > limit_ms
+
     def stop(self) -> None:
         self._timer.cancel()
 

@@ -137,7 +137,7 @@ async def test_a_reload_neither_ends_the_process_nor_delays_its_stop(tmp_path, m
     monkeypatch.setattr(Service, "reload", reload)
     monkeypatch.setattr(process.GarbageTimer, "__init__", lambda timer: None)
     listening = []
-    serving = asyncio.create_task(process.run(config, reread, listening.append))
+    serving = asyncio.create_task(process.run(Service(config), reread, listening.append))
     try:
         await until(lambda: listening)
         signal.raise_signal(signal.SIGHUP)

@@ -1,0 +1,1 @@
+"""Several processes as one node: a supervisor, and the workers that carry the calls."""

@@ -1,0 +1,52 @@
+"""A checked config as bytes, so that every worker gets the same one whatever is on disk by then."""
+
+import io
+import pickle
+from functools import partial
+from typing import Any
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+
+from bridge.config import Config, ConfigError
+from bridge.settings import Table
+from bridge.tools.importing import Function, import_function
+
+
+class _Packer(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        match value:
+            case Table():  # what it has cached, such as a TLS context, may not pickle
+                state, fields = value.__getstate__(), type(value).model_fields
+                cached = [name for name in vars(value) if name not in fields]
+                state["__dict__"] = {name: vars(value)[name] for name in fields}
+                return _table, (type(value), state, cached)
+            case Function():
+                return partial(import_function, is_reload=False), (value.path, value.folder)
+            case RSAPrivateKey():
+                form = serialization.Encoding.DER, serialization.PrivateFormat.PKCS8
+                der = value.private_bytes(*form, serialization.NoEncryption())
+                return serialization.load_der_private_key, (der, None)
+        return NotImplemented
+
+
+def _table(kind: type[Table], state: dict[str, Any], cached: list[str]) -> Table:
+    table = kind.__new__(kind)
+    table.__setstate__(state)
+    for name in cached:
+        getattr(table, name)  # now, so that no call pays for it
+    return table
+
+
+def pack(config: Config) -> bytes:
+    _Packer(packed := io.BytesIO()).dump(config)
+    return packed.getvalue()
+
+
+def unpack(packed: bytes) -> Config:
+    """It blocks, and can fail: Python tools and SIP's certificates still come from their files."""
+    try:
+        config: Config = pickle.loads(packed)
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+    return config
