@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from bridge.server.auth import require_bearer
+from bridge.server.auth import require_scraper
 from bridge.server.metrics import Metrics
 from bridge.switchboard import Switchboard
 from bridge.tools import threads
@@ -63,8 +63,7 @@ class StatusRoutes:
         return web.json_response({"ready": True})
 
     async def _scrape(self, request: web.Request) -> web.Response:
-        server = self._switchboard.config.server
-        require_bearer(request, server.metrics_token, server.admin_token)
+        require_scraper(request, self._switchboard.config.server)
         registry = self._metrics.registry
         body = await self.node_metrics() if self.node_metrics else generate_latest(registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
