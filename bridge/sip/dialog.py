@@ -6,9 +6,17 @@ import copy
 import itertools
 import re
 from collections.abc import Callable
-from typing import Self
+from typing import Self, cast
 
-from aiosipua import SipDigestAuth, SipRequest, build_credentials, parse_auth, stringify_auth
+import msgspec
+from aiosipua import (
+    SipDigestAuth,
+    SipMessage,
+    SipRequest,
+    build_credentials,
+    parse_auth,
+    stringify_auth,
+)
 
 from bridge.legs.schedule import timeout
 from bridge.logs import masked
@@ -45,6 +53,26 @@ _CHALLENGES = {
     401: ("www-authenticate", "Authorization"),
     407: ("proxy-authenticate", "Proxy-Authorization"),
 }
+
+
+class DialogState(msgspec.Struct, array_like=True):
+    """What another process needs to end a dialog."""
+
+    call_id: str
+    local_tag: str
+    local: str
+    remote: str
+    target: str
+    routes: list[str]
+    cseq: int
+    peer: Peer
+    listener: Peer
+    hop_uri: str
+    hop: Peer | None
+    is_hop_found: bool
+    has_login: bool
+    ringing: tuple[bytes, Peer] | None  # our first INVITE, until it is accepted
+    confirmed: bool
 
 
 class Dialog:
@@ -86,6 +114,7 @@ class Dialog:
         self._invite: ClientTransaction | None = None
         self._invite_cancelled = self.confirmed = False
         self._forks: set[str] = set()
+        self.on_change: Callable[[DialogState], None] | None = None
 
     @classmethod
     def answering(
@@ -104,6 +133,52 @@ class Dialog:
         if peer.transport != "udp":
             dialog.listener = peer.listening_at(request.via)
         return dialog
+
+    @classmethod
+    async def end_orphan(
+        cls,
+        transactions: Transactions,
+        state: DialogState,
+        login: SipDigestAuth | None,
+        trusts: Callable[[str], bool],
+    ) -> None:
+        """Cancel or hang up the dialog of a process that has died."""
+        login = login if state.has_login else None
+        dialog = cls(transactions, state.peer, "", state.target, login, trusts)
+        dialog.call_id, dialog.listener = state.call_id, state.listener
+        dialog._local, dialog._remote, dialog._routes = state.local, state.remote, state.routes
+        dialog._hop_uri, dialog._hop = state.hop_uri, state.hop
+        dialog._is_hop_found, dialog._cseqs = state.is_hop_found, itertools.count(state.cseq + 1)
+        if state.ringing:
+            # The peer takes it for a repeat, and gives its last response again.
+            data, peer = state.ringing
+            invite = ClientTransaction(transactions, cast(SipRequest, SipMessage.parse(data)), peer)
+            invite.on_accepted = lambda ok: dialog._acknowledge(ok, ())
+            invite.cancel()
+            await asyncio.shield(invite.final)
+        if state.confirmed or dialog.confirmed:
+            await dialog.send_request("BYE")
+
+    @property
+    def state(self) -> DialogState:
+        invite = None if self.confirmed else self._invite
+        return DialogState(
+            call_id=self.call_id,
+            local_tag=self.local_tag,
+            local=self._local,
+            remote=self._remote,
+            target=self.target,
+            routes=self._routes,
+            cseq=self.cseq,
+            peer=self.peer,
+            listener=self.listener,
+            hop_uri=self._hop_uri,
+            hop=self._hop,
+            is_hop_found=self._is_hop_found,
+            has_login=self._login is not None,
+            ringing=(invite.data, invite.peer) if invite else None,
+            confirmed=self.confirmed,
+        )
 
     @property
     def contact_uri(self) -> str:
@@ -130,6 +205,12 @@ class Dialog:
             self._hop_uri, self._hop = uri, None
             self._is_hop_found = _names_sender(uri, message) or not self._trusts(self.peer.host)
         self.hosts = {self.listener.host, self.peer.host, next_hop, (self._hop or self.peer).host}
+        self._report_change()
+
+    def heard_from(self, peer: Peer) -> None:
+        if peer != self.peer:
+            self.peer = peer
+            self._report_change()
 
     async def send_request(
         self, method: str, headers: Headers = (), sdp: bytes = b""
@@ -148,6 +229,7 @@ class Dialog:
                 outgoing.on_accepted = lambda ok: self._acknowledge(ok, credentials.items())
                 outgoing.on_provisional = self._on_provisional
                 self.rseqs.clear()
+            self._report_change()
             response = await asyncio.shield(outgoing.final)
             if response is None or not (answer := self._answer_challenge(response)):
                 break
@@ -160,6 +242,10 @@ class Dialog:
         if self._invite:
             self._invite.cancel()
 
+    def _report_change(self) -> None:
+        if self.on_change:
+            self.on_change(self.state)
+
     async def _connect(self) -> Peer | None:
         """Where the next request goes, or None if that cannot be reached."""
         async with self._finding_hop:
@@ -169,7 +255,7 @@ class Dialog:
                 self.hosts.add(self._hop.host)
                 return self._hop
             self._hop = None
-            if not self._network.reaches(self.peer):
+            if not await self._network.reaches(self.peer):
                 self.peer = self.listener
             return self.peer if await self._network.connect(self.peer) else None
 
@@ -212,6 +298,7 @@ class Dialog:
 
     def _forked_by(self, response: Message) -> Self:
         fork = copy.copy(self)
+        fork.on_change = None
         fork._confirm(response, "to", response.to_tag, response.values("record-route")[::-1])
         return fork
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from bridge.carriers.base.carrier import Carrier
 from bridge.sip.auth import Authenticator
 from bridge.sip.dialog import Dialog
 from bridge.sip.leg import Leg
@@ -26,17 +25,21 @@ _REGISTERED_S = 3600
 
 
 class Dispatcher:
-    """Owns the sockets, transactions and legs, and routes each message to one of them.
+    """Owns the transactions and legs, and routes each message to one of them.
 
     No state is kept for a request until it has been authenticated or matched to a dialog.
     """
 
     def __init__(
-        self, carrier: Carrier[SipSettings], on_invite: Callable[[ServerTransaction], None]
+        self,
+        network: Network,
+        settings: Callable[[], SipSettings],
+        takes_calls: Callable[[], bool],
+        on_invite: Callable[[ServerTransaction], None],
     ) -> None:
-        self._carrier, self._on_invite, self._authenticator = carrier, on_invite, Authenticator()
-        self.network = Network(lambda: carrier.settings, self._receive, carrier.skipped)
-        self.transactions = Transactions(self.network)
+        self._network, self._settings, self._takes_calls = network, settings, takes_calls
+        self._on_invite, self._authenticator = on_invite, Authenticator()
+        self.transactions = Transactions(network)
         self.legs: dict[str, Leg] = {}  # by our own tag, which no peer chooses
         self._legs_by_call_id: dict[str, list[Leg]] = {}
 
@@ -51,20 +54,21 @@ class Dispatcher:
             if not same_call_id:
                 del self._legs_by_call_id[leg.dialog.call_id]
 
-    def _receive(self, message: Message) -> None:
+    def receive(self, message: Message, *, is_admitted: bool = False) -> None:
+        """`is_admitted` says that the supervisor has authenticated it."""
         if message.status:
             self.transactions.on_response(message)
         elif message.method == "ACK":
             self._on_ack(message)
         else:
             try:
-                self._on_request(message)
+                self._on_request(message, is_admitted)
             except Rejected as rejection:
                 self._reply(message, rejection.status, rejection.headers)
 
     def _reply(self, request: Message, status: int, headers: Headers = ()) -> None:
         """Answer once and keep no state, so an unknown sender costs no memory and no repeats."""
-        self.network.send(build_response(request, status, new_tag(), headers), request.peer)
+        self._network.send(build_response(request, status, new_tag(), headers), request.peer)
 
     def _leg_of(self, request: Message) -> Leg | None:
         leg = self.legs.get(request.to_tag)
@@ -78,7 +82,7 @@ class Dispatcher:
             return False
         if dialog.peer.is_secure and not request.peer.is_secure:
             return False  # our answer might carry keys
-        host, allows = request.peer.host, self._carrier.settings.allows
+        host, allows = request.peer.host, self._settings().allows
         return host in dialog.hosts or (dialog.next_hop_is_name and allows(host))
 
     def _on_ack(self, ack: Message) -> None:
@@ -89,7 +93,7 @@ class Dispatcher:
         elif leg := self._leg_of(ack):
             leg.on_ack(ack)
 
-    def _on_request(self, request: Message) -> None:
+    def _on_request(self, request: Message, is_admitted: bool) -> None:
         earlier = self.transactions.find(request)
         if earlier and earlier.request.via.branch == request.via.branch:
             earlier.send()
@@ -99,31 +103,35 @@ class Dispatcher:
             self._on_cancel(request)
         elif request.to_tag:
             if (leg := self._leg_of(request)) is None:
-                self._carrier.skipped["no_such_call"] += 1
+                self._network.skipped["no_such_call"] += 1
                 raise Rejected(481)
             self._serve(request, leg.on_request)
         else:
+            if not is_admitted:
+                self._authenticate(request)
             self._on_new_request(request)
 
     def _on_cancel(self, cancel: Message) -> None:
         invite = self.transactions.find(cancel, "INVITE")
         if invite is None or invite.request.via.branch != cancel.via.branch:
             raise Rejected(481)
-        self.network.send(build_response(cancel, 200, invite.tag), cancel.peer)
+        self._network.send(build_response(cancel, 200, invite.tag), cancel.peer)
         invite.respond(487)
 
-    def _on_new_request(self, request: Message) -> None:
+    def _authenticate(self, request: Message) -> None:
         try:
-            if self._carrier.settings.tls_only and not request.peer.is_secure:
+            if self._settings().tls_only and not request.peer.is_secure:
                 raise Rejected(403, "only TLS is accepted")
-            self._authenticator.check(request, self._carrier.settings)
+            self._authenticator.check(request, self._settings())
         except Rejected as rejection:
             if rejection.status == 403:
-                self._carrier.skipped["forbidden"] += 1
+                self._network.skipped["forbidden"] += 1
             raise
-        self.network.mark_authenticated(request.peer)
+        self._network.mark_authenticated(request.peer)
+
+    def _on_new_request(self, request: Message) -> None:
         if request.method == "OPTIONS":  # trunks probe with it, to choose where calls go
-            status = 503 if self._carrier.admission.refusal_reason else 200
+            status = 200 if self._takes_calls() else 503
             self._reply(request, status, [*CAPABILITIES, ("Accept", SDP)])
         elif request.method == "REGISTER":
             self._serve(request, _accept_register)
@@ -137,7 +145,7 @@ class Dispatcher:
 
     def _serve(self, request: Message, handle: Callable[[ServerTransaction], None]) -> None:
         incoming = self.transactions.open(request)
-        self.network.mark_authenticated(request.peer)
+        self._network.mark_authenticated(request.peer)
         try:
             _check_supported(request)
             handle(incoming)

@@ -20,6 +20,7 @@ from bridge.sip.dispatch import Dispatcher
 from bridge.sip.leg import Leg
 from bridge.sip.media import Media
 from bridge.sip.message import Rejected, header_text, uri_for
+from bridge.sip.network import SocketNetwork
 from bridge.sip.outgoing import NoRoute, NotAnswered, Ringer, Route, find_route
 from bridge.sip.pair import Pair
 from bridge.sip.party import Party
@@ -28,7 +29,8 @@ from bridge.sip.sdp import Negotiation
 from bridge.sip.session_timer import SessionTimer
 from bridge.sip.settings import SipSettings
 from bridge.sip.transactions import ServerTransaction
-from bridge.sip.trunk import TrunkClient
+from bridge.sip.trunk import TrunkClient, is_trusted
+from bridge.sip.workers.link import FrontLink
 
 _MAX_SUMMARY_BYTES = 400  # the request has to fit in one datagram
 # Any other refusal means no capacity. It gets 503, on which a trunk tries its next address.
@@ -48,9 +50,17 @@ class SipEndpoint(Carrier[SipSettings]):
 
     def __init__(self, name: str, settings: SipSettings, context: CarrierContext) -> None:
         super().__init__(name, settings, context)
-        self._dispatcher = dispatcher = Dispatcher(self, self._on_invite)
-        self.network, self.transactions = dispatcher.network, dispatcher.transactions
-        self.legs = dispatcher.legs
+        front_path, skipped = self.machine.front_path(name), self.skipped
+        self._link = FrontLink(settings, skipped, front_path, self.machine) if front_path else None
+        self.network = self._link or SocketNetwork(lambda: self.settings, skipped)
+        self._dispatcher = dispatcher = Dispatcher(
+            self.network,
+            lambda: self.settings,
+            lambda: not self.admission.refusal_reason,
+            self._on_invite,
+        )
+        self.network.on_message = dispatcher.receive
+        self.transactions, self.legs = dispatcher.transactions, dispatcher.legs
         self._callers: WeakKeyDictionary[Call, _Caller] = WeakKeyDictionary()
         self._ports = MediaPorts()
         trunk = TrunkClient(settings.trunk, self.transactions) if settings.trunk else None
@@ -62,8 +72,10 @@ class SipEndpoint(Carrier[SipSettings]):
         return []
 
     async def start(self) -> None:
+        if self._link:
+            self._link.attach(self._dispatcher, self._trunk)
         await self.network.open()
-        if self._trunk:
+        if self._trunk and not self._link:  # else the supervisor registers
             self._trunk.start()
 
     async def stop(self) -> None:
@@ -208,12 +220,19 @@ class SipEndpoint(Carrier[SipSettings]):
         return Media(dialog, port, negotiation, self.pacer, settings.media_timeout_s)
 
     def _add_leg(self, dialog: Dialog, media: Media) -> Leg:
-        leg = Leg(self.admission, dialog, media, self._dispatcher.remove)
+        leg = Leg(self.admission, dialog, media, self._remove_leg)
         self._dispatcher.add(leg)
+        if self._link:
+            self._link.share(dialog)
         return leg
 
+    def _remove_leg(self, leg: Leg) -> None:
+        self._dispatcher.remove(leg)
+        if self._link:
+            self._link.forget(leg.dialog)
+
     def _trusts(self, host: str) -> bool:
-        return self.settings.allows(host) or bool(self._trunk and self._trunk.is_at(host))
+        return is_trusted(host, self.settings, self._trunk)
 
 
 def _carrier_call_id(dialog: Dialog) -> str:

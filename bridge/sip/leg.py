@@ -92,7 +92,8 @@ class Leg:
             return
         if request.cseq <= self._remote_cseq and request.method != "BYE":
             raise Rejected(500, "CSeq is out of order")
-        self._remote_cseq, self.dialog.peer = request.cseq, request.peer
+        self._remote_cseq = request.cseq
+        self.dialog.heard_from(request.peer)
         if request.method in ("INVITE", "UPDATE"):
             self._renegotiate(incoming)
             return

@@ -92,6 +92,7 @@ class Peer(NamedTuple):
 class Message:
     """A request or a response that has all that is needed to match it and to answer it."""
 
+    data: bytes
     raw: SipMessage
     peer: Peer
     method: str  # of a response: that of its request
@@ -165,7 +166,7 @@ def parse(data: bytes, peer: Peer) -> Message:
         peer = peer.listening_at(via)
     tags = (split_address(each)[1].get("tag") or "" for each in (sender, receiver))
     return Message(
-        raw, peer, cseq.method, uri, status, via, call_id, next(tags), next(tags), cseq.seq
+        data, raw, peer, cseq.method, uri, status, via, call_id, next(tags), next(tags), cseq.seq
     )
 
 

@@ -5,6 +5,7 @@ import contextlib
 import re
 import socket
 import ssl
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from ipaddress import ip_address
@@ -21,7 +22,7 @@ from bridge.wire.resolver import family_of
 MAX_CONNECTIONS = 1000
 MAX_UNAUTHENTICATED = 100  # connections on which no request has been admitted yet
 UNAUTHENTICATED_DEADLINE_S = 32
-_CONNECT_DEADLINE_S = 5
+CONNECT_DEADLINE_S = 5
 _HANDSHAKE_DEADLINE_S = 10
 _ACCEPT_AGAIN_S = 0.5
 _MAX_UNSENT_BYTES = 256 << 10
@@ -67,28 +68,74 @@ def take_message(stream: bytearray) -> bytes | None:
     return message
 
 
-class Network:
-    """Frames and parses what arrives, for `on_message`, and bounds the TCP connections."""
+class Network(ABC):
+    """How SIP messages come and go: on this process's sockets, or on its supervisor's."""
 
-    def __init__(
-        self,
-        settings: Callable[[], SipSettings],
-        on_message: Callable[[Message], None],
-        skipped: Counter[str],
-    ) -> None:
-        self.host, self.port, self.tls_port, self.skipped = settings().host, 0, 0, skipped
-        self._public_address = settings().public_address
-        self._settings, self._on_message = settings, on_message
+    on_message: Callable[[Message], None]  # to be set before `open`
+
+    def __init__(self, settings: SipSettings, skipped: Counter[str]) -> None:
+        self.host, self.port, self.tls_port, self.skipped = settings.host, 0, 0, skipped
+        self._public_address = settings.public_address
         self.loop = asyncio.get_running_loop()
         self.schedule = Schedule(self.loop, _log_crash)  # for work that belongs to no leg
-        self.connections: dict[Peer, _Connection] = {}
         self.failures: LRUCache[Peer, str] = LRUCache(64)  # why the last connection to it failed
+
+    def address_for(self, peer: Peer) -> str:
+        """Our IP address, as that peer reaches it."""
+        if self._public_address or not ip_address(self.host).is_unspecified:
+            return self._public_address or self.host
+        with contextlib.suppress(OSError), udp_socket(self.host, 0) as probe:
+            probe.connect((peer.host, peer.port))  # sends nothing; the system picks a route
+            return str(probe.getsockname()[0])
+        return self.host
+
+    def name_for(self, peer: Peer) -> str:
+        port = self.port
+        if peer.is_secure:  # without `tls_port`, the peer has to reuse the connection
+            port = self.tls_port or self.local_port_for(peer) or port
+        return f"{bracketed(self.address_for(peer))}:{port}"
+
+    @abstractmethod
+    async def open(self) -> None:
+        """Raises `OSError`."""
+
+    async def close(self) -> None:
+        self.schedule.close()
+        await self.schedule.wait_closed(CONNECT_DEADLINE_S)
+
+    @abstractmethod
+    def local_port_for(self, peer: Peer) -> int | None:
+        """Of our end of the connection with that peer."""
+
+    @abstractmethod
+    async def reaches(self, peer: Peer) -> bool:
+        """Whether `send` can reach the peer without a new connection."""
+
+    @abstractmethod
+    async def connect(self, peer: Peer) -> bool:
+        """Returns whether `send` can now reach the peer."""
+
+    @abstractmethod
+    def send(self, data: bytes, peer: Peer) -> None:
+        """A message that cannot be sent is as good as lost, and transactions deal with loss."""
+
+    @abstractmethod
+    def mark_authenticated(self, peer: Peer) -> None:
+        """Let this peer's connection stay open."""
+
+
+class SocketNetwork(Network):
+    """Frames and parses what arrives, for `on_message`, and bounds the TCP connections."""
+
+    def __init__(self, settings: Callable[[], SipSettings], skipped: Counter[str]) -> None:
+        super().__init__(settings(), skipped)
+        self._settings = settings
+        self.connections: dict[Peer, _Connection] = {}
         self._unauthenticated: dict[_Connection, Timer] = {}
         self._handshakes: dict[asyncio.Task[None], socket.socket] = {}
         self._tls_listener: socket.socket | None = None
 
     async def open(self) -> None:
-        """Raises `OSError`."""
         settings = self._settings()
         await self._open_plain(settings.port)
         if settings.tls_port is not None:
@@ -144,8 +191,7 @@ class Network:
             self.skipped["tls_handshake"] += 1
 
     async def close(self) -> None:
-        self.schedule.close()
-        await self.schedule.wait_closed(_CONNECT_DEADLINE_S)
+        await super().close()
         if self._tls_listener:
             self._tls_listener.close()
         self.loop.remove_reader(self._udp.fileno())
@@ -154,35 +200,21 @@ class Network:
         for connection in list(self.connections.values()):
             connection.close()
 
-    def address_for(self, peer: Peer) -> str:
-        """Our IP address, as that peer reaches it."""
-        if self._public_address or not ip_address(self.host).is_unspecified:
-            return self._public_address or self.host
-        with contextlib.suppress(OSError), udp_socket(self.host, 0) as probe:
-            probe.connect((peer.host, peer.port))  # sends nothing; the system picks a route
-            return str(probe.getsockname()[0])
-        return self.host
+    def local_port_for(self, peer: Peer) -> int | None:
+        connection = self.connections.get(peer)
+        return connection.local_port if connection else None
 
-    def name_for(self, peer: Peer) -> str:
-        port = self.port
-        if peer.is_secure and self.tls_port:
-            port = self.tls_port
-        elif peer.is_secure and (connection := self.connections.get(peer)):
-            port = connection.local_port  # the only way to reach us, so the peer must reuse it
-        return f"{bracketed(self.address_for(peer))}:{port}"
-
-    def reaches(self, peer: Peer) -> bool:
+    async def reaches(self, peer: Peer) -> bool:
         return peer.transport == "udp" or peer in self.connections
 
     async def connect(self, peer: Peer) -> bool:
-        """Returns whether `send` can now reach the peer."""
-        if self.reaches(peer):
+        if await self.reaches(peer):
             return True
         if peer.is_secure and not self._settings().uses_tls:
             self.failures[peer] = "TLS needs sip.tls_port, or a trunk that uses it"
             return False
         try:
-            async with timeout(_CONNECT_DEADLINE_S):
+            async with timeout(CONNECT_DEADLINE_S):
                 await self.loop.create_connection(
                     lambda: _Connection(self, peer.transport, peer.name),
                     peer.host,
@@ -198,10 +230,9 @@ class Network:
         else:
             self.failures.pop(peer, None)
             self.mark_authenticated(peer)
-        return self.reaches(peer)
+        return await self.reaches(peer)
 
     def send(self, data: bytes, peer: Peer) -> None:
-        """A message that cannot be sent is as good as lost, and transactions deal with loss."""
         if peer.transport == "udp":
             with contextlib.suppress(OSError):
                 self._udp.sendto(data, (peer.host, peer.port))
@@ -209,7 +240,6 @@ class Network:
             connection.write(data)
 
     def mark_authenticated(self, peer: Peer) -> None:
-        """Let this peer's connection stay open."""
         if (connection := self.connections.get(peer)) and connection in self._unauthenticated:
             self._unauthenticated.pop(connection).dispose()
 
@@ -234,7 +264,7 @@ class Network:
 
     def receive(self, data: bytes, peer: Peer) -> None:
         try:
-            self._on_message(parse(data, peer))
+            self.on_message(parse(data, peer))
         except Malformed:
             self.skipped["malformed"] += 1
         except Exception:
@@ -250,7 +280,7 @@ class Network:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, network: Network, kind: Transport, name: str = "") -> None:
+    def __init__(self, network: SocketNetwork, kind: Transport, name: str = "") -> None:
         self._network, self._stream = network, bytearray()
         self.peer = Peer(kind, "", 0, name)
 

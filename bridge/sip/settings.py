@@ -4,6 +4,7 @@ import re
 import ssl
 from functools import cached_property
 from ipaddress import ip_address
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +17,7 @@ from bridge.carriers.base.carrier import (
     IpNetwork,
     PublicUrls,
 )
+from bridge.carriers.base.front import Front, Loads
 from bridge.settings import ConfigPath, Port, Seconds, Secret, Table, WrongKey, shaped
 from bridge.sip import tls
 
@@ -23,6 +25,7 @@ Transport = Literal["udp", "tcp", "tls"]
 
 DEFAULT_PORTS: dict[Transport, int] = {"udp": 5060, "tcp": 5060, "tls": 5061}
 _ENDPOINT = "bridge.sip.endpoint:SipEndpoint"  # by name, as in `CARRIERS`: loaded only if used
+_FRONT = "bridge.sip.workers.front:SipFront"
 
 
 def bracketed(host: str) -> str:
@@ -143,6 +146,10 @@ class SipSettings(CarrierSettings):
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]:
         endpoint: type[Carrier[SipSettings]] = resolve_name(_ENDPOINT)
         return endpoint(name, self, context)
+
+    def front(self, name: str, loads: Loads, path: Path) -> Front[Any]:
+        front: type[Front[SipSettings]] = resolve_name(_FRONT)
+        return front(name, self, loads, path)
 
     def allows(self, host: str) -> bool:
         address = ip_address(host)

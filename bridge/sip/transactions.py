@@ -60,6 +60,7 @@ class ServerTransaction:
         self.request, self.tag = request, request.to_tag or new_tag()
         self.status = 0
         self.on_unacknowledged: Callable[[], None] | None = None
+        self.on_answered: Callable[[int], None] | None = None
         self.timers = _Timers(network.loop)
         self._network, self._forget, self._answer = network, forget, b""
 
@@ -75,11 +76,19 @@ class ServerTransaction:
         self.status = status
         self.send()
         if self.answered:
-            self.timers.expire(self._expire)
+            self.settle(status)
             # A 200 goes end to end, and a hop further on may be UDP even if this one is not.
             lossy = status == 200 or self.request.peer.transport == "udp"
             if self.request.method == "INVITE" and lossy:
                 self.timers.repeat(self.send)
+
+    def settle(self, status: int) -> None:
+        """It has had this final answer, from this process or another."""
+        self.status = status
+        self.timers.stop()
+        self.timers.expire(self._expire)
+        if self.on_answered:
+            self.on_answered(status)
 
     def reject(self, rejection: Rejected) -> None:
         self.respond(rejection.status, rejection.headers)
@@ -103,7 +112,7 @@ class ClientTransaction:
     """A request of ours. `final` gets its final response, or None if none came in time."""
 
     def __init__(self, table: Transactions, request: SipRequest, peer: Peer) -> None:
-        self._table, self._request, self._peer = table, request, peer
+        self._table, self._request, self.peer = table, request, peer
         self._key = (request.via[0].branch, request.method)
         self.proceeding = self._cancelled = False
         self.final: asyncio.Future[Message | None] = table.network.loop.create_future()
@@ -111,7 +120,7 @@ class ClientTransaction:
         self.on_provisional: Callable[[Message], None] | None = None
         self.timers = _Timers(table.network.loop)
         table.outgoing[self._key] = self
-        data = bytes(request)
+        self.data = data = bytes(request)
         table.network.send(data, peer)
         self.timers.expire(self._expire)
         if peer.transport == "udp":
@@ -135,7 +144,7 @@ class ClientTransaction:
                 self.timers.expire(self._expire)
             if not response.accepted:
                 ack = self._request_in_transaction("ACK", response.header("to"))
-                self._table.network.send(bytes(ack), self._peer)
+                self._table.network.send(bytes(ack), self.peer)
             elif self.on_accepted:
                 self.on_accepted(response)
         elif not self.final.done():
@@ -149,7 +158,7 @@ class ClientTransaction:
     def _send_cancel(self) -> None:
         if self._cancelled and self.proceeding:
             cancel = self._request_in_transaction("CANCEL", self._request.get_header("to") or "")
-            ClientTransaction(self._table, cancel, self._peer)
+            ClientTransaction(self._table, cancel, self.peer)
             self.timers.expire(self._expire)
 
     def _request_in_transaction(self, method: str, to: str) -> SipRequest:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 import structlog
 from aiosipua import SipDigestAuth
@@ -10,7 +11,7 @@ from bridge.legs.schedule import timeout
 from bridge.sip.dialog import Dialog, describe_response
 from bridge.sip.locator import locate
 from bridge.sip.message import Message, Peer, host_of, number_in, split_address, uri_for
-from bridge.sip.settings import Trunk
+from bridge.sip.settings import SipSettings, Trunk
 from bridge.sip.transactions import Transactions
 
 RETRY_S = (2, 4, 8, 15, 30, 60)
@@ -29,25 +30,26 @@ class TrunkClient:
         self.settings, self._transactions = settings, transactions
         self._network = transactions.network
         self.state = "not registered yet"
-        self._peers: list[Peer] = []  # as last found
+        self.peers: list[Peer] = []  # as last found
         name, password = settings.auth_username or settings.username, settings.password
         self.login = SipDigestAuth(name, password.get_secret_value()) if name and password else None
         self._expires_s = settings.register_s
         self._dialog: Dialog | None = None
         self._task: asyncio.Task[None] | None = None
+        self.on_report: Callable[[], None] | None = None  # after each attempt to register
 
     async def locate(self) -> list[Peer]:
         """Its addresses, best first; while DNS fails, the last ones. Raises `OSError`."""
         trunk = self.settings
         try:
-            self._peers = await locate(self._network.host, trunk.host, trunk.port, trunk.transport)
+            self.peers = await locate(self._network.host, trunk.host, trunk.port, trunk.transport)
         except OSError:
-            if not self._peers:
+            if not self.peers:
                 raise
-        return self._peers
+        return self.peers
 
     def is_at(self, host: str) -> bool:
-        return any(peer.host == host for peer in self._peers)
+        return any(peer.host == host for peer in self.peers)
 
     def serves(self, uri: str) -> bool:
         (host, port), trunk = host_of(uri), self.settings
@@ -57,7 +59,7 @@ class TrunkClient:
         )
 
     def start(self) -> None:
-        if self.settings.registers:
+        if self.settings.registers and not self._task:
             self._task = asyncio.create_task(self._stay_registered())
 
     async def stop(self) -> None:
@@ -131,7 +133,7 @@ class TrunkClient:
         while duration_s > 0:
             await asyncio.sleep(min(duration_s, KEEP_ALIVE_S))
             duration_s -= KEEP_ALIVE_S
-            if not self._network.reaches(peer):
+            if not await self._network.reaches(peer):
                 return
             if duration_s > 0:
                 self._network.send(b"\r\n\r\n", peer)
@@ -140,6 +142,13 @@ class TrunkClient:
         if state != self.state:
             (log.info if state == "ok" else log.warning)("sip registration", state=state)
         self.state = state
+        if self.on_report:
+            self.on_report()
+
+
+def is_trusted(host: str, settings: SipSettings, trunk: TrunkClient | None) -> bool:
+    """Whether a dialog's requests may follow a header to that host."""
+    return settings.allows(host) or bool(trunk and trunk.is_at(host))
 
 
 async def _send_register(dialog: Dialog, expires_s: int) -> Message | None:

@@ -110,8 +110,6 @@ class Supervisor:
                     await front.start()
                 stack.push_async_callback(front.stop)
                 self._fronts[name] = front
-            elif name == "sip":
-                raise StartError("[sip] cannot be shared among workers; set server.workers = 1")
         # Nothing is written to it. Workers exit when the kernel closes our end, however we die.
         self._lifeline, our_end = os.pipe()
         stack.callback(os.close, self._lifeline)

@@ -43,7 +43,7 @@ class Front[SettingsT](ABC):
     It is started before the first worker and stopped after the last. It carries no audio.
     """
 
-    notes: ClassVar[Any]  # the union of those that its workers send
+    note_kinds: ClassVar[Any]  # the union of the notes that its workers send
 
     def __init__(self, name: str, settings: SettingsT, loads: Loads, path: Path) -> None:
         self.name = name
@@ -99,10 +99,10 @@ class Front[SettingsT](ABC):
     async def close(self) -> None: ...
 
     @abstractmethod
-    def on_joined(self, worker: Worker) -> None: ...
-
-    @abstractmethod
     def on_note(self, worker: Worker, note: Any) -> None: ...
+
+    def on_joined(self, worker: Worker) -> None:  # noqa: B027
+        """It has started."""
 
     def on_lost(self, worker: Worker) -> None:  # noqa: B027
         """It has stopped or died."""
@@ -125,7 +125,7 @@ class Front[SettingsT](ABC):
             worker = Worker(int.from_bytes(number))
             worker.channel = Channel(
                 accepted,
-                self.notes,
+                self.note_kinds,
                 lambda note, _: self.on_note(worker, note),
                 lambda: self._lose(worker),
             )

@@ -2,9 +2,12 @@
 
 import asyncio
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from ipaddress import IPv4Network, IPv6Network, ip_address
 from typing import Protocol, cast
 from uuid import UUID
+
+import structlog
 
 from bridge.audio.convert import Converter
 from bridge.audio.formats import AudioFormat, pcm16
@@ -16,6 +19,8 @@ from bridge.legs.schedule import Timer
 
 HEADER = struct.Struct(">BH")
 HANG_UP, CALL_ID, DIGIT, AUDIO_8K, ERROR = 0x00, 0x01, 0x03, 0x10, 0xFF
+UUID_BYTES = 16
+MAX_UNSTARTED = 200
 _FORMATS = {
     AUDIO_8K + at: pcm16(rate_hz)
     for at, rate_hz in enumerate((8000, 12000, 16000, 24000, 32000, 44100, 48000))
@@ -27,6 +32,17 @@ _MAX_UNSENT_BYTES = 64 << 10
 _MAX_OTHER_PACKETS = 5000
 _CLOSE_DEADLINE_S = 1
 
+log = structlog.get_logger()
+
+
+def is_allowed(host: str, allow: Sequence[IPv4Network | IPv6Network], carrier: str) -> bool:
+    """A refusal is logged."""
+    address = ip_address(host)
+    address = getattr(address, "ipv4_mapped", None) or address
+    if not (is_listed := any(address in network for network in allow)):
+        log.warning("stream refused", carrier=carrier, why=f"{address} is not in allow")
+    return is_listed
+
 
 class Listener(Protocol):
     """What a connection needs of the carrier that accepted it."""
@@ -37,15 +53,18 @@ class Listener(Protocol):
 
     def accepts_host(self, host: str) -> bool: ...
 
+    def settle(self, connection: Connection) -> None:
+        """It has its call, or will never have one."""
+
     async def admit(self, uuid: str, audio: AudioFormat) -> Call: ...
 
 
 class Connection(asyncio.Protocol):
     """Reads one connection. Its UUID comes first, and the first audio then admits the call."""
 
-    def __init__(self, carrier: Listener) -> None:
+    def __init__(self, carrier: Listener, read_already: bytes = b"") -> None:
         self._carrier, self._loop = carrier, asyncio.get_running_loop()
-        self._unread, self._uuid = b"", ""
+        self._unread, self._uuid = read_already, ""
         self._call: Call | None = None
         self._line: AudioSocketLine | None = None
         self._audio_kind = -1  # of the packets that are in the call's inbound format
@@ -62,8 +81,10 @@ class Connection(asyncio.Protocol):
         if peer and self._carrier.accepts_host(peer[0]):
             self._carrier.unstarted.add(self)
             self.transport.set_write_buffer_limits(_MAX_UNSENT_BYTES)
+            self._loop.call_soon(self.data_received, b"")
         else:
             self._closed = True
+            self._carrier.settle(self)
             self.transport.abort()
 
     def data_received(self, data: bytes) -> None:
@@ -97,7 +118,7 @@ class Connection(asyncio.Protocol):
         if self._closed:
             return
         self._closed = True
-        self._carrier.unstarted.discard(self)
+        self._carrier.settle(self)
         self._timer.dispose()
         if self._line:
             self._line.stop_pacing()
@@ -136,7 +157,7 @@ class Connection(asyncio.Protocol):
                 call.note_skipped("line", "malformed" if kind in _FORMATS else "unknown")
 
     def _on_first_packet(self, kind: int, payload: bytes) -> None:
-        if kind != CALL_ID or len(payload) != 16:
+        if kind != CALL_ID or len(payload) != UUID_BYTES:
             self.close()
             return
         self._uuid = str(UUID(bytes=payload))
@@ -169,7 +190,7 @@ class Connection(asyncio.Protocol):
         if self._closed:
             call.end(EndReason.CALLER_HUNG_UP)
             return
-        self._carrier.unstarted.discard(self)
+        self._carrier.settle(self)
         self._call = call
         self._line = AudioSocketLine(self._carrier.pacer, self, self._audio_kind, call)
         self.transport.resume_reading()

@@ -1,0 +1,1 @@
+"""One SIP port for several workers: signalling passes through the supervisor, and RTP does not."""
