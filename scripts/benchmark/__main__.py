@@ -1,11 +1,11 @@
 import argparse
 import json
 
-from . import capacity, compare, crowd, faults, sizes, soak, strain
+from . import capacity, compare, crowd, faults, kills, sizes, soak, strain, workers, writes
 
 parser = argparse.ArgumentParser("scripts/bench")
 commands = parser.add_subparsers(required=True)
-for module in (compare, capacity, sizes, faults, soak, crowd, strain):
+for module in (compare, capacity, sizes, faults, soak, crowd, strain, workers, kills, writes):
     name = module.__name__.rpartition(".")[2]
     command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
     module.add_arguments(command)

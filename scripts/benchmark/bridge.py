@@ -1,4 +1,4 @@
-"""The bridge under test: alone on the first core, while the rig keeps the last. Linux only."""
+"""The bridge under test: a core for each worker, while the rig keeps the last. Linux only."""
 
 import asyncio
 import contextlib
@@ -29,6 +29,28 @@ OURS = f"{shlex.quote(sys.executable)} -m bridge serve --config {{CONFIG}}"
 
 def answering(json_text):
     return lambda _: asyncio.sleep(0, web.json_response(text=json_text))
+
+
+def family(process):
+    return [process, *process.children(recursive=True)]
+
+
+def cpu_s(process):
+    """With that of its children, living or not."""
+    total_s = 0
+    for member in family(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total_s += sum(member.cpu_times()[:4])
+    return total_s
+
+
+def kill_family(process):
+    """The parent goes first, so that it starts no new child."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for member in family(process):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
 
 
 class Bridge:
@@ -69,11 +91,11 @@ class Bridge:
         env |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(self.folder / "ca.pem"))
         cores = sorted(os.sched_getaffinity(0))
         self.stack.callback(os.sched_setaffinity, 0, cores)
-        os.sched_setaffinity(0, cores[:1])
+        os.sched_setaffinity(0, (cores[:-1] or cores)[: tables["server"].get("workers", 1)])
         with self.log_path.open("wb") as log:
             words = shlex.split(command.format(**env))
             self.process = psutil.Popen(words, env=os.environ | env, stdout=log, stderr=stderr)
-        self.stack.callback(self._kill)
+        self.stack.callback(kill_family, self.process)
         os.sched_setaffinity(0, cores[-1:])
         for _ in range(1200):
             self.check_alive()
@@ -102,16 +124,7 @@ class Bridge:
             return await response.text()
 
     def cpu_s(self):
-        return sum(sum(member.cpu_times()[:2]) for member in self._family())
+        return cpu_s(self.process)
 
     def memory_mb(self):
-        return sum(member.memory_info().rss for member in self._family()) / 1e6
-
-    def _family(self):
-        return [*self.process.children(recursive=True), self.process]
-
-    def _kill(self):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for member in self._family():
-                member.kill()
-        self.process.wait()
+        return sum(member.memory_info().rss for member in family(self.process)) / 1e6

@@ -53,9 +53,15 @@ def add_config_argument(parser):
 
 
 def run(options):
-    runs = {target.partition("=")[0]: [] for target in options.targets}
-    for _ in range(options.runs):
-        for name, target in zip(runs, options.targets, strict=True):
+    plans = {target.partition("=")[0]: (target, options) for target in options.targets}
+    return medians(plans, options.runs)
+
+
+def medians(plans, count):
+    """Runs each target with its options in turn, so that the machine's drift falls on all alike."""
+    runs = {name: [] for name in plans}
+    for _ in range(count):
+        for name, (target, options) in plans.items():
             print(f"measuring {name} with {options.calls} calls", file=sys.stderr)
             runs[name].append(uvloop.run(measure(target, options)))
     return {

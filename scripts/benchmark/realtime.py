@@ -1,5 +1,6 @@
 """A model's side of a call: what every provider shares, and the Realtime protocol."""
 
+import uuid
 from binascii import a2b_base64
 from functools import cache
 
@@ -96,7 +97,7 @@ class OpenAI(Model):
     def speech_started(self, turn, at_ms):
         self.emit("input_audio_buffer.speech_started", item_id=f"user_{turn}", audio_start_ms=at_ms)
 
-    def turn_ended(self, turn, at_ms):
+    def turn_ended(self, turn, at_ms, words=WORDS):
         user = f"user_{turn}"
         self.emit("input_audio_buffer.speech_stopped", item_id=user, audio_end_ms=at_ms)
         self.emit("input_audio_buffer.committed", item_id=user)
@@ -105,14 +106,14 @@ class OpenAI(Model):
             "conversation.item.added", item=_item(user, "completed", content) | {"role": "user"}
         )
         usage = {"type": "duration", "seconds": 1.5}
-        fields = {"item_id": user, "content_index": 0, "transcript": WORDS, "usage": usage}
+        fields = {"item_id": user, "content_index": 0, "transcript": words, "usage": usage}
         self.emit("conversation.item.input_audio_transcription.completed", **fields)
 
     def call_tool(self, name, arguments="{}"):
-        response = {"id": "resp_tool", "status": "in_progress", "output": []}
+        response = {"id": f"resp_tool_{self.events}", "status": "in_progress", "output": []}
         self.emit("response.created", response=response)
-        item = {"type": "function_call", "status": "completed", "id": "item_tool", "call_id": "c"}
-        item |= {"name": name, "arguments": arguments}
+        item = {"type": "function_call", "status": "completed", "id": f"tool_{self.events}"}
+        item |= {"call_id": f"call_{uuid.uuid4().hex[:16]}", "name": name, "arguments": arguments}
         response |= {"status": "completed", "output": [item], "usage": USAGE}
         self.emit("response.done", response=response)
 

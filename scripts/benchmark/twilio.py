@@ -63,8 +63,8 @@ class Twilio(Line):
     def sign(self, url, form):
         return {"data": form, "headers": signed(url, form)}
 
-    def start(self):
-        self.sid = f"MZ{self.call_id}"
+    def start(self, sid=None):
+        self.sid = sid or f"MZ{self.call_id}"
         self.template = (
             b'{"event":"media","sequenceNumber":"%d","media":{"track":"inbound","chunk":"%d",'
             b'"timestamp":"%d","payload":"%b"},"streamSid":"' + self.sid.encode() + b'"}'
