@@ -23,6 +23,8 @@ _CONFIG = """\
 host = "${{CALLBRIDGE_HOST:-127.0.0.1}}"
 port = "${{CALLBRIDGE_PORT:-8080}}"
 node = "${{CALLBRIDGE_NODE:-a}}"
+workers = "${{CALLBRIDGE_WORKERS:-1}}"
+peer_url = "${{CALLBRIDGE_PEER_URL:-}}"
 data_dir = "${{CALLBRIDGE_DATA_DIR:-data}}"
 {public_url}
 admin_token = "${{CALLBRIDGE_ADMIN_TOKEN}}"

@@ -7,6 +7,20 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations: {summary: "{{ $labels.instance }} does not answer"}
+      - alert: CallbridgeNoNodes  # pods that are gone leave no target that could be down
+        expr: absent(up{job="callbridge"})
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: No node is being scraped}
+      - alert: CallbridgeWorkerDown
+        expr: callbridge_workers < callbridge_wanted_workers
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} lacks a worker; /health says which"}
+      - alert: CallbridgeWorkerDied
+        expr: increase(callbridge_worker_restarts_total[15m]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.instance }} has replaced a worker; see its log"}
       - alert: CallbridgeModelDown
         expr: callbridge_model_up == 0
         for: 1m

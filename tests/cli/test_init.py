@@ -73,8 +73,11 @@ async def test_the_config_follows_the_deployment_files_and_limits_what_is_kept(
     assert config.server.data_dir == tmp_path / "data"
 
     values = {"host": "0.0.0.0", "port": 8081, "node": "b", "data_dir": Path("/var/lib/calls")}
+    values |= {"workers": 3, "peer_url": "http://10.0.0.5:8081"}
     shipped = "".join(file.read_text() for file in ROOT.glob("configs/deploy/*"))
     assert {*re.findall(r"CALLBRIDGE_(\w+)", shipped)} == {*map(str.upper, values)}
     for key, value in values.items():
         monkeypatch.setenv(f"CALLBRIDGE_{key.upper()}", str(value))
     assert load_config(path).server.model_dump(include=set(values)) == values
+    example = (ROOT / "configs/call-centre.toml").read_text()
+    assert [key for key in values if f'{key} = "${{CALLBRIDGE_{key.upper()}' not in example] == []
