@@ -2,17 +2,19 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
 import structlog
 
 from bridge.audio.clips import Clip
+from bridge.legs.machine import Machine
 from bridge.legs.model import Failed, Fault, Model, ModelListener, SessionSpec, Usage
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.trial import try_session
 from bridge.models.recital import recite
+from bridge.switchboard.model_state import ModelState
 
 FAULTS_UNTIL_DOWN = 3
 PROBE_EVERY_S = 10.0
@@ -28,27 +30,11 @@ _MAX_OUTAGES_PER_CALL = 20
 log = structlog.get_logger()
 
 
-@dataclass(eq=False)
-class ModelState:
-    """Of one model with one key: for all agents or, if it names one, for that agent's settings."""
-
-    settings: ModelSettings
-    agent: str = ""
-    sessions: int = 0
-    opening_faults: int = 0  # in a row; sessions that are open already say nothing about these
-    answering_faults: int = 0
-    down: Fault | None = None
-    probe: asyncio.Task[None] | None = None
-
-    @property
-    def label(self) -> str:
-        return f"{self.settings.label} for {self.agent}" if self.agent else self.settings.label
-
-
 class ModelPool:
-    """Marks a model down after its faults, and probes it until it is back."""
+    """Marks a model down after its faults, and probes it from one worker until it is back."""
 
-    def __init__(self) -> None:
+    def __init__(self, machine: Machine | None = None) -> None:
+        self._machine = machine or Machine("")
         self._states: dict[tuple[str, ...], ModelState] = {}
         self._in_use: list[ModelState] = []
 
@@ -63,16 +49,19 @@ class ModelPool:
         for state in self._in_use:
             if login := state.settings.login:
                 login.start()
+            self._probe_if_down(state)
         for key, state in list(self._states.items()):
             if state not in self._in_use:
                 self._mark_up(state)
-                if not state.sessions:
+                if not state.sessions.total:
                     del self._states[key]
 
     def state(self, settings: ModelSettings, agent: str = "") -> ModelState:
         key = (settings.provider, settings.url, settings.name, settings.key, agent)
-        state = self._states.setdefault(key, ModelState(settings, agent))
+        if (state := self._states.get(key)) is None:
+            state = self._states[key] = ModelState(settings, agent, self._machine)
         state.settings = settings
+        self._probe_if_down(state)  # the worker that did so may have died
         return state
 
     def summary(self) -> dict[str, str]:
@@ -101,12 +90,14 @@ class ModelPool:
         is_serious = fault in _ACCOUNT_FAULTS or in_a_row >= FAULTS_UNTIL_DOWN
         if is_serious and state.down is None and state in self._in_use:
             state.down = fault
-            state.probe = asyncio.create_task(self._probe(state))
+            self._probe_if_down(state)
             log.error("model is down", model=state.label, fault=fault)
 
     async def stop(self) -> None:
         probes = [state.probe for state in self._states.values() if state.probe]
-        self.configure({})
+        self._in_use = []
+        for state in self._states.values():
+            self._end_probe(state)
         await asyncio.gather(*probes, return_exceptions=True)
 
     def _mark_back(self, state: ModelState) -> None:
@@ -114,20 +105,39 @@ class ModelPool:
         self._mark_up(state)
 
     def _mark_up(self, state: ModelState) -> None:
-        if state.probe and state.probe is not asyncio.current_task():
-            state.probe.cancel()
-        state.down = state.probe = None
+        self._end_probe(state)
+        state.down = None
         state.opening_faults = state.answering_faults = 0
 
+    def _probe_if_down(self, state: ModelState) -> None:
+        if state.down and state in self._in_use and state.probes.take(1):
+            state.probe = asyncio.create_task(self._probe(state))
+
+    def _end_probe(self, state: ModelState) -> None:
+        if probe := state.probe:
+            state.probe = None
+            state.probes.add(-1)
+            if probe is not asyncio.current_task():
+                probe.cancel()
+
     async def _probe(self, state: ModelState) -> None:
+        """It looks at the state often, since a call on another worker may change that."""
+        waited_s = 0.0
         while state.down:
+            await asyncio.sleep(PROBE_EVERY_S)
+            waited_s += PROBE_EVERY_S
             is_of_account = state.down in _ACCOUNT_FAULTS
-            await asyncio.sleep(_ACCOUNT_PROBE_EVERY_S if is_of_account else PROBE_EVERY_S)
+            if not state.down or (is_of_account and waited_s < _ACCOUNT_PROBE_EVERY_S):
+                continue
+            waited_s = 0
             result = await try_session(state.settings, SessionSpec())
+            if not state.down:
+                break
             if isinstance(result, Failed) and (result.fault is Fault.REJECTED) == bool(state.agent):
                 state.down = result.fault
             else:  # it works, or what is wrong belongs to the model's other state
                 self._mark_back(state)
+        self._end_probe(state)
 
 
 @dataclass(eq=False)
@@ -145,8 +155,10 @@ class _Choice:
 
     @property
     def has_room(self) -> bool:
-        limit = self.settings.max_sessions
-        return limit is None or self.shared.sessions < limit
+        return self.is_below(self.settings.max_sessions)
+
+    def is_below(self, limit: int | None) -> bool:
+        return limit is None or self.shared.sessions.total < limit
 
 
 class ModelChoices:
@@ -177,39 +189,35 @@ class ModelChoices:
     def name(self) -> str:
         return self._current.settings.label
 
-    def has_room_after(self, earlier: ModelChoices | None) -> bool:
-        freed = earlier._current.shared if earlier and earlier._has_place else None
+    def has_room_after(self, earlier: ModelChoices) -> bool:
+        freed = earlier._current.shared if earlier._has_place else None
         return any(choice.has_room or choice.shared is freed for choice in self._choices)
 
-    def place_for_dial(self, places_of: Callable[[int], int]) -> _Choice | None:
-        """The first model that is up, and less full than dials may make it."""
-        for choice in self._choices:
-            limit = choice.settings.max_sessions
-            if not choice.is_down and (limit is None or choice.shared.sessions < places_of(limit)):
-                return choice
-        return None
+    def has_room_to_dial(self, places_of: Callable[[int], int]) -> bool:
+        return any(choice.is_below(limit) for choice, limit in self._for_dials(places_of))
 
-    def hold(self, choice: _Choice) -> None:
+    def hold_for_dial(self, places_of: Callable[[int], int]) -> bool:
         """Keep a place while the phone rings, until `open` or `release`."""
-        self._current, self._has_place = choice, True
-        choice.shared.sessions += 1
+        return any(self._take_place(*each) for each in self._for_dials(places_of))
+
+    def hold(self) -> bool:
+        """Keep a place at the best model that has one, so that no other worker takes it."""
+        return any(self._take_place(each, each.settings.max_sessions) for each in self._left())
 
     @property
     def has_fallback(self) -> bool:
         return any(choice is not self._current for choice in self._left())
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
-        self.release()
-        if not (left := self._left()):
-            return None
         if spec.resume_handle != self._handle:  # a new one, so it came from the last session
             self._handle, self._handle_owner = spec.resume_handle, self._current
-        self._current = choice = left[0]
-        if choice is not self._handle_owner:
+        if not self.hold():
+            self.release()
+            return None
+        if self._current is not self._handle_owner:
             spec = replace(spec, resume_handle=None, since_handle=())
-        choice.shared.sessions += 1
-        self._has_place, self._ready_at = True, inf
-        return choice.settings.open(spec, listener)
+        self._ready_at = inf
+        return self._current.settings.open(spec, listener)
 
     async def recite(self, text: str, on_usage: Callable[[Usage], None]) -> Clip | None:
         return await recite(self._current.settings, text, on_usage)
@@ -224,7 +232,7 @@ class ModelChoices:
         self._pool.on_reply(self._current.shared)
 
     def release(self) -> None:
-        self._current.shared.sessions -= self._has_place
+        self._current.shared.sessions.add(-self._has_place)
         self._has_place = False
 
     def failed(self, failure: Failed) -> float:
@@ -247,6 +255,24 @@ class ModelChoices:
         choice.is_doubted = choice.faults > 1 or fault in (Fault.UNREACHABLE, Fault.BUSY)
         left = self._left()
         return max(0, left[0].not_before - now) if left else 0
+
+    def _for_dials(self, places_of: Callable[[int], int]) -> Iterator[tuple[_Choice, int | None]]:
+        """Each model that is up, and how full dials may make it."""
+        for choice in self._choices:
+            if not choice.is_down:
+                limit = choice.settings.max_sessions
+                yield choice, limit and places_of(limit)
+
+    def _has_place_at(self, choice: _Choice) -> bool:
+        return self._has_place and choice.shared is self._current.shared
+
+    def _take_place(self, choice: _Choice, limit: int | None) -> bool:
+        if not self._has_place_at(choice):
+            if not choice.shared.sessions.take(limit):
+                return False
+            self.release()
+        self._current, self._has_place = choice, True
+        return True
 
     def _pause_s(self, choice: _Choice, failure: Failed) -> float:
         """It is partly random, so that calls that failed together do not return together."""
@@ -271,7 +297,7 @@ class ModelChoices:
             choice
             for choice in self._choices
             if choice.not_before < inf and choice.not_before <= self._retry_until
-            if choice.has_room or (choice is self._current and self._has_place)
+            if choice.has_room or self._has_place_at(choice)
         ]
         return sorted(
             left,

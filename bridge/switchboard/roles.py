@@ -17,20 +17,21 @@ class Roles:
         self._latest: ModelChoices | None = None
 
     def find(self, name: str) -> Role | None:
-        """None if all its models are full, but for the place that this call is about to leave."""
+        """None if all its models are full, but for the place that this call is about to leave.
+
+        The call's first role comes with a place held, which its `models` must open or release.
+        """
         models = self._models_of(name)
-        return self._role(name, models) if models.has_room_after(self._latest) else None
+        has_room = models.has_room_after(self._latest) if self._latest else models.hold()
+        return self._role(name, models) if has_room else None
 
     def has_room_to_dial(self, name: str, places_of: Callable[[int], int]) -> bool:
-        return self._models_of(name).place_for_dial(places_of) is not None
+        return self._models_of(name).has_room_to_dial(places_of)
 
     def hold(self, name: str, places_of: Callable[[int], int]) -> Role | None:
         """For a call that is about to be placed: its role, with a place held at a model."""
         models = self._models_of(name)
-        if (choice := models.place_for_dial(places_of)) is None:
-            return None
-        models.hold(choice)
-        return self._role(name, models)
+        return self._role(name, models) if models.hold_for_dial(places_of) else None
 
     def _models_of(self, name: str) -> ModelChoices:
         agent, now = self._agents[name], asyncio.get_running_loop().time
