@@ -65,6 +65,6 @@ class ModelState:
 def _shared_name(settings: ModelSettings, agent: str) -> str:
     """The same in every worker, though each has its own echo server and its own id for a login."""
     url = "" if isinstance(settings, EchoSettings) else settings.url
-    account = settings.token_source or settings.key
+    account = settings.token_source if settings.login else settings.key
     identity = (settings.provider, url, settings.name, account, agent)
     return hashlib.sha256(repr(identity).encode()).hexdigest()

@@ -25,6 +25,10 @@ class Roles:
         has_room = models.has_room_after(self._latest) if self._latest else models.hold()
         return self._role(name, models) if has_room else None
 
+    def force(self, name: str) -> Role:
+        """For a caller who is on the line already. With its models full, the last resort follows."""
+        return self._role(name, self._models_of(name))
+
     def has_room_to_dial(self, name: str, places_of: Callable[[int], int]) -> bool:
         return self._models_of(name).has_room_to_dial(places_of)
 
