@@ -2,6 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import sqlalchemy as sa
@@ -42,8 +43,15 @@ class Backend(ABC):
     def unlock_name(self) -> None: ...
 
     @abstractmethod
+    def locked_names(self, db: sa.Connection, names: Sequence[str]) -> set[str]:
+        """Those under which a process is running."""
+
     def is_name_locked(self, db: sa.Connection, node: str) -> bool:
-        """Whether a node of that name is running."""
+        return bool(self.locked_names(db, [node]))
+
+    def local_address(self, db: sa.Connection) -> str | None:
+        """This machine's IP address on that connection, if it crosses a network."""
+        return None
 
     def close(self) -> None:
         with self._opening:

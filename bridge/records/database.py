@@ -25,8 +25,8 @@ _CLOSE_DEADLINE_S = 2
 class Database:
     """Runs each job as one transaction in a thread, and raises `StoreError` if it fails or is late.
 
-    Writes, reads, the dial queue, maintenance and the node's lock have a thread each, so that slow
-    work cannot delay fast work. A job that was reported late may still have been committed.
+    Writes, reads, the dial queue, the fleet, maintenance and the node's lock have a thread each, so
+    that slow work cannot delay fast work. A job that was reported late may still be committed.
     """
 
     def __init__(self, settings: RecordSettings, data_dir: Path) -> None:
@@ -41,7 +41,7 @@ class Database:
         self.audio = AudioFolder(audio_dir_of(settings, data_dir))
         self._writer, self._reader = Worker("writer"), Worker("reader")
         self._maintenance_worker, self._lock_worker = Worker("maintenance"), Worker("node lock")
-        self._queue_worker = Worker("dial queue")
+        self._queue_worker, self._fleet_worker = Worker("dial queue"), Worker("fleet")
 
     async def write[**P, T](
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -81,6 +81,14 @@ class Database:
             self._queue_worker, WRITE_DEADLINE_S, lambda db: job(db, *args, **kwargs)
         )
 
+    async def locate[**P, T](
+        self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a short job that finds a node or a call's process, for which a caller may wait."""
+        return await self._transact(
+            self._fleet_worker, WRITE_DEADLINE_S, lambda db: job(db, *args, **kwargs)
+        )
+
     async def lock_name(self, node: str) -> bool:
         """Take or renew the lock on a node's name, until `close`. False if someone else has it."""
         return await self._run(
@@ -98,6 +106,7 @@ class Database:
             self._maintenance_worker,
             self._lock_worker,
             self._queue_worker,
+            self._fleet_worker,
         ):
             worker.stop()
         self.audio.close()

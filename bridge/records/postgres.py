@@ -1,9 +1,10 @@
 """Records in PostgreSQL. Only this module imports the optional driver."""
 
 import contextlib
+import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import psycopg
@@ -35,9 +36,10 @@ _TERMINATE = sa.text(
     "WHERE pid || ' ' || extract(epoch FROM xact_start) = ANY(:ids)"
 )
 # Seeded with the table, so that fleets in different schemas may use the same names.
-_NAME_KEY = "hashtextextended(:node, 'calls'::regclass::oid::bigint)"
-_LOCK_NAME = sa.text(f"SELECT pg_try_advisory_xact_lock({_NAME_KEY})")
-_PROBE_NAME = sa.text(f"SELECT pg_try_advisory_xact_lock_shared({_NAME_KEY})")
+_NAME_KEY = "hashtextextended(name, 'calls'::regclass::oid::bigint)"
+_NAMES = "SELECT name FROM unnest(CAST(:names AS text[])) AS name"
+_LOCK_NAMES = sa.text(f"{_NAMES} WHERE pg_try_advisory_xact_lock({_NAME_KEY})")
+_PROBE_NAMES = sa.text(f"{_NAMES} WHERE NOT pg_try_advisory_xact_lock_shared({_NAME_KEY})")
 
 
 class _SilenceLimit(threading.local):
@@ -121,7 +123,7 @@ class Postgres(Backend):
             self._name_holder = None
         with contextlib.ExitStack() as attempt:
             db = attempt.enter_context(self.transaction(PING_DEADLINE_S))
-            if db.scalar(_LOCK_NAME, {"node": node}):
+            if db.scalar(_LOCK_NAMES, {"names": [node]}):
                 self._name_holder, self._name_transaction = db, attempt.pop_all()
         return self._name_holder is not None
 
@@ -130,8 +132,12 @@ class Postgres(Backend):
         with contextlib.suppress(DBAPIError, TimeoutError):
             self._name_transaction.close()
 
-    def is_name_locked(self, db: sa.Connection, node: str) -> bool:
-        return not db.scalar(_PROBE_NAME, {"node": node})
+    def locked_names(self, db: sa.Connection, names: Sequence[str]) -> set[str]:
+        return set(db.scalars(_PROBE_NAMES, {"names": list(names)}))
+
+    def local_address(self, db: sa.Connection) -> str | None:
+        with socket.socket(fileno=socket.dup(db.connection.fileno())) as copy:
+            return None if copy.family == socket.AF_UNIX else str(copy.getsockname()[0])
 
     def _new_engine(self) -> sa.Engine:
         try:  # by libpq's own rules, so that a URL that psql takes means the same here

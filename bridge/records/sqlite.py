@@ -5,7 +5,7 @@ import fcntl
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -61,7 +61,10 @@ class Sqlite(Backend):
             os.close(self._lock_fd)
         self._lock_fd = None
 
-    def is_name_locked(self, db: sa.Connection, node: str) -> bool:
+    def locked_names(self, db: sa.Connection, names: Sequence[str]) -> set[str]:
+        return set(filter(self._is_locked, names))
+
+    def _is_locked(self, node: str) -> bool:
         try:
             with self._lock_file(node).open("rb") as file:
                 return not _try_lock(file.fileno(), fcntl.LOCK_SH)

@@ -18,7 +18,7 @@ CARRIER = "browser"
 
 
 class _Message(msgspec.Struct):
-    type: Literal["mark", "key"]
+    type: Literal["mark", "key", "ping"]
     name: str
 
 
@@ -32,7 +32,13 @@ class BrowserLine(SocketLine):
 
     def on_event(self, event: dict[str, Any]) -> None:
         message = msgspec.convert(event, _Message)
-        (self.on_mark if message.type == "mark" else self.on_digit)(message.name)
+        match message.type:
+            case "mark":
+                self.on_mark(message.name)
+            case "key":
+                self.on_digit(message.name)
+            case "ping":  # a page cannot send the protocol's own, and an idle line is silent
+                self._tell(type="pong", name=message.name)
 
     def play(self, audio: bytes) -> None:
         self.socket.send_binary(audio)

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 
 from bridge.config.tables import Server
+from bridge.fleet.fleet import Fleet
 from bridge.server.connections import MAX_BODY_BYTES, Connections
 
 BACKLOG = 1024
@@ -16,13 +17,15 @@ BACKLOG = 1024
 async def listen(
     routes: Iterable[web.RouteDef],
     server: Server,
+    fleet: Fleet,
     stack: AsyncExitStack,
     bound: socket.socket | None = None,
 ) -> int:
     """Serve until the stack closes, on that socket if there is one. Returns the port."""
     connections, loop = Connections(), asyncio.get_running_loop()
-    app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=[connections.middleware])
-    app.add_routes(routes)
+    middlewares = [connections.middleware, fleet.middleware]
+    app = web.Application(client_max_size=MAX_BODY_BYTES, middlewares=middlewares)
+    app.add_routes([*routes, *fleet.routes()])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     await runner.setup()
     stack.callback(connections.close_all)
@@ -39,4 +42,6 @@ async def listen(
         listener = await loop.create_server(accept, server.host, server.port, backlog=BACKLOG)
     stack.callback(listener.close)
     port: int = listener.sockets[0].getsockname()[1]
+    stack.push_async_callback(fleet.stop)
+    await fleet.start(port, accept)
     return port

@@ -119,8 +119,11 @@ class Service:
         return self.switchboard.call_count
 
     async def drain(self, deadline_s: float) -> None:
-        """Take no more calls, and return once the live ones are over."""
+        """Take no more calls, and return once the live and the relayed ones are over."""
+        loop = asyncio.get_running_loop()
+        ends_at = loop.time() + deadline_s
         await self.switchboard.drain(deadline_s)
+        await self.fleet.drain(ends_at - loop.time())
 
     async def reload(self, config: Config) -> None:
         """New calls get the new agents and credentials. What cannot change raises `StartError`."""
@@ -153,7 +156,7 @@ class Service:
         self.switchboard = board = Switchboard(
             await self._prepare(config), http, self._mcp, self.machine
         )
-        self.fleet = Fleet(self.machine)
+        self.fleet = Fleet(self.machine, config.server, self.records, board)
         self.urls = PublicUrls(config.server.public_url or "", config.server.node)
         context = CarrierContext(board, self.urls, http, Pacer(loop), self.machine, self.fleet)
         self.carriers = {name: line.build(name, context) for name, line in config.lines.items()}
@@ -165,6 +168,7 @@ class Service:
         self.status = StatusRoutes(board, self.metrics)
         self.status.checks["mcp_servers"] = self._mcp.health
         self.status.checks["records"] = self.records.health
+        self.status.checks["fleet"] = self.fleet.health
         self.status.checks["dials"] = self.dialler.health
         try:
             for name, carrier in self.carriers.items():
@@ -189,6 +193,6 @@ class Service:
         for carrier in self.carriers.values():
             routes += carrier.routes()
         with listening_on(server):
-            port = await listen(routes, server, self._stack, bound)
+            port = await listen(routes, server, self.fleet, self._stack, bound)
         self.local_url = server.local_url(port)
         self.urls.base = self.urls.base or self.local_url

@@ -86,9 +86,14 @@ async def open_websocket(
 
 async def _connect_socket(url: WSParsedURL) -> socket.socket:
     """To the server, or to its proxy if it has one."""
+    return await connect_socket(url.host, url.port)
+
+
+async def connect_socket(host: str, port: int) -> socket.socket:
+    """Straight to that host. Raises `OSError`; the caller sets the deadline."""
     candidates: list[aiohappyeyeballs.AddrInfoType] = [
-        (family_of(address), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (address, url.port))
-        for address in await resolve(url.host)
+        (family_of(address), socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (address, port))
+        for address in await resolve(host)
     ]
     return await aiohappyeyeballs.start_connection(
         candidates, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER_S

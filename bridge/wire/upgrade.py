@@ -4,6 +4,7 @@ aiohttp's own WebSocket takes each frame through a queue and a task; picows make
 """
 
 import asyncio
+import socket
 from typing import Any
 
 import aiofastnet
@@ -22,13 +23,20 @@ def offered_subprotocols(request: web.BaseRequest) -> list[str]:
     return request.headers.get("Sec-WebSocket-Protocol", "").replace(",", " ").split()
 
 
+def take_socket(request: web.BaseRequest) -> socket.socket:
+    """From here on aiohttp takes the connection for lost, and the response goes nowhere."""
+    assert request.transport is not None
+    connection: socket.socket = request.transport.get_extra_info("socket").dup()
+    request.transport.abort()
+    connection.setblocking(False)
+    return connection
+
+
 async def pass_to_picows(
     request: web.BaseRequest, subprotocol: str, listener: picows.WSListener, **options: Any
 ) -> None:
     """Take the connection away from aiohttp, and have picows answer a copy of its request."""
-    assert request.transport is not None
-    connection = request.transport.get_extra_info("socket").dup()
-    request.transport.abort()
+    connection = take_socket(request)
     headers = {"Sec-WebSocket-Protocol": subprotocol} if subprotocol else None
     answer = picows.WSUpgradeResponse.create_101_response(headers)
     protocol = WSProtocol(

@@ -23,7 +23,22 @@ class Peers(Protocol):
         """This process's."""
 
     async def pass_on(self, request: web.Request, process: str) -> web.StreamResponse:
-        """Have that process answer the request, be it a WebSocket's. Raises `Unreachable`."""
+        """Have that process answer the request, be it a WebSocket's. Raises `Unreachable`.
+
+        A request never returns to a process that passed it on, so look for the call here first.
+        """
+
+    async def place(self, request: web.Request, key: str = "") -> web.StreamResponse | None:
+        """Have the least loaded worker take a call that this one lacks. None: take it here.
+
+        Requests with one `key` all go to the process that took the first, on whichever node.
+        """
+
+    async def claim(self, key: str) -> None:
+        """From now on, `find` leads here."""
+
+    async def find(self, request: web.Request, key: str) -> web.StreamResponse | None:
+        """Have the process with that key answer. None if it is this one, gone or unknown."""
 
 
 def owner_in(request: web.Request) -> str:

@@ -1,0 +1,143 @@
+"""Which process took which call, for the requests whose URL does not say."""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import mmap
+import os
+import struct
+import time
+from collections.abc import AsyncIterator
+
+import sqlalchemy as sa
+
+from bridge.fleet.directory import Directory
+from bridge.legs.machine import Machine, process_name, split_name
+from bridge.legs.schedule import timeout
+from bridge.records.backend import StoreError
+from bridge.records.database import Database
+from bridge.records.schema import metadata, now_us
+from bridge.records.writing import upsert
+
+KEEP_US = 6 * 3_600_000_000
+DATABASE_DEADLINE_S = 0.3  # a caller is waiting
+_DATABASE_PAUSE_S = 2.0  # after it has failed
+_REMOVED_AT_ONCE = 10_000
+_SLOTS_PER_WORKER = 8192
+_LOCK_ATTEMPTS, _LOCK_PAUSE_S = 20, 0.002
+_DIGEST_BYTES = 14
+_SLOT = struct.Struct(f"{_DIGEST_BYTES}sH")  # a digest and a worker
+_COUNT = struct.Struct("Q")
+
+claims = sa.Table(
+    "claims",
+    metadata,
+    sa.Column("digest", sa.Text, primary_key=True),
+    sa.Column("process", sa.Text),
+    sa.Column("claimed_us", sa.BigInteger),
+)
+
+
+class _Ring:
+    """The newest claims of one node, in a file that its workers map. It outlives any of them."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._slot_count = _SLOTS_PER_WORKER * machine.worker_count
+        size = _COUNT.size + self._slot_count * _SLOT.size
+        path = machine.socket_path(0).with_name("claims")
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+        os.ftruncate(self._descriptor, size)
+        self._memory = mmap.mmap(self._descriptor, size)
+
+    def get(self, digest: bytes) -> int | None:
+        at = self._memory.find(digest, _COUNT.size)
+        return None if at < 0 else int(_SLOT.unpack_from(self._memory, at)[1])
+
+    async def put(self, digest: bytes, worker: int, *, replaces: bool) -> int:
+        async with self._locked():
+            if (at := self._memory.find(digest, _COUNT.size)) < 0:
+                (count,) = _COUNT.unpack_from(self._memory)
+                _COUNT.pack_into(self._memory, 0, count + 1)
+                at = _COUNT.size + count % self._slot_count * _SLOT.size
+            elif not replaces:
+                worker = _SLOT.unpack_from(self._memory, at)[1]
+            _SLOT.pack_into(self._memory, at, digest, worker)
+        return worker
+
+    def close(self) -> None:
+        self._memory.close()
+        os.close(self._descriptor)
+
+    @contextlib.asynccontextmanager
+    async def _locked(self) -> AsyncIterator[None]:
+        """Goes ahead without the lock if need be, as its holder may have been frozen."""
+        for _ in range(_LOCK_ATTEMPTS):
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            await asyncio.sleep(_LOCK_PAUSE_S)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+
+class Claims:
+    """Maps a key, such as a carrier's id for a call, to a process. The first to claim it wins.
+
+    Workers agree through shared memory, and nodes through the database. While that fails or is
+    slow, each node goes by its own claims. A lone process stores nothing.
+    """
+
+    def __init__(self, machine: Machine, directory: Directory, database: Database) -> None:
+        self._machine, self._directory, self._database = machine, directory, database
+        self._ring = _Ring(machine) if machine.worker_count > 1 else None
+        self._paused_until = 0.0
+
+    async def holder(self, key: str) -> str | None:
+        digest = _digest(key)
+        if process := await self._ask(sa.select(claims.c.process).filter_by(digest=digest.hex())):
+            return process
+        worker = self._ring.get(digest) if self._ring else None
+        return None if worker is None else process_name(self._machine.node, worker)
+
+    async def claim(self, key: str, process: str, *, replaces: bool = False) -> str:
+        """Claim it for a worker of this node. Returns the holder."""
+        digest = _digest(key)
+        if self._ring:
+            worker = await self._ring.put(digest, split_name(process)[1], replaces=replaces)
+            process = process_name(self._machine.node, worker)
+        if not self._directory.others:
+            return process
+        changing = ("claimed_us", "process") if replaces else ("claimed_us",)
+        dialect = "sqlite" if self._database.sqlite else "postgresql"
+        statement = upsert(dialect, claims, ("digest",), *changing)
+        statement = statement.values(digest=digest.hex(), process=process, claimed_us=now_us())
+        return await self._ask(statement.returning(claims.c.process)) or process
+
+    async def remove_old(self) -> None:
+        old = sa.select(claims.c.digest).where(claims.c.claimed_us < now_us() - KEEP_US)
+        statement = claims.delete().where(claims.c.digest.in_(old.limit(_REMOVED_AT_ONCE)))
+        with contextlib.suppress(StoreError):
+            while await self._database.maintain(lambda db: db.execute(statement).rowcount):
+                pass
+
+    def close(self) -> None:
+        if self._ring:
+            self._ring.close()
+
+    async def _ask(self, statement: sa.Executable) -> str | None:
+        if not self._directory.others or time.monotonic() < self._paused_until:
+            return None
+        try:
+            async with timeout(DATABASE_DEADLINE_S):
+                process: str | None = await self._database.locate(lambda db: db.scalar(statement))
+                return process
+        except StoreError, TimeoutError:
+            self._paused_until = time.monotonic() + _DATABASE_PAUSE_S
+            return None
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.blake2b(key.encode(errors="replace"), digest_size=_DIGEST_BYTES).digest()

@@ -1,0 +1,101 @@
+"""Connects to a process by its name, or says within a second that it cannot be reached."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import AsyncIterator
+
+from bridge.carriers.base.peers import Unreachable
+from bridge.fleet import handshake, siblings
+from bridge.fleet.directory import Directory
+from bridge.fleet.link import Link
+from bridge.legs.machine import Machine, split_name
+from bridge.legs.schedule import timeout
+
+DEADLINE_S = 1.0
+_NEXT_ATTEMPT_S = 0.3
+_ATTEMPTS = 3
+_PING_EVERY_S = 0.25
+_PROCESS_NAME = re.compile(r"[^.]+(\.[1-9][0-9]{0,3})?")
+
+
+class Reach:
+    def __init__(self, machine: Machine, directory: Directory) -> None:
+        self._machine, self._directory = machine, directory
+
+    async def connect(self, process: str) -> Link:
+        """Raises `Unreachable`."""
+        if not _PROCESS_NAME.fullmatch(process):  # it may come from any URL
+            raise Unreachable(is_known=False)
+        node, worker = split_name(process)
+        is_sibling = node == self._machine.node
+        with contextlib.suppress(OSError):
+            async with timeout(DEADLINE_S):
+                if is_sibling:
+                    if worker < self._machine.worker_count:
+                        return await siblings.connect(self._machine.socket_path(worker))
+                else:
+                    if node not in self._directory.nodes:
+                        await self._directory.look_again(DEADLINE_S)
+                    if node in self._directory.nodes:
+                        return await self._race(node, process)
+        raise Unreachable(is_known=is_sibling or node in self._directory.nodes)
+
+    async def is_up(self, process: str) -> bool:
+        try:
+            (await self.connect(process)).connection.close()
+        except Unreachable:
+            return False
+        return True
+
+    @contextlib.asynccontextmanager
+    async def watching(self, process: str) -> AsyncIterator[None]:
+        """Wait for a slow process, but raise `Unreachable` for one that dies or freezes."""
+
+        async def watch() -> None:
+            await asyncio.sleep(_PING_EVERY_S)
+            while await self.is_up(process):  # noqa: ASYNC110
+                await asyncio.sleep(_PING_EVERY_S)
+            deadline.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as deadline:
+                watcher = asyncio.create_task(watch())
+                try:
+                    yield
+                finally:
+                    watcher.cancel()
+        except OSError:
+            raise Unreachable(is_known=True) from None
+
+    async def _race(self, node: str, process: str) -> Link:
+        """Attempts overlap: the node may have moved, or one may have met a frozen worker."""
+
+        async def attempt(number: int) -> Link:
+            if number == 1:
+                await self._directory.look_again(_NEXT_ATTEMPT_S)
+            if (found := self._directory.nodes.get(node)) is None:
+                raise ConnectionError("it has been removed")
+            return await handshake.connect(found, process)
+
+        attempts: list[asyncio.Task[Link]] = []
+        winner = None
+        try:
+            while winner is None:
+                if len(attempts) < _ATTEMPTS:
+                    attempts.append(asyncio.create_task(attempt(len(attempts))))
+                if not (pending := [each for each in attempts if not each.done()]):
+                    raise ConnectionError("every attempt failed")
+                await asyncio.wait(
+                    pending, timeout=_NEXT_ATTEMPT_S, return_when=asyncio.FIRST_COMPLETED
+                )
+                winner = next(filter(_has_connected, attempts), None)
+            return winner.result()
+        finally:
+            for each in attempts:
+                if not each.cancel() and _has_connected(each) and each is not winner:
+                    each.result().connection.close()
+
+
+def _has_connected(attempt: asyncio.Task[Link]) -> bool:
+    return attempt.done() and attempt.exception() is None
