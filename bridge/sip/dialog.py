@@ -6,12 +6,11 @@ import copy
 import itertools
 import re
 from collections.abc import Callable
-from typing import Self, cast
+from typing import Self
 
 import msgspec
 from aiosipua import (
     SipDigestAuth,
-    SipMessage,
     SipRequest,
     build_credentials,
     parse_auth,
@@ -151,8 +150,7 @@ class Dialog:
         dialog._is_hop_found, dialog._cseqs = state.is_hop_found, itertools.count(state.cseq + 1)
         if state.ringing:
             # The peer takes it for a repeat, and gives its last response again.
-            data, peer = state.ringing
-            invite = ClientTransaction(transactions, cast(SipRequest, SipMessage.parse(data)), peer)
+            invite = ClientTransaction(transactions, *state.ringing)
             invite.on_accepted = lambda ok: dialog._acknowledge(ok, ())
             invite.cancel()
             await asyncio.shield(invite.final)

@@ -4,8 +4,9 @@ import asyncio
 import math
 import secrets
 from collections.abc import Callable
+from typing import cast
 
-from aiosipua import SipRequest
+from aiosipua import SipMessage, SipRequest
 
 from bridge.legs.schedule import Timer
 from bridge.sip.message import Headers, Message, Peer, Rejected, build_request, build_response
@@ -111,7 +112,10 @@ class ServerTransaction:
 class ClientTransaction:
     """A request of ours. `final` gets its final response, or None if none came in time."""
 
-    def __init__(self, table: Transactions, request: SipRequest, peer: Peer) -> None:
+    def __init__(self, table: Transactions, request: SipRequest | bytes, peer: Peer) -> None:
+        self.data = data = bytes(request)
+        if isinstance(request, bytes):  # as another process has sent it
+            request = cast(SipRequest, SipMessage.parse(request))
         self._table, self._request, self.peer = table, request, peer
         self._key = (request.via[0].branch, request.method)
         self.proceeding = self._cancelled = False
@@ -120,7 +124,6 @@ class ClientTransaction:
         self.on_provisional: Callable[[Message], None] | None = None
         self.timers = _Timers(table.network.loop)
         table.outgoing[self._key] = self
-        self.data = data = bytes(request)
         table.network.send(data, peer)
         self.timers.expire(self._expire)
         if peer.transport == "udp":

@@ -273,6 +273,17 @@ async def test_a_pair_takes_a_calls_place_and_draining_waits_for_it(rig):
     assert rig.board.call_count == 0
 
 
+async def test_a_pair_counts_towards_the_share_of_dials(rig):
+    phone, desk = await joined(
+        rig, tables={"server": {"max_calls": 2}, "outbound": {"max_load": 0.5}}
+    )
+    assert not rig.calls and rig.board.refusal_reason is None
+    assert not rig.board.has_room_to_dial("default")
+    await phone.ask("BYE")
+    desk.reply(await desk.expect("BYE"), 200)
+    await until(lambda: rig.board.has_room_to_dial("default"))
+
+
 async def test_stopping_the_bridge_says_bye_to_both(rig, harness):
     pair = await joined(rig)
     stopping = asyncio.create_task(harness.stack.aclose())
