@@ -26,7 +26,7 @@ class Roles:
         return self._role(name, models) if has_room else None
 
     def force(self, name: str) -> Role:
-        """For a caller who is on the line already. With its models full, the last resort follows."""
+        """For a caller who is on the line already. With full models, the last resort follows."""
         return self._role(name, self._models_of(name))
 
     def has_room_to_dial(self, name: str, places_of: Callable[[int], int]) -> bool:

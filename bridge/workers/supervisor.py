@@ -33,10 +33,10 @@ from bridge.workers.shared import SharedMachine, private_folder
 
 REPORT_DEADLINE_S = 0.5
 _START_DEADLINE_S = 120
-_RELOAD_DEADLINE_S = 30
+_RELOAD_DEADLINE_S = 60  # a worker has a shorter one of its own, and a hung one is killed sooner
 _STOP_DEADLINE_S = 30
 _MAX_PAUSE_S = 30
-_STEADY_S = 10  # a worker that has served for this long is replaced at once
+_STEADY_S = 5  # a worker that has served for this long is replaced at once
 
 log = structlog.get_logger()
 
@@ -60,6 +60,7 @@ class Supervisor:
         self._is_ending = False
         self._metrics_of_dead: list[Metric] = []
         self._restarts = 0
+        self._health_round: asyncio.Task[dict[str, Any] | None] | None = None
 
     async def __aenter__(self) -> Self:
         try:
@@ -82,10 +83,10 @@ class Supervisor:
         packed = await asyncio.to_thread(pack, await self._embedded.wire_up(config))
         await self._ask_all(lambda child: child.ask("check", packed), _RELOAD_DEADLINE_S)
         self.config, self._packed = config, packed
-        await self._ask_all(lambda child: child.ask("reload", packed), _RELOAD_DEADLINE_S)
         self._machine.limit_calls(0 if self._is_ending else config.server.max_calls)
         for name, front in self._fronts.items():
             front.settings = config.lines[name]
+        await self._ask_all(lambda child: child.ask("reload", packed), _RELOAD_DEADLINE_S)
 
     async def drain(self, deadline_s: float) -> None:
         """Idle workers stay until the last is done, as a request for a live call may reach any."""
@@ -168,9 +169,9 @@ class Supervisor:
             async with Child.running(number, inherited, handlers) as child:
                 await self._set_up(child, number)
                 self._serving[number] = child
-                if self._started.done():
-                    log.info("worker is back", worker=number, pid=child.pid)
-                elif len(self._serving) == self._count:
+                event = "worker is back" if self._started.done() else "worker is ready"
+                log.info(event, worker=number, pid=child.pid)
+                if len(self._serving) == self._count and not self._started.done():
                     self._started.set_result(None)
                 yield child
         finally:
@@ -210,6 +211,12 @@ class Supervisor:
         return answers
 
     async def _health(self) -> dict[str, Any] | None:
+        """Requests share a round of questions, as anyone may send them and all workers pay."""
+        if self._health_round is None or self._health_round.done():
+            self._health_round = asyncio.create_task(self._gather_health())
+        return await asyncio.shield(self._health_round)
+
+    async def _gather_health(self) -> dict[str, Any] | None:
         reports = await self._ask_all(lambda child: child.ask("health"), REPORT_DEADLINE_S)
         problems = [
             f"worker {number} {'does not answer' if number in self._serving else 'is down'}"

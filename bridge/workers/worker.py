@@ -12,11 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import structlog
 from aiohttp import web
 from prometheus_client.core import Metric
 
 from bridge import logs, output
 from bridge.config import Config
+from bridge.config.loading import RELOAD_DEADLINE_S
 from bridge.legs.schedule import timeout
 from bridge.server import Service, StartError
 from bridge.server.garbage import GarbageTimer
@@ -27,6 +29,8 @@ from bridge.workers.shared import SharedMachine
 
 _OFFER_EVERY_S = 0.1
 _SUPERVISOR_DEADLINE_S = 0.9  # longer than it waits for a worker, and shorter than a probe waits
+
+log = structlog.get_logger()
 
 
 class _WorkerService(Service):
@@ -129,13 +133,22 @@ class Worker:
             await asyncio.sleep(_OFFER_EVERY_S)
 
     async def _check(self, packed: bytes) -> None:
-        self._checked = {packed: await asyncio.wrap_future(self._reader.submit(unpack, packed))}
+        try:
+            async with timeout(RELOAD_DEADLINE_S):
+                config = await asyncio.wrap_future(self._reader.submit(unpack, packed))
+        except TimeoutError:
+            raise StartError(f"a worker did not load it within {RELOAD_DEADLINE_S} s") from None
+        self._checked = {packed: config}
 
     async def _reload(self, packed: bytes) -> None:
         async with self._reloading:
-            if packed not in self._checked:
-                await self._check(packed)
-            await self._service.reload(self._checked.pop(packed))
+            try:
+                if packed not in self._checked:
+                    await self._check(packed)
+                await self._service.reload(self._checked.pop(packed))
+            except Exception as error:
+                log.error("cannot take the config that is in force; draining", exc_info=error)
+                self._retire()
 
     async def _health(self) -> dict[str, Any]:
         return self._service.status.own_health()
