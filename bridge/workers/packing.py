@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from bridge.config import Config, ConfigError
@@ -25,9 +26,14 @@ class _Packer(pickle.Pickler):
                 return partial(import_function, is_reload=False), (value.path, value.folder)
             case RSAPrivateKey():
                 form = serialization.Encoding.DER, serialization.PrivateFormat.PKCS8
-                der = value.private_bytes(*form, serialization.NoEncryption())
-                return serialization.load_der_private_key, (der, None)
+                return _private_key, (value.private_bytes(*form, serialization.NoEncryption()),)
+            case Ed25519PublicKey():
+                return Ed25519PublicKey.from_public_bytes, (value.public_bytes_raw(),)
         return NotImplemented
+
+
+def _private_key(der: bytes) -> object:
+    return serialization.load_der_private_key(der, None)
 
 
 def _table(kind: type[Table], state: dict[str, Any], cached: list[str]) -> Table:
