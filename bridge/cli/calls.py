@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from argparse import Namespace
+from datetime import datetime
 
 import msgspec
 from pydantic import ValidationError
@@ -10,14 +11,15 @@ from pydantic import ValidationError
 from bridge.cli import CommandError
 from bridge.cli.common import config_or_builtin
 from bridge.config.mistakes import explain
-from bridge.records import deleting, reading, writing
+from bridge.records import deleting, reading, stats, writing
 from bridge.records.backend import StoreError
 from bridge.records.database import Database
 from bridge.records.export import export, line_text
-from bridge.records.reading import Selection
 from bridge.records.schema import Row
+from bridge.records.selection import Selection
 
-_FILTERS = ("q", "number", "agent", "state", "end_reason", "since", "until", "limit")
+_FILTERS = Selection.model_fields.keys() - {"before"}
+_FIGURES = "calls", "replies", "p50_ms", "p95_ms", "barge_ins", "false_pauses", "cost_usd"
 _SUMMARY_CHARS = 80  # in a list
 
 
@@ -57,6 +59,8 @@ async def _act(options: Namespace, database: Database, wanted: Selection) -> Non
         await _show(database, options.id, form)
     elif options.id:
         raise CommandError(f"`calls {options.action}` takes no id; try `calls show {options.id}`.")
+    elif options.action == "stats":
+        await _print_stats(database, wanted, form)
     elif form == "text":
         _print_list(await reading.page(database, wanted))
     else:
@@ -129,11 +133,60 @@ def _print_list(page: Row) -> None:
     if any(summaries := [call["summary"] or "" for call in page["calls"]]):
         cells = ["SUMMARY", *(_shortened(summary) for summary in summaries)]
         rows = [(*row, cell) for row, cell in zip(rows, cells, strict=True)]
+    if any(matches := [call.get("match") for call in page["calls"]]):
+        cells = ["MATCH", *("{before}{text}{after}".format_map(x) if x else "" for x in matches)]
+        rows = [(*row, cell) for row, cell in zip(rows, cells, strict=True)]
+    _print_table(rows)
+    if page["next"]:
+        advice = "use --until, --limit or `calls export`"
+        print(f"There are older calls, {page['total']:,} in all: {advice}.", file=sys.stderr)
+    _mention_pending(page)
+
+
+async def _print_stats(database: Database, wanted: Selection, form: str) -> None:
+    if form == "csv":
+        raise CommandError("`calls stats` gives text or jsonl.")
+    totals = await database.read(stats.totals, wanted)
+    _mention_pending(totals)
+    if form == "jsonl":
+        sys.stdout.buffer.write(msgspec.json.encode(totals) + b"\n")
+        return
+    figures = (*_FIGURES, "live", "duration_s", "messages", "refusals_dropped")
+    _print_table([(key, _figure(totals[key])) for key in figures])
+    counts = {key: totals[key] for key in ("end_reasons", "refusals", "failed_tools")}
+    for title, each in (
+        counts | {f"outcome {k}": x for k, x in totals["outcomes"].items()}
+    ).items():
+        if each:
+            print()
+            _print_table([(title, "calls"), *((f"  {k}", str(x)) for k, x in each.items())])
+    zone = wanted.time_zone
+    periods = [
+        (f"{datetime.fromisoformat(each['since']).astimezone(zone):%Y-%m-%d %H:%M}", each)
+        for each in totals["periods"]
+    ]
+    groups = {"agent": totals["agents"].items(), f"{totals['bucket']} ({zone})": periods}
+    for title, group in groups.items():
+        if rows := [
+            (name, *(_figure(x[key]) for key in _FIGURES)) for name, x in group if x["calls"]
+        ]:
+            print()
+            _print_table([(title, *_FIGURES), *rows])
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else str(round(value, 4))
+
+
+def _mention_pending(answer: Row) -> None:
+    if count := answer["pending"]:
+        print(f"Incomplete: a running bridge has yet to index {count:,} calls.", file=sys.stderr)
+
+
+def _print_table(rows: list[tuple[str, ...]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         _print("  ".join(map(str.ljust, row, widths, strict=False)))
-    if page["next"]:
-        print("There are older calls: use --until, --limit or `calls export`.", file=sys.stderr)
 
 
 def _shortened(text: str) -> str:

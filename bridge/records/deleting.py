@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 import structlog
 
-from bridge.records import dial_queue, dial_reading, word_index
+from bridge.records import dial_queue, dial_reading, indexing, word_index
 from bridge.records.backend import StoreError
 from bridge.records.database import MAINTENANCE_DEADLINE_S, Database
 from bridge.records.reading import has_id
@@ -21,7 +22,7 @@ from bridge.records.schema import (
 )
 from bridge.records.writing import upsert
 
-_CALLS_AT_ONCE = 100  # so that the writer never waits long for its turn
+CALLS_AT_ONCE = 100  # so that the writer never waits long for its turn
 _DAY_US = 86_400_000_000
 _HAS_CALL = sa.exists().where(calls.c.id == dials.c.id)
 
@@ -85,9 +86,7 @@ async def _erase_recordings(database: Database, names: Sequence[str]) -> list[OS
 
 def _deleted_recordings(db: sa.Connection, after: str) -> Sequence[str]:
     name = deleted_recordings.c.name
-    return db.scalars(
-        sa.select(name).where(name > after).order_by(name).limit(_CALLS_AT_ONCE)
-    ).all()
+    return db.scalars(sa.select(name).where(name > after).order_by(name).limit(CALLS_AT_ONCE)).all()
 
 
 def truncate_wal(db: sa.Connection, last_serial: int = 0) -> None:
@@ -103,9 +102,9 @@ async def _delete(
     try:
         while has_calls := await database.maintain(_delete_some_dials, which_dials):
             deleted += has_calls.count(False)
-        while recordings := await database.maintain(_delete_some, which):
-            deleted += len(recordings)
-            errors = await _erase_recordings(database, list(filter(None, recordings)))
+        while rows := await database.maintain(delete_some, which):
+            deleted += len(rows)
+            errors = await _erase_recordings(database, [x.recording for x in rows if x.recording])
             error = errors[0] if errors else error
     finally:
         await _erase_words(database)
@@ -138,16 +137,19 @@ def _delete_some_dials(db: sa.Connection, which: sa.ColumnElement[bool]) -> list
     return [bool(row.has_call) for row in rows]
 
 
-def _delete_some(db: sa.Connection, which: sa.ColumnElement[bool]) -> list[str | None]:
-    """Returns each deleted call's recording, or None where it has none."""
-    is_closed = calls.c.open_until_us.is_(None)
-    query = sa.select(calls.c.serial, calls.c.id, calls.c.recording).where(which, is_closed)
-    rows = db.execute(query.limit(_CALLS_AT_ONCE)).all()
+def delete_some(db: sa.Connection, which: sa.ColumnElement[bool]) -> Sequence[Any]:
+    """Returns the deleted calls. `finish_erasures` sees to whatever the caller leaves of them."""
+    call = calls.c
+    query = sa.select(call.serial, call.id, call.started_us, call.recording)
+    query = query.where(which, call.open_until_us.is_(None)).limit(CALLS_AT_ONCE)
+    if not db.execute(query).first():
+        return []
+    indexing.lock(db)
+    rows = db.execute(query).all()
     if serials := [row.serial for row in rows]:
         db.execute(entries.delete().where(entries.c.call_id.in_([row.id for row in rows])))
-        db.execute(calls.delete().where(calls.c.serial.in_(serials)))
-        for part in word_index.remove(db, serials):
-            db.execute(pending_erasures.insert(), {"part": part})
+        db.execute(calls.delete().where(call.serial.in_(serials)))
+        indexing.forget(db, serials)
     if names := [{"name": row.recording} for row in rows if row.recording]:
         db.execute(upsert(db.dialect.name, deleted_recordings, ("name",), "name"), names)
-    return [row.recording for row in rows]
+    return rows

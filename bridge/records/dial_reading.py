@@ -8,23 +8,17 @@ import sqlalchemy as sa
 from pydantic import Field
 
 from bridge.legs.facts import CallFacts
-from bridge.legs.model import Usage
 from bridge.records import reading
 from bridge.records.content import storable
 from bridge.records.dial_queue import DialEnd, Lane, call_id
 from bridge.records.masking import Masker
 from bridge.records.schema import Row, calls, dials, timestamp
+from bridge.records.selection import MAX_PAGE
 from bridge.records.settings import RecordSettings
 from bridge.records.worker import throttled
 from bridge.settings import Table, shaped
 
 _FROM_THE_CALL = ("end_detail", "answered_by", "duration_s", "summary", "outcome", "review")
-_NOTHING_SAID: Row = {
-    **dict.fromkeys(("answered_by", "model", "mean_delay_ms", "cost_usd")),
-    **dict.fromkeys(("duration_s", "turns", "barge_ins", "recoveries"), 0),
-    "end_detail": "",
-    "unpriced": [],
-}
 
 ListName = Annotated[str, shaped(r"[^\x00-\x1f]{1,100}", "must be 1 to 100 printable characters")]
 Opening = Callable[[int, str], int]  # from a moment and a time zone, the first that the hours allow
@@ -36,7 +30,7 @@ class DialSelection(Table):
     list_name: ListName | None = Field(None, alias="list")
     state: Literal["queued", "calling", "done"] | None = None
     after: int = Field(0, ge=0, lt=2**63)
-    limit: int = Field(reading.MAX_PAGE, ge=1, le=reading.MAX_PAGE)
+    limit: int = Field(MAX_PAGE, ge=1, le=MAX_PAGE)
 
 
 def has_id(dial_id: str) -> sa.ColumnElement[bool]:
@@ -70,6 +64,17 @@ def counts(db: sa.Connection, list_name: str | None) -> Row:
         if state == "done":
             tally["end_reasons"][reason] = count
     return tally
+
+
+def lists(db: sa.Connection) -> list[Row]:
+    """The first `MAX_PAGE` by name."""
+    name, tallies = dials.c.list_name, dict[str, Row]()
+    query = sa.select(name, dials.c.state, sa.func.count()).where(name.is_not(None))
+    query = query.group_by(name, dials.c.state).order_by(name).limit(3 * MAX_PAGE)
+    for each, state, count in db.execute(query):
+        empty = {"name": each, "queued": 0, "calling": 0, "done": 0}
+        tallies.setdefault(each, empty)[state] = count
+    return list(tallies.values())[:MAX_PAGE]
 
 
 def _shown(db: sa.Connection, rows: Sequence[sa.Row[Any]], opening: Opening) -> list[Row]:
@@ -116,6 +121,6 @@ def as_call(db: sa.Connection, dial_id: str, settings: RecordSettings) -> Row | 
         "started_us": dial.queued_us,
         "end_reason": dial.end_reason if state == "ended" and not is_in_doubt else None,
         "facts": json.dumps(facts.as_json()),
-        "summary": json.dumps(_NOTHING_SAID | {"usage": vars(Usage())}),
+        "summary": json.dumps(reading.NOTHING_SAID),
     }
     return reading.overview(row) | {"complete": not dial.attempts, "transcript": [], "events": []}

@@ -11,8 +11,9 @@ import sqlalchemy as sa
 
 from bridge.records import reading
 from bridge.records.database import Database
-from bridge.records.reading import Selection
+from bridge.records.finding import Finder, Matches
 from bridge.records.schema import Row
+from bridge.records.selection import Selection
 from bridge.records.worker import throttled
 
 MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
@@ -39,15 +40,17 @@ async def export(database: Database, wanted: Selection, form: str) -> AsyncItera
 
 
 async def _pages(database: Database, wanted: Selection) -> AsyncIterator[list[Row]]:
-    left = wanted.limit if wanted.is_set("limit") else float("inf")
-    while left > 0:
-        wanted = wanted.model_copy(update={"limit": min(left, _CALLS_AT_ONCE)})
-        rows, before = await database.read(reading.page_rows, wanted)
+    """The calls are found once, so a page costs the same however many there are."""
+    matches = await database.read(_find, wanted)
+    for at in range(0, matches.size or 1, _CALLS_AT_ONCE):
+        rows = await database.read(reading.rows_of, matches.at(slice(at, at + _CALLS_AT_ONCE)))
         playable = await database.audio.playable(row["recording"] for row in rows)
         yield [row if row["recording"] in playable else row | {"recording": None} for row in rows]
-        if before is None:
-            return
-        wanted, left = wanted.model_copy(update={"before": before}), left - len(rows)
+
+
+def _find(db: sa.Connection, wanted: Selection) -> Matches:
+    _, older = Matches.of(Finder(db, wanted)).split(wanted.before)
+    return older.newest(wanted.limit if wanted.is_set("limit") else older.size)
 
 
 def _groups(rows: list[Row]) -> Iterator[list[Row]]:

@@ -1,24 +1,21 @@
 """Calls as the API, the webhook and the commands give them."""
 
-from collections.abc import Iterator
-from datetime import UTC, datetime
 from operator import itemgetter
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import sqlalchemy as sa
 from msgspec.json import decode
-from pydantic import BeforeValidator, Field
 
-from bridge.legs.facts import EndReason
-from bridge.records import search, word_index
+from bridge.legs.machine import split_name
+from bridge.legs.model import Usage
+from bridge.records import stored_calls
 from bridge.records.database import Database
-from bridge.records.schema import Row, calls, entries, microseconds, party_of, timestamp
-from bridge.records.times import parse_time
+from bridge.records.excerpts import excerpt
+from bridge.records.finding import Finder, Matches
+from bridge.records.schema import Row, calls, entries, timestamp
+from bridge.records.search import Query
+from bridge.records.selection import Selection
 from bridge.records.worker import throttled
-from bridge.settings import Table
-
-MAX_PAGE = 500
-_PRINTABLE = r"^[^\x00-\x1f]*$"
 
 _ENTRIES_AT_ONCE = 200
 
@@ -26,13 +23,8 @@ _BY_ID = sa.select(calls).where(calls.c.id == sa.bindparam("id"))
 _ENTRIES = sa.select(entries.c.call_id, entries.c.kind, entries.c.data)
 _ENTRIES = _ENTRIES.where(entries.c.call_id.in_(sa.bindparam("ids", expanding=True)))
 _ENTRIES = _ENTRIES.order_by(*entries.primary_key)
+_BY_SERIAL = sa.select(calls).where(calls.c.serial.in_(sa.bindparam("serials", expanding=True)))
 
-
-def _typed_time(text: object) -> object:
-    return parse_time(text, datetime.now(UTC)) if isinstance(text, str) else text
-
-
-Moment = Annotated[datetime, BeforeValidator(_typed_time)]
 _LACKED_BY_OLD_RECORDS: Row = {
     "forwarded_from": None,
     "verification": None,
@@ -40,21 +32,14 @@ _LACKED_BY_OLD_RECORDS: Row = {
     "messages": [],
     "line_quality": None,
 }
+NOTHING_SAID: Row = {  # the `summary` column of a call that never began
+    **dict.fromkeys(("answered_by", "model", "mean_delay_ms", "cost_usd")),
+    **dict.fromkeys(("duration_s", "turns", "barge_ins", "recoveries"), 0),
+    "end_detail": "",
+    "usage": vars(Usage()),
+    "unpriced": [],
+}
 _NO_REVIEW: Row = {"summary": None, "outcome": None, "review_error": None}
-
-
-class Selection(Table):
-    """Which calls. `before` is the `next` of the page before."""
-
-    q: str = Field("", max_length=200)
-    number: str | None = Field(None, min_length=1, max_length=255)
-    agent: str | None = Field(None, max_length=255, pattern=_PRINTABLE)
-    state: Literal["live", "past", "ended", "interrupted"] | None = None
-    end_reason: EndReason | None = None
-    since: Moment | None = None
-    until: Moment | None = None
-    before: str | None = Field(None, pattern=r"^[0-9]{1,18}-[0-9a-zA-Z]{1,64}$")
-    limit: int = Field(50, ge=1, le=MAX_PAGE)
 
 
 def has_id(call_id: str) -> sa.ColumnElement[bool]:
@@ -65,60 +50,49 @@ def as_id(text: str) -> str:
     return text if text.isprintable() else ""  # PostgreSQL would refuse a NUL
 
 
-def _with_selectivity(
-    db: sa.Connection, share: float, test: sa.ColumnElement[bool]
-) -> sa.ColumnElement[bool]:
-    """Tell SQLite what share of rows pass: it has no statistics to choose an index by."""
-    is_sqlite = db.dialect.name == "sqlite"
-    return sa.func.likelihood(test, sa.literal_column(str(share))) if is_sqlite else test
+def page_rows(db: sa.Connection, wanted: Selection) -> tuple[list[Row], Row]:
+    """The newest calls first, and the page's place among all that are wanted."""
+    finder, limit = Finder(db, wanted), wanted.limit
+    newer, older = Matches.of(finder).split(wanted.before)
+    shown, previous = older.newest(limit), "" if wanted.before else None
+    if newer.size > limit:
+        previous = newer.oldest(limit + 1).cursor(limit)
+    return rows_of(db, shown), {
+        "total": newer.size + older.size,
+        "offset": newer.size,
+        "next": shown.cursor(-1) if older.size > limit else None,
+        "previous": previous,
+        "pending": finder.pending,
+    }
 
 
-def _conditions(db: sa.Connection, wanted: Selection) -> Iterator[sa.ColumnElement[bool]]:
-    call, is_active = calls.c, calls.c.state.in_(("ringing", "live"))
-    if wanted.q.strip():
-        terms = search.terms(wanted.q)
-        yield word_index.has_all(db, terms) if terms else sa.false()
-    if wanted.number:
-        yield _with_selectivity(db, 0.0001, call.party == party_of(wanted.number))
-    if wanted.agent:
-        yield _with_selectivity(db, 0.3, call.agent == wanted.agent)
-    if wanted.end_reason:
-        yield _with_selectivity(db, 0.1, call.end_reason == wanted.end_reason.value)
-    if wanted.since:
-        yield call.started_us >= microseconds(wanted.since)
-    if wanted.until:
-        yield call.started_us < microseconds(wanted.until)
-    if wanted.before:
-        started_us, _, call_id = wanted.before.partition("-")
-        last = sa.tuple_(sa.literal(int(started_us), sa.BigInteger), sa.literal(call_id))
-        yield sa.tuple_(call.started_us, call.id) < last
-    match wanted.state:
-        case "live":
-            yield _with_selectivity(db, 0.001, is_active)
-        case "past":
-            yield ~is_active
-        case "ended":
-            yield _with_selectivity(db, 0.99, call.state == "ended")
-        case "interrupted":
-            yield _with_selectivity(db, 0.001, call.state == "interrupted")
-
-
-def page_rows(db: sa.Connection, wanted: Selection) -> tuple[list[Row], str | None]:
-    """The newest calls first, and where the next page begins."""
-    query = sa.select(calls).where(*_conditions(db, wanted)).limit(wanted.limit + 1)
-    rows = _rows(db.execute(query.order_by(calls.c.started_us.desc(), calls.c.id.desc())))
-    rows, more = rows[: wanted.limit], rows[wanted.limit :]
-    return rows, "{started_us}-{id}".format_map(rows[-1]) if more else None
+def rows_of(db: sa.Connection, matches: Matches) -> list[Row]:
+    """Without those deleted since, whose serial SQLite may have given to another call."""
+    keys = list(zip(matches.serials.tolist(), matches.started_us.tolist(), strict=True))
+    rows = _rows(db.execute(_BY_SERIAL, {"serials": matches.serials.tolist()}))
+    by_key = {(row["serial"], row["started_us"]): row for row in rows}
+    return [by_key[key] for key in keys if key in by_key]
 
 
 async def page(database: Database, wanted: Selection) -> Row:
-    def read(db: sa.Connection) -> tuple[list[Row], list[Row], str | None]:
-        rows, following = page_rows(db, wanted)
-        return rows, [overview(row) for row in throttled(rows)], following
+    def read(db: sa.Connection) -> tuple[list[Row], list[Row], Row]:
+        rows, place = page_rows(db, wanted)
+        records = [overview(row) for row in throttled(rows)]
+        if wanted.q.strip():
+            _add_excerpts(db, records, Query(wanted.q))
+        return rows, records, place
 
-    rows, records, following = await database.read(read)
+    rows, records, place = await database.read(read)
     await confirm_recordings(database, rows, records)
-    return {"calls": records, "next": following}
+    return {"calls": records} | place
+
+
+def _add_excerpts(db: sa.Connection, records: list[Row], query: Query) -> None:
+    found = stored_calls.read(db, calls.c.id.in_([record["id"] for record in records]))
+    stored_calls.read_entries(db, found, with_lines=True)
+    excerpts = {call.id: excerpt(call, query) for call in throttled(found)}
+    for record in records:
+        record["match"] = excerpts.get(record["id"])
 
 
 async def one(database: Database, call_id: str) -> Row | None:
@@ -148,11 +122,13 @@ def _rows(result: sa.Result[Any]) -> list[Row]:
 
 
 def overview(row: Row) -> Row:
+    node, worker = split_name(row["node"]) if row["node"] else (None, None)  # a dial that waits
     return {
         **_LACKED_BY_OLD_RECORDS,
         "agents": [row["agent"]],
         **decode(row["facts"]),
-        "node": row["node"],
+        "node": node,
+        "worker": worker,
         "state": row["state"],
         "started_at": timestamp(row["started_us"]),
         "end_reason": row["end_reason"],

@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 import structlog
 
-from bridge.records import reading, writing
+from bridge.records import reading
 from bridge.records.backend import StoreError
 from bridge.records.database import Database
 from bridge.records.leases import Leases
@@ -50,7 +50,7 @@ class _Attempt(NamedTuple):
 
 
 class Reviewer:
-    """Reviews each queued call on one node, with a few retries, and stores and indexes the result.
+    """Reviews each queued call on one node, with a few retries, and stores the result.
 
     Call `advance` about once a second. `problems` says, by agent, why the latest attempt failed.
     """
@@ -158,9 +158,8 @@ def _exchange(
     agents: list[str],
     room: int,
 ) -> dict[str, int]:
-    # Updating a row locks it, so a deletion either sees these words or comes before them.
-    if saved := [x["call_id"] for x in results if x and db.execute(_SAVE, x).rowcount]:
-        writing.index_words(db, saved)
+    for values in filter(None, results):
+        db.execute(_SAVE, values)
     until_us = now_us() + int(LEASE_S * 1e6)
     for call_id, number in running.items():
         db.execute(_UPDATE_OURS, {"call_id": call_id, "attempt": number, "review_due_us": until_us})

@@ -1,4 +1,4 @@
-"""Reads a time as a person would type it. Without a zone it is UTC, like every time in a record."""
+"""Reads a time as a person would type it."""
 
 import contextlib
 import re
@@ -21,12 +21,12 @@ _TIMES = ("%H:%M", "%H:%M:%S", "%I%p", "%I:%M%p", "%I:%M:%S%p")
 
 
 def parse_time(text: str, now: datetime) -> datetime:
-    """Raises `ValueError`, with the forms that work. `now` must be in UTC."""
+    """Raises `ValueError`, with the forms that work. Without a zone it is in that of `now`."""
     words = " ".join(text.lower().replace(",", " ").split())
     with contextlib.suppress(ValueError, OverflowError):
         moment = _iso(text.strip()) or _relative(words, now) or _date_and_time(words, now)
         if moment.year >= _EARLIEST_YEAR:
-            return moment.replace(tzinfo=moment.tzinfo or UTC)
+            return moment.replace(tzinfo=moment.tzinfo or now.tzinfo)
     raise ValueError(f'"{text[:60]}" is not a time; write it like {_FORMS}')
 
 
@@ -41,11 +41,12 @@ def _iso(text: str) -> datetime | None:
 def _relative(words: str, now: datetime) -> datetime | None:
     if ago := _AGO.fullmatch(words):
         count = 1 if ago[1].startswith("a") else float(ago[1])
-        return now - timedelta(**{_UNITS[ago[2][0]]: count})
+        return now.astimezone(UTC) - timedelta(**{_UNITS[ago[2][0]]: count})
     return now if words == "now" else None
 
 
 def _date_and_time(words: str, now: datetime) -> datetime:
+    now = now.astimezone(UTC) if words.endswith((" utc", " gmt")) else now
     words = re.sub(r"(?<=\d)(st|nd|rd|th)\b| (utc|gmt)$", "", words)
     if not (parts := _DATE_AND_TIME.fullmatch(words)):
         raise ValueError(words)
@@ -54,7 +55,7 @@ def _date_and_time(words: str, now: datetime) -> datetime:
     else:
         day = _in_any_form(parts[1], _DATES)
     clock = _in_any_form((parts[2] or "0:00").replace(" ", ""), _TIMES)
-    return datetime.combine(day.date(), clock.time(), UTC)
+    return datetime.combine(day.date(), clock.time(), now.tzinfo)
 
 
 def _in_any_form(text: str, forms: tuple[str, ...]) -> datetime:

@@ -1,21 +1,21 @@
 """Keeps each call's words in the database's own full-text index.
 
 PostgreSQL indexes `call_words` by itself. SQLite holds a deleted word until its whole index is
-rewritten, and lists all matches of a prefix before it gives one, so it has an index for each part
-of the calls.
+rewritten, so it has an index for each part of the calls.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 
+import numpy as np
 import sqlalchemy as sa
+from numpy.typing import NDArray
 
-from bridge.records.schema import call_words, calls
+from bridge.records.schema import call_words
+from bridge.records.search import Query, is_prefix
+
+Serials = NDArray[np.int64]
 
 CALLS_IN_A_PART = 16_384  # part of the schema: the indexes that exist depend on it
-_MAX_LOOKUPS_SQLITE, _MAX_LOOKUPS_POSTGRES = (
-    1000,
-    3000,
-)  # matches that are worth looking up one by one
 
 _FORGET = call_words.delete().where(call_words.c.rowid.in_(sa.bindparam("serials", expanding=True)))
 _ADD = call_words.insert()
@@ -50,11 +50,15 @@ def purge(db: sa.Connection, part: str) -> None:
     db.exec_driver_sql(f"INSERT INTO {part} ({part}) VALUES ('optimize')")
 
 
+def _part_of(serial: int) -> str:
+    return f"word_index_{serial // CALLS_IN_A_PART:06}"
+
+
 def _by_part(db: sa.Connection, serials: Iterable[int]) -> dict[str, list[tuple[int]]]:
     """Group serials by SQLite index, as statement parameters. Missing indexes are created."""
     parts: dict[str, list[tuple[int]]] = {}
     for serial in serials if db.dialect.name == "sqlite" else ():
-        parts.setdefault(f"word_index_{serial // CALLS_IN_A_PART:06}", []).append((serial,))
+        parts.setdefault(_part_of(serial), []).append((serial,))
     for part in parts:
         db.exec_driver_sql(
             f"CREATE VIRTUAL TABLE IF NOT EXISTS {part} "
@@ -63,45 +67,41 @@ def _by_part(db: sa.Connection, serials: Iterable[int]) -> dict[str, list[tuple[
     return parts
 
 
-def has_all(db: sa.Connection, terms: Sequence[str]) -> sa.ColumnElement[bool]:
-    """A term finds the words that it begins, unless it is one sign. None may hold punctuation."""
-    return _in_sqlite(db, terms) if db.dialect.name == "sqlite" else _in_postgres(db, terms)
-
-
-def _in_sqlite(db: sa.Connection, terms: Sequence[str]) -> sa.ColumnElement[bool]:
-    """Take the newest 1,000 matches from the indexes.
-
-    Beyond that the term is common, so a scan finds older ones quickly.
-    """
-    wanted = " ".join(f'"{term}"*' if term[1:] else f'"{term}"' for term in terms)
-    found: list[int] = []
-    for part in sorted(db.exec_driver_sql(_PARTS).scalars(), reverse=True):
-        query = f"SELECT rowid FROM {part}(?) ORDER BY rowid DESC LIMIT ?"
-        found += (
-            db.exec_driver_sql(query, (wanted, _MAX_LOOKUPS_SQLITE - len(found))).scalars().all()
+def matching(db: sa.Connection, query: Query, among: range) -> Serials:
+    """The indexed calls that match, and perhaps some outside that range too."""
+    if db.dialect.name != "sqlite":
+        # With less, the index would only name pages, and each of their rows would be read.
+        db.exec_driver_sql("SET LOCAL work_mem = '64MB'; SET LOCAL enable_seqscan = off")
+        wanted = _expression(query, "'{}'", ":*", " & ", " | ")
+        return serials_where(
+            db,
+            call_words.c.rowid,
+            sa.text("lexemes @@ CAST(:wanted AS tsquery)").bindparams(wanted=wanted),
+            (call_words.c.rowid + 0).between(among.start, among.stop),  # not by the key's index
         )
-        if len(found) == _MAX_LOOKUPS_SQLITE:
-            words = " " + call_words.c.words + " "
-            tests = (words.contains(f" {term}" if term[1:] else f" {term} ") for term in terms)
-            matches = sa.select(sa.and_(*tests)).where(call_words.c.rowid == calls.c.serial)
-            is_older_match = (_unindexed_serial() < found[-1]) & matches.scalar_subquery()
-            return _unindexed_serial().in_(found) | is_older_match
-    return calls.c.serial.in_(found)
+    wanted, found = _expression(query, '"{}"', "*", " AND ", " OR "), []
+    for part in db.exec_driver_sql(_PARTS).scalars().all():
+        if _part_of(among.start) <= part <= _part_of(among.stop):
+            is_match = sa.text(f"{part} MATCH :wanted").bindparams(wanted=wanted)
+            found.append(serials_where(db, sa.table(part, sa.column("rowid")).c.rowid, is_match))
+    return np.concatenate([np.empty(0, np.int64), *found])
 
 
-def _in_postgres(db: sa.Connection, terms: Sequence[str]) -> sa.ColumnElement[bool]:
-    """Ask the index first: the planner assumes that every prefix is common, and would scan."""
-    wanted = " & ".join(f"'{term}':*" if term[1:] else f"'{term}'" for term in terms)
-    matches = sa.text("lexemes @@ CAST(:wanted AS tsquery)").bindparams(wanted=wanted)
-    serials = sa.select(call_words.c.rowid).where(matches)
-    by_index = serials.cte().prefix_with("MATERIALIZED")
-    some = sa.select(by_index.c.rowid).limit(_MAX_LOOKUPS_POSTGRES).scalar_subquery()
-    found = db.scalar(sa.select(sa.func.array(some)))
-    if len(found) == _MAX_LOOKUPS_POSTGRES:
-        return _unindexed_serial().in_(serials)
-    return calls.c.serial == sa.any_(sa.literal(found, sa.ARRAY(sa.BigInteger)))
+def serials_where(
+    db: sa.Connection, serial: sa.ColumnElement[int], *tests: sa.ColumnElement[bool] | sa.TextClause
+) -> Serials:
+    """They come as one text: a million rows would take a second."""
+    joined = sa.func.aggregate_strings(sa.cast(serial, sa.Text), ",")
+    return np.fromstring(db.scalar(sa.select(joined).where(*tests)) or "", np.int64, sep=",")
 
 
-def _unindexed_serial() -> sa.ColumnElement[int]:
-    """Adding 0 hides the key, so the planner scans by time instead of sorting every match."""
-    return calls.c.serial + 0
+def _expression(query: Query, quoted: str, as_prefix: str, both: str, either: str) -> str:
+    """No word of a query holds a quote."""
+
+    def way(words: list[str]) -> str:
+        return both.join(quoted.format(x) + (as_prefix if is_prefix(x) else "") for x in words)
+
+    terms = [f"({either.join(f'({way(each)})' for each in term)})" for term in query.terms]
+    return either.join(
+        [quoted.format(query.id_word), *([f"({both.join(terms)})"] if terms else [])]
+    )

@@ -10,11 +10,11 @@ from aiohttp.abc import AbstractStreamWriter
 from aiohttp.typedefs import Handler
 
 from bridge.legs.schedule import timeout
-from bridge.records import deleting, dial_reading, reading
+from bridge.records import deleting, dial_reading, reading, stats
 from bridge.records.backend import StoreError
 from bridge.records.export import MEDIA_TYPES, export
-from bridge.records.reading import Selection
 from bridge.records.schema import Row
+from bridge.records.selection import Selection
 from bridge.records.service import RecordService
 from bridge.server.answers import PRIVATE, answer, error, filled_in
 from bridge.server.browser_line import take_call
@@ -25,6 +25,7 @@ from bridge.switchboard.dialler import Dialler
 
 READ_DEADLINE_S = 60  # for a client to take a piece of an export
 _EXPORT_REST_S = 0.001  # about as long as a piece takes, which leaves half the time to the calls
+_OF_ALL_LIVE = {"state", "limit", "time_zone"}
 _NO_SUCH_CALL = "There is no such call."
 
 
@@ -63,6 +64,7 @@ class Api:
             ("GET", "/api/calls/{id}", self._show),
             ("GET", "/api/calls/{id}/recording", self._recording),
             ("GET", "/api/export", self._export),
+            ("GET", "/api/stats", self._stats),
         ]
         others: list[tuple[str, str, Handler]] = [
             ("GET", "/api/agents", self._agents),
@@ -88,12 +90,25 @@ class Api:
 
     async def _list(self, request: web.Request) -> web.Response:
         wanted = _selection(request.query)
-        only_live = wanted.state == "live" and wanted.model_fields_set <= {"state", "limit"}
+        only_live = wanted.state == "live" and wanted.model_fields_set <= _OF_ALL_LIVE
         if only_live and not self._records.is_current:  # an operator must still be able to hang up
-            calls = list(reversed(self._switchboard.calls.values()))[: wanted.limit]
-            return answer({"calls": await self._records.live_overviews(calls), "next": None})
+            return self._with_setting(await self._live_page(wanted.limit))
         await self._records.catch_up()
-        return answer(await reading.page(self._database, wanted))
+        return self._with_setting(await reading.page(self._database, wanted))
+
+    async def _live_page(self, limit: int) -> Row:
+        calls = list(reversed(self._switchboard.calls.values()))
+        place = {"total": len(calls), "offset": 0, "next": None, "previous": None, "pending": 0}
+        return {"calls": await self._records.live_overviews(calls[:limit])} | place
+
+    async def _stats(self, request: web.Request) -> web.Response:
+        wanted = _selection(request.query)
+        await self._records.catch_up()
+        return self._with_setting(await self._database.read(stats.totals, wanted))
+
+    def _with_setting(self, body: Row) -> web.Response:
+        """So that a reader can tell "no calls" from "none are kept"."""
+        return answer(body | {"records_enabled": self._records.policy.settings.enabled})
 
     async def _show(self, request: web.Request) -> web.Response:
         call_id = request.match_info["id"]

@@ -12,8 +12,8 @@ from bridge.records import dial_queue, dial_reading, do_not_call
 from bridge.records.database import Database
 from bridge.records.dial_queue import DialEnd
 from bridge.records.dial_reading import DialSelection, ListName
-from bridge.records.reading import MAX_PAGE
 from bridge.records.schema import dials, now_us
+from bridge.records.selection import MAX_PAGE
 from bridge.records.worker import throttled
 from bridge.server.answers import answer, error, filled_in
 from bridge.settings import PhoneNumber, Table, shaped
@@ -82,6 +82,7 @@ class DialApi:
             ("POST", "/api/dials", self._add_many),
             ("GET", "/api/dials", self._list),
             ("GET", "/api/dials/counts", self._count),
+            ("GET", "/api/dials/lists", self._lists),
             ("POST", "/api/dials/cancel", self._cancel_list),
             ("GET", "/api/dials/{id}", self._show),
             ("POST", "/api/dials/{id}/cancel", self._cancel_one),
@@ -133,6 +134,10 @@ class DialApi:
         wanted = DialSelection.model_validate(filled_in(request.query))
         await self._dialler.catch_up()
         return answer(await self._database.read(dial_reading.page, wanted, self._opening_us))
+
+    async def _lists(self, request: web.Request) -> web.Response:
+        await self._dialler.catch_up()
+        return answer({"lists": await self._database.read(dial_reading.lists)})
 
     async def _count(self, request: web.Request) -> web.Response:
         wanted = _OfList.model_validate(filled_in(request.query))

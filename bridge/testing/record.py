@@ -24,11 +24,12 @@ class RungCall:
         from bridge.records import reading  # SQLAlchemy is slow to import
         from bridge.records.backend import StoreError
         from bridge.records.database import Database
+        from bridge.records.selection import MAX_PAGE, Selection
 
         if not self.config.records.enabled:
             raise CallFailed("the call has no record, since records.enabled is false")
         database = Database(self.config.records, self.config.server.data_dir)
-        recent = reading.Selection(since=self.dialled_at - _CLOCK_SLACK, limit=reading.MAX_PAGE)
+        recent = Selection(since=self.dialled_at - _CLOCK_SLACK, limit=MAX_PAGE)
         lack = "is not in this config's database; is it the one that the bridge runs?"
         try:
             if database.sqlite and not database.sqlite.file.exists():

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from bridge.records import export, sqlite, word_index
+from bridge.records import export, indexing, sqlite, word_index
 from bridge.records.schema import calls, now_us
 from bridge.server import Service
 from tests.records.scripted import ScriptedCall
@@ -48,7 +48,8 @@ async def test_paging_filters_and_search(three):
         ({"q": "预约"}, [second]),
         ({"q": "7946 0001"}, [third, first]),
         ({"q": "+1 (202) 555-0177"}, [second]),
-        ({"q": second[:12]}, [second]),
+        ({"q": second[:12]}, []),
+        ({"q": f" {second.upper()} "}, [second]),
         ({"q": "\"table' OR * NEAR( & !:"}, []),
         ({"q": "%"}, []),
         ({"number": "+44 20 7946 0001"}, [third, first]),
@@ -65,10 +66,6 @@ async def test_search_and_deletion_reach_across_the_parts_of_the_index(
     harness, records, monkeypatch
 ):
     monkeypatch.setattr(word_index, "CALLS_IN_A_PART", 8)
-    monkeypatch.setattr(
-        word_index, "_MAX_LOOKUPS_SQLITE", 5
-    )  # so that the plans for many matches run
-    monkeypatch.setattr(word_index, "_MAX_LOOKUPS_POSTGRES", 5)
     bridge, said = await harness.bridge(records=records), {}
     for number in range(40):
         call = ScriptedCall(bridge.service.records.observe, caller=BEN if number % 3 else ANNA)
@@ -77,6 +74,7 @@ async def test_search_and_deletion_reach_across_the_parts_of_the_index(
         call.end()
         said[call.facts.id] = text.split()
         await bridge.service.records.flush()
+    await indexing.catch_up(bridge.service.records.database)
 
     async def check_searches():
         for query, words in (("kiw", {"kiwi"}), ("k plu", {"k", "plum"}), ("qui", {"quince"})):
@@ -98,6 +96,7 @@ async def test_deleting_a_caller_leaves_nothing_of_them(three, records):
     await ask(bridge, "DELETE", f"/api/calls/{live}", 409)
     for query in ("", "?number=", "?number=%20", "?agent=default", "?number=1&until=2020-01-01"):
         await ask(bridge, "DELETE", f"/api/calls{query}", 400)
+    await indexing.catch_up(bridge.service.records.database)
     assert records or b"zeppelin" in stored_bytes(bridge)
     result = await ask(bridge, "DELETE", f"/api/calls?number={ANNA}")  # its + arrives as a space
     assert result == {"deleted": 2, "still_live": 0}
@@ -129,6 +128,7 @@ async def test_a_deletion_that_was_cut_short_is_finished_at_start(harness, monke
     monkeypatch.setattr(sqlite, "LOCK_WAIT_S", 0.5)
     bridge = await harness.bridge()
     call = await short_call(bridge, "A zeppelin, please.")
+    await indexing.catch_up(bridge.service.records.database)
     with hindrance(bridge, monkeypatch) as status:
         await ask(bridge, "DELETE", f"/api/calls/{call['id']}", status)
     assert b"eppelin" in stored_bytes(bridge)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from bridge.records import schema, writing
+from bridge.records import finding, indexing, reading, schema, stats, writing
 from bridge.records.database import Database
+from bridge.records.selection import Selection
 from bridge.records.settings import RecordSettings
 from tests.records.support import (
     OUTBOUND,
@@ -38,6 +39,23 @@ async def test_a_database_of_version_1_still_serves(harness):
     assert await listed(bridge, state="interrupted") == [repeated["id"]]
 
 
+async def test_old_calls_are_counted_at_once_and_indexed_anew(harness, monkeypatch):
+    monkeypatch.setattr(finding, "MAX_READ_WHOLE", 0)
+    make_version_1(harness.folder)
+    database = Database(RecordSettings(), harness.folder / "data")
+
+    async def found(q):
+        totals = await database.read(stats.totals, Selection(q=q, state="past"))
+        return totals["calls"], totals["pending"]
+
+    assert [await found(q) for q in ("", "bicycle")] == [(1, 1), (1, 1)]
+    id_start = (await reading.page(database, Selection(q="bicycle")))["calls"][0]["id"][:6]
+    assert await found(id_start) == (1, 1)
+    await indexing.catch_up(database)
+    assert [await found(q) for q in ("", "bicycle", id_start)] == [(1, 0), (1, 0), (0, 0)]
+    await database.close()
+
+
 async def test_the_first_search_index_is_converted(harness):
     make_version_1(
         harness.folder,
@@ -57,6 +75,13 @@ VERSION_2_TABLES = ("calls", "entries", "call_words", "traces", "dial_keys")
 
 
 def back_to_version_2(db):
+    if db.dialect.name == "sqlite":
+        for change in ("insert", "update", "delete"):
+            db.exec_driver_sql(f"DROP TRIGGER queue_call_on_{change}")
+    else:
+        db.exec_driver_sql("DROP FUNCTION queue_call CASCADE")
+    for column in ("agent", "state"):
+        db.exec_driver_sql(f"CREATE INDEX calls_by_{column} ON calls ({column})")
     for table in schema.metadata.tables.keys() - VERSION_2_TABLES:
         db.exec_driver_sql(f"DROP TABLE {table}")
     columns = [column["name"] for column in sa.inspect(db).get_columns("calls")]
@@ -72,8 +97,11 @@ def back_to_version_2(db):
 async def test_a_database_of_version_2_is_upgraded(harness, records):
     bridge = await harness.bridge(records=records | {"audio": True})
     old = await short_call(bridge, "About my bicycle.")
+    totals = await get(bridge, "/api/stats")
     await bridge.service.records.database.write(back_to_version_2)
     async with other_node(bridge):
+        assert (await get(bridge, "/api/stats"))["agents"] == totals["agents"]
+        assert await listed(bridge, q="bi-cycle") == [old["id"]]
         assert await get(bridge, f"/api/calls/{old['id']}") == old
         await ask(bridge, "DELETE", f"/api/calls/{old['id']}", 204)
     assert list(harness.folder.rglob("*.wav")) == []
