@@ -30,8 +30,10 @@ _NEWEST = _NEWEST.outerjoin(calls, calls.c.serial == unindexed.c.serial).limit(_
 
 
 async def catch_up(database: Database) -> None:
-    while await database.maintain(index_some):
-        pass
+    """It first asks with a short deadline: a mute connection would hold up deletions for long."""
+    is_due = await database.write(lambda db: db.scalar(sa.select(unindexed.select().exists())))
+    while is_due:
+        is_due = await database.maintain(index_some)
 
 
 def index_some(db: sa.Connection) -> bool:

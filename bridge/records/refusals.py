@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 from collections import Counter
-from itertools import batched, islice
+from itertools import islice
 
 import msgspec
 import sqlalchemy as sa
@@ -78,7 +78,8 @@ class RefusedCalls:
 
     async def tidy(self) -> None:
         if taken_us := {key: us for key, us in self._taken_us.items() if key not in self._waiting}:
-            await self._database.maintain(_delete_withdrawn, taken_us)
+            for call_id in await self._database.write(_withdrawn, taken_us):
+                await self._database.maintain(deleting.delete_some, calls.c.id == call_id)
             for call_id in taken_us:
                 del self._taken_us[call_id]
         if self._may_have_surplus:
@@ -140,12 +141,10 @@ def _count(db: sa.Connection, dropped: Counter[int]) -> None:
         db.execute(insert.on_conflict_do_update(index_elements=["started_us"], set_=more))
 
 
-def _delete_withdrawn(db: sa.Connection, taken_us: dict[str, int]) -> None:
+def _withdrawn(db: sa.Connection, taken_us: dict[str, int]) -> list[str]:
     """A refusal after the call began stays: its caller was transferred, and routed back to us."""
     found = db.execute(sa.select(calls.c.id, calls.c.started_us).where(calls.c.id.in_(taken_us)))
-    ids = [call_id for call_id, us in found if us < taken_us[call_id] + _CLOCK_SLACK_US]
-    for some in batched(ids, deleting.CALLS_AT_ONCE, strict=False):
-        deleting.delete_some(db, calls.c.id.in_(some))
+    return [call_id for call_id, us in found if us < taken_us[call_id] + _CLOCK_SLACK_US]
 
 
 def _delete_surplus(db: sa.Connection) -> bool:
