@@ -61,6 +61,10 @@ class Bill:
     def is_over_limit(self) -> bool:
         return self._limit_usd is not None and (self.usd or 0) >= self._limit_usd
 
+    def carry_over(self, usd: float | None) -> None:
+        """What the call had cost before this process took it."""
+        self._usd = usd
+
     def use_model(self, model: str) -> None:
         self._price = price_of(model, self._prices) or _NO_PRICE
 

@@ -16,7 +16,8 @@ class Bookkeeper:
     """Unlike a rule, it goes on after the call has ended, for the last transcripts and usage."""
 
     def __init__(self, transcript: Transcript, bill: Bill, now: Callable[[], float]) -> None:
-        self._transcript, self._bill, self._now, self._began_at = transcript, bill, now, now()
+        self._transcript, self._bill, self._now = transcript, bill, now
+        self._began_at = transcript.began_at
         self.usage = Usage()
         self.skipped: Counter[tuple[str, str]] = Counter()  # messages, by leg and reason
         self.has_call_ended = False

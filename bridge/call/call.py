@@ -1,8 +1,8 @@
 """One call: its parts, the way in for all that happens to it, and its end."""
 
 import asyncio
-import secrets
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from typing import cast, get_args
 
 import structlog
@@ -16,6 +16,7 @@ from bridge.call.dispatch import Dispatcher, on
 from bridge.call.events import AudioTap, CallEvent
 from bridge.call.inputs import Input, KeyPressed, ReplyAudio, WhoAnswered, WrapUpWanted
 from bridge.call.media.agent_audio import AgentAudio
+from bridge.call.past import Checkpoint, Past
 from bridge.call.performer import Performer
 from bridge.call.role import Role
 from bridge.call.rules.in_force import rules_for
@@ -23,7 +24,7 @@ from bridge.call.rules.response_gate import ResponseGate
 from bridge.call.rules.rule import Rule
 from bridge.call.settings import Conversation
 from bridge.call.state import Callee, Ending, State
-from bridge.call.tools.runner import ToolRunner
+from bridge.call.tools.runner import Secure, ToolRunner
 from bridge.call.transcript import Transcript
 from bridge.legs import prompts
 from bridge.legs.call import CallControl
@@ -31,6 +32,7 @@ from bridge.legs.facts import AnsweredBy, CallFacts, EndReason
 from bridge.legs.line import ControlError, Line, LineQuality, Transfer, TransferOutcome
 from bridge.legs.model import ModelEvent, ModelSource, Notice, Transcribed, Usage
 from bridge.legs.schedule import Schedule, timeout
+from bridge.legs.ticket import Ticket
 from bridge.legs.tools import Toolbox
 from bridge.prices import Bill
 
@@ -60,10 +62,12 @@ class Call:
         expected_format: AudioFormat,
         bill: Bill,
         find_role: Callable[[str], Role | None] = lambda agent: None,
+        ticket: Ticket | None = None,
+        past: Past | None = None,
     ) -> None:
         """`find_role` gives the agent that a hand-over names, or None if it has no room."""
         self.facts, self.control, self.bill, self.find_role = facts, control, bill, find_role
-        self.callback_token = secrets.token_urlsafe(16)
+        self.ticket, self.past = ticket or Ticket(0, facts.id), past
         self.log = structlog.get_logger().bind(call=facts.id)
         self.line: Line | None = None
         self.end_reason: EndReason | None = None
@@ -75,18 +79,53 @@ class Call:
         self._dispatcher = dispatcher = Dispatcher()
         self.post = post = dispatcher.post
         self.schedule = schedule = Schedule(loop, self.on_crash)
-        self.began_at = schedule.now()
-        self.transcript = Transcript(lambda entry: dispatcher.deliver(events.Said(entry)))
+        self.began_at = schedule.now() - (past.elapsed_s if past else 0)
+        self.transcript = Transcript(
+            lambda entry: dispatcher.deliver(events.Said(entry)), self.began_at
+        )
         self._agent = agent = AgentAudio(schedule, self.transcript, post)
         role = Role(facts.agent, settings, models, toolbox)
         self.state = state = State(facts, role, bill, schedule.now, agent, self.transcript)
         self._books = Bookkeeper(self.transcript, bill, schedule.now)
         self.skipped = self._books.skipped
-        self._tools = ToolRunner(state, role, Schedule(loop, self.on_crash), post)
+        self._tools = ToolRunner(state, role, self.ticket, Schedule(loop, self.on_crash), post)
         self._performer = Performer(self, control, models, self._tools, expected_format)
         self._rules: dict[type[Rule], Rule] = {}
         self._agent_schedule = Schedule(loop, self.on_crash)
+        self._recording: AudioTap | None = None
+        if past:
+            self._restore(past)
         self._install_rules()
+
+    def _restore(self, past: Past) -> None:
+        checkpoint, notes = past.checkpoint, list(past.checkpoint.notes)
+        for effect in checkpoint.side_effects:
+            if effect.is_in_doubt:
+                notes.append((past.elapsed_s, prompts.tool_in_doubt(effect.tool)))
+            elif effect.successes and past.lines is None:
+                notes.append((past.elapsed_s, prompts.tool_done(effect.tool)))
+        self.transcript.restore(past.epoch, past.lines or (), notes)
+        self.state.restore(checkpoint)
+        self._tools.repeats.restore(checkpoint.side_effects)
+        self._books.usage = past.usage
+        self.bill.carry_over(past.cost_usd)
+
+    def checkpoint(self, *, with_content: bool) -> Checkpoint:
+        state = self.state
+        return Checkpoint(
+            replace(self.facts),
+            list(self.transcript.notes) if with_content else [],
+            self._tools.repeats.checkpoint(with_content=with_content),
+            state.hand_overs,
+            state.time_limit_s,
+            state.had_line,
+            state.transfer if self.is_transferring else None,
+            state.goodbye,
+        )
+
+    def secure_with(self, secure: Secure) -> None:
+        """From now on each side effect is stored before it begins, so that none is done twice."""
+        self._tools.secure = secure
 
     @on(Role)
     def _install_rules(self) -> None:
@@ -111,12 +150,13 @@ class Call:
 
     @property
     def tap(self) -> AudioTap | None:
-        """An observer may set it on `CallStarted`."""
-        return self.state.tap
+        """The recording. An observer may set it on `CallStarted`."""
+        return self._recording
 
     @tap.setter
     def tap(self, tap: AudioTap) -> None:
-        self.state.tap = tap
+        self._recording, self.state.is_recorded = tap, True
+        self.state.taps.append(tap)
 
     @property
     def elapsed_s(self) -> float:
@@ -135,6 +175,16 @@ class Call:
         return self.state.ending is Ending.TRANSFERRING
 
     @property
+    def is_line_broken(self) -> bool:
+        return self.state.is_line_broken
+
+    @property
+    def last_resort(self) -> str | None:
+        name = self.settings.recovery.transfer_to
+        to = name and not self.state.why_unreachable(name) and self.settings.transfers[name].to
+        return to.removeprefix("tel:") if to else None
+
+    @property
     def ended(self) -> bool:
         return self.end_reason is not None
 
@@ -146,7 +196,9 @@ class Call:
 
     def start(self) -> None:
         self.post(events.CallStarted())
-        if not self.facts.outbound:
+        if self.past:  # its carrier's request says whether the caller is still there
+            self.post(events.TakenBack(has_history=self.past.lines is not None))
+        elif not self.facts.outbound:
             self.answered()
 
     def answered(self) -> None:
@@ -194,6 +246,7 @@ class Call:
         work += [self.control.hang_up(self)] if reason.leaves_phone_leg_up else []
         await asyncio.gather(*map(self._finish, work))
         await self._tools.wait_closed()
+        del self._tools.secure
         self.post(events.CallClosed())
         self._dispatcher.connect((), None)  # the last circle of references
         self._closed.set()
@@ -236,7 +289,7 @@ class Call:
     def on_digit(self, key: str) -> None:
         if key not in _KEYS:
             self.note_skipped("line", "malformed")
-        elif self.line and not self.state.is_caller_leaving:
+        elif self.line and not (self.state.is_caller_leaving or self.state.is_taken_over):
             is_talk_key = self.state.has_talk_key and key == self.settings.turns.key
             self.post(Input.TALK_KEY_PRESSED if is_talk_key else KeyPressed(key))
 
@@ -249,11 +302,22 @@ class Call:
         else:
             self.end(reason, detail)
 
-    def drop_line(self) -> None:
-        line, self._stream, self.line = self._stream, None, None
-        self.post(Input.LINE_LOST)
-        if line:
-            line.close()
+    def on_line_broken(self, reason: EndReason, detail: str = "") -> None:
+        if self.facts.asks_again and not self.is_transferring:
+            self.ticket.stream += self._stream is None  # else dropping it does
+            self.drop_line(events.StreamLost(reason, detail))
+        else:
+            self.on_line_closed(reason, detail)
+
+    def on_carrier_back(self) -> None:
+        self.post(Input.CALLER_BACK)
+
+    def drop_line(self, *news: CallEvent) -> None:
+        stream, line, self._stream, self.line = self._stream, self.line, None, None
+        self.ticket.stream += stream is not None
+        self.post(*([Input.LINE_LOST] if line else []), *news)
+        if stream:
+            stream.close()
 
     def on_transfer_begun_late(
         self, transfer: Transfer, outcome: Awaitable[TransferOutcome]
@@ -280,6 +344,21 @@ class Call:
 
     def note_skipped(self, leg: str, why: str) -> None:
         self.skipped[leg, why] += 1
+
+    # From an operator, who may also post `OperatorMessage`, `TakenOver` and `HandedBack`.
+
+    def add_listener(self, tap: AudioTap) -> None:
+        self.state.taps.append(tap)
+        self.post(events.ListenedIn())
+
+    def remove_listener(self, tap: AudioTap) -> None:
+        self.state.taps.remove(tap)
+        self.post()
+
+    def on_operator_audio(self, audio: bytes) -> None:
+        """In µ-law."""
+        if self.line and self.state.is_taken_over:
+            self._performer.play_operator(self.line, audio)
 
     # From the session. A reply under way takes a short cut, since no rule is waiting for it.
 

@@ -27,6 +27,21 @@ class LineAttached:
 
 
 @dataclass(frozen=True)
+class StreamLost:
+    """The call ends for this reason, unless its carrier asks again."""
+
+    reason: EndReason
+    detail: str
+
+
+@dataclass(frozen=True)
+class TakenBack:
+    """This process has the call from one that has gone. It follows `CallStarted` at once."""
+
+    has_history: bool
+
+
+@dataclass(frozen=True)
 class ModelReady:
     model: str
     input: AudioFormat
@@ -123,6 +138,26 @@ class MessageTaken:
 
 
 @dataclass(frozen=True)
+class OperatorMessage:
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class ListenedIn:
+    pass
+
+
+@dataclass(frozen=True)
+class TakenOver:
+    """A person speaks with the caller in the agent's place."""
+
+
+@dataclass(frozen=True)
+class HandedBack:
+    text: str = field(default="", repr=False)  # that person's note for the agent
+
+
+@dataclass(frozen=True)
 class OptedOut:
     """The person whom we rang does not want to be rung again."""
 
@@ -144,6 +179,8 @@ class CallClosed:
 CallEvent = (
     CallStarted
     | LineAttached
+    | StreamLost
+    | TakenBack
     | ModelReady
     | ModelFailed
     | Answered
@@ -156,6 +193,10 @@ CallEvent = (
     | ToolFinished
     | TransferFinished
     | HandedOver
+    | OperatorMessage
+    | ListenedIn
+    | TakenOver
+    | HandedBack
     | OptedOut
     | MessageTaken
     | Usage

@@ -21,7 +21,7 @@ class Input(StrEnum):
     LINE_LOST = auto()
     LINE_HELD = auto()
     LINE_RETRIEVED = auto()
-    CALLER_BACK = auto()  # from a transfer that failed
+    CALLER_BACK = auto()  # from a transfer that failed, or a stream that was lost
 
     TALK_KEY_PRESSED = auto()
     MANUAL_TURN_ENDED = auto()  # with speech in it

@@ -14,6 +14,7 @@ from bridge.call.dispatch import Messages, on
 from bridge.call.evidence import Evidence
 from bridge.call.inputs import Input
 from bridge.call.media.caller_audio import CallerAudio
+from bridge.call.media.operator_voice import OperatorVoice
 from bridge.call.media.uplink import Uplink
 from bridge.call.role import Role
 from bridge.call.sessions import SessionManager
@@ -63,17 +64,14 @@ class Performer:
         self._line_formats = (expected_format, expected_format)
         self._handle_s = 0.0  # what happened before then is in the resume handle
         self._has_session_spoken = False
+        self._operator: OperatorVoice | None = None
         self._reopening: asyncio.Task[None] | None = None
-
-    @property
-    def _elapsed_s(self) -> float:
-        return self._state.now() - self._state.began_at
 
     def close(self) -> None:
         self._uplink.shut()
         self._sessions.close()
         self._sessions.source.release()
-        self._model = self._reopening = None
+        self._model = self._reopening = self._operator = None
         del self._call
 
     async def wait_closed(self) -> None:
@@ -82,13 +80,14 @@ class Performer:
     def settle(self) -> None:
         """Set the frame path to the state. Frames share a message unless a model waits for one."""
         state, caller = self._state, self._state.caller
-        self._uplink.keeps = not state.has_talk_key or state.turn is Turn.MANUAL
+        is_for_model = not state.has_talk_key or state.turn is Turn.MANUAL
+        self._uplink.keeps = is_for_model and not state.is_taken_over
         if caller is None:
             return
         caller.listen_for_beep(is_wanted=state.callee is not Callee.TALKING)
         is_private = state.keying is Keying.PRIVATELY
         caller.set_filters(
-            state.tap,
+            state.taps or None,
             is_muted=state.is_barge_in_blocked,
             hides_tones=bool(state.private_tools),
             is_private=is_private,
@@ -119,7 +118,7 @@ class Performer:
         return CallerAudio(
             traits,
             self._uplink,
-            self._agent.attach(line, state.tap).played,
+            self._agent.attach(line, state.taps).played,
             state.now,
             call.post,
             has_manual_turns=state.has_manual_turns,
@@ -158,7 +157,9 @@ class Performer:
     def _say(self, say: Say) -> Messages:
         state = self._state
         if say.is_news:
-            self._transcript.note(say.prompt, self._elapsed_s, is_told=self._model is not None)
+            self._transcript.note(
+                say.prompt, self._state.elapsed_s, is_told=self._model is not None
+            )
         if say.prompt and self._model and state.traits.takes_text:
             self._agent.protects_response |= say.is_protected
             self._model.prompt(prompts.in_language(say.prompt, state.settings.language))
@@ -168,6 +169,16 @@ class Performer:
             self._agent.play(
                 say.sound or state.settings.clip(name), label, is_protected=say.is_protected
             )
+
+    def play_operator(self, line: Line, audio: bytes) -> None:
+        if self._operator is None or self._operator.line is not line:
+            self._operator = OperatorVoice(line, self._state.taps, self._state.now)
+        self._operator.play(audio)
+
+    @on(events.HandedBack)
+    def _forget_operator(self) -> None:
+        self._operator = None
+        self._uplink.forget()
 
     @on(inputs.ReplyAudio)
     def _play_reply(self, step: inputs.ReplyAudio) -> Messages:
@@ -270,7 +281,7 @@ class Performer:
 
     @on(actions.Note)
     def _note(self, note: actions.Note) -> None:
-        self._transcript.note(note.text, self._elapsed_s, is_told=True)
+        self._transcript.note(note.text, self._state.elapsed_s, is_told=True)
 
     # The session.
 
@@ -281,22 +292,21 @@ class Performer:
             self._reopening = self._call.schedule.spawn(self._open_later(self._call.post))
             return
         running = [PastTurn("caller", prompts.tool_running(name)) for name in state.tools.names]
-        greets = state.settings.model_greets and not state.facts.outbound
+        is_first = state.session is Session.OPENING and not state.is_resumed
+        greets = is_first and state.settings.model_greets and not state.facts.outbound
         spec = SessionSpec(
             instructions.render(state.settings, state.facts),
             self._tools.specs,
             *self._line_formats,
             manual_turns=state.has_manual_turns,
-            history=()
-            if state.session is Session.OPENING
-            else self._transcript.history() + running,
+            history=() if is_first else self._transcript.history() + running,
             resume_handle=sessions.handle,
             since_handle=self._transcript.history(self._handle_s) + running
             if sessions.handle
             else (),
             thread_id=state.facts.thread_id,
             greeting_prompt=instructions.greeting_prompt(state.settings, state.facts)
-            if greets and state.session is Session.OPENING
+            if greets
             else "",
             language=state.settings.language,
         )
@@ -340,7 +350,7 @@ class Performer:
     def _keep_handle(self, resumable: said.Resumable) -> None:
         self._sessions.handle = resumable.handle
         if self._has_session_spoken:  # its first handles may predate what it was told at its start
-            self._handle_s = self._elapsed_s
+            self._handle_s = self._state.elapsed_s
 
     @on(actions.CloseSession)
     def _close_session(self, close: actions.CloseSession) -> Messages:

@@ -8,10 +8,11 @@ from math import inf
 from bridge.audio.speech import Heard
 from bridge.call.actions import Action, CloseSession, StartTransfer, StartTurn
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import AudioTap, MessageTaken, ModelReady
+from bridge.call.events import HandedBack, MessageTaken, ModelReady, StreamLost, TakenOver
 from bridge.call.evidence import Evidence
 from bridge.call.inputs import (
     CallerHeard,
+    HangUpWanted,
     Input,
     InstantPausesOff,
     Interrupted,
@@ -22,11 +23,13 @@ from bridge.call.inputs import (
 )
 from bridge.call.media.agent_audio import AgentAudio
 from bridge.call.media.caller_audio import CallerAudio
+from bridge.call.media.taps import Taps
+from bridge.call.past import Checkpoint
 from bridge.call.role import Role
 from bridge.call.sessions import SessionOpened
 from bridge.call.transcript import Transcript
 from bridge.legs import prompts
-from bridge.legs.facts import CallFacts
+from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.model import (
     ModelTraits,
     ResponseEnded,
@@ -50,7 +53,7 @@ class Callee(Enum):
 
 
 class Session(Enum):
-    NONE = auto()  # none is wanted: before the talk, or during a forced goodbye
+    NONE = auto()  # none is wanted: before the talk, in a forced goodbye, or while taken over
     OPENING = auto()  # the call's first
     READY = auto()
     RENEWING = auto()
@@ -121,8 +124,9 @@ class State:
     ) -> None:
         self.facts, self.bill, self.now = facts, bill, now
         self.agent, self.transcript = agent, transcript
-        self.began_at = now()
-        self.tap: AudioTap | None = None
+        self.began_at = transcript.began_at
+        self.taps = Taps()
+        self.is_recorded = False
         self._take_role(role)
         self.caller: CallerAudio | None = None  # None while there is no line
         self.model = SessionOpened("", ModelTraits(), has_fallback=False)  # the latest
@@ -141,13 +145,34 @@ class State:
         self.hand_overs = 0
         self.messages: list[MessageTaken] = []
         self.is_answered = False
-        self.is_line_held = False
+        self.time_limit_s: float | None = None  # from the start; the first agent's holds
+        self.had_line = self.is_resumed = False  # resumed: the talk began in another process
+        self.is_line_held = self.is_line_broken = self.is_taken_over = False
+        self.transfer: str | None = None  # the latest one's destination
+        self._goodbye: EndReason | None = None
         self.has_unanswered_speech = False
         self.has_held_response = self.has_held_end = False
         self.agent_spoke_last = False
         self._instant_pauses_from = -inf
 
+    def restore(self, checkpoint: Checkpoint) -> None:
+        self.hand_overs, self.time_limit_s = checkpoint.hand_overs, checkpoint.time_limit_s
+        self.had_line = self.is_resumed = checkpoint.had_line
+        self.transfer, self.is_line_broken = checkpoint.transfer, True
+        if checkpoint.goodbye:
+            self._goodbye, self.ending = checkpoint.goodbye, Ending.FORCED_GOODBYE
+
     # Questions.
+
+    @property
+    def elapsed_s(self) -> float:
+        return self.now() - self.began_at
+
+    @property
+    def goodbye(self) -> EndReason | None:
+        """Why the call is to end once its last words have been heard."""
+        is_goodbye = self.ending in (Ending.CANCELLABLE_GOODBYE, Ending.FORCED_GOODBYE)
+        return self._goodbye if is_goodbye else None
 
     @property
     def heard(self) -> Heard:
@@ -175,7 +200,7 @@ class State:
 
     @property
     def is_barge_in_blocked(self) -> bool:
-        return self.agent.is_protected or self.is_caller_leaving
+        return self.agent.is_protected or self.is_caller_leaving or self.is_taken_over
 
     @property
     def is_caller_leaving(self) -> bool:
@@ -217,12 +242,22 @@ class State:
         speaks = self.caller_has_turn or self.agent.has_unheard_speech
         return not (speaks or self.is_exchange_in_progress)
 
+    @property
+    def why_busy(self) -> str:
+        """Why an operator cannot take over or transfer now, for that operator; or ""."""
+        if self.ending in (Ending.ANNOUNCING_TRANSFER, Ending.TRANSFERRING):
+            return "The caller is being transferred."
+        if self.ending is Ending.FORCED_GOODBYE or self.ending is Ending.TAKING_MESSAGE:
+            return "The call is ending."
+        is_talking = self.caller is not None and self.callee is Callee.TALKING
+        return "" if is_talking else "Nobody is on the line yet."
+
     def why_unreachable(self, name: str) -> str:
         """Why the caller cannot be put through to that destination now, for the model; or ""."""
         destination = self.settings.transfers[name]
         if destination.agent and self.hand_overs >= _MAX_HAND_OVERS:
             return prompts.TOO_MANY_HAND_OVERS
-        at = self.facts.started_at + timedelta(seconds=self.now() - self.began_at)
+        at = self.facts.started_at + timedelta(seconds=self.elapsed_s)
         if destination.when == "always" or self.settings.is_open(at) == (
             destination.when == "open"
         ):
@@ -246,6 +281,11 @@ class State:
     @on(Ending)
     def _set_ending(self, ending: Ending) -> None:
         self.ending = ending
+
+    @on(HangUpWanted)
+    def _on_goodbye_wanted(self, wanted: HangUpWanted) -> None:
+        if not self.is_caller_leaving:
+            self._goodbye = wanted.reason
 
     @on(ToolsRunning)
     def _set_tools(self, tools: ToolsRunning) -> None:
@@ -273,6 +313,17 @@ class State:
     def _on_message(self, message: MessageTaken) -> None:
         self.messages.append(message)
 
+    @on(TakenOver)
+    def _on_taken_over(self) -> None:
+        self.is_taken_over, self.keying, self.evidence = True, Keying.NONE, None
+
+    @on(HandedBack)
+    def _on_handed_back(self) -> None:
+        self.is_taken_over = self.has_unanswered_speech = False
+        self.last_reply = LastReply.WHOLE
+        if self.ending is not Ending.FORCED_GOODBYE:
+            self.session = Session.RENEWING
+
     def _take_role(self, role: Role) -> None:
         self.settings = role.settings
         tools = role.toolbox.specs if role.toolbox else ()
@@ -285,6 +336,8 @@ class State:
     @on(Input.ANSWERED)
     def _on_answered(self) -> None:
         self.is_answered = True
+        if self.time_limit_s is None:
+            self.time_limit_s = self.elapsed_s + self.settings.max_call_s
 
     @on(WhoAnswered)
     def _on_verdict(self, answered: WhoAnswered) -> None:
@@ -301,6 +354,11 @@ class State:
     @on(CallerAudio)
     def _on_line(self, caller: CallerAudio) -> None:
         self.caller, self.is_line_held = caller, False
+        self.had_line, self.is_line_broken = True, False
+
+    @on(StreamLost, Input.CALLER_BACK)
+    def _on_line_broken(self, step: object) -> None:
+        self.is_line_broken = step is not Input.CALLER_BACK
 
     @on(Input.LINE_LOST)
     def _on_line_lost(self) -> None:
@@ -311,8 +369,8 @@ class State:
         self.is_line_held = change is Input.LINE_HELD
 
     @on(StartTransfer)
-    def _on_transfer(self) -> None:
-        self.ending = Ending.TRANSFERRING
+    def _on_transfer(self, start: StartTransfer) -> None:
+        self.ending, self.transfer = Ending.TRANSFERRING, start.transfer.name
 
     # The session.
 
@@ -326,7 +384,7 @@ class State:
 
     @on(CloseSession)
     def _on_session_closed(self, close: CloseSession) -> None:
-        if self.ending is Ending.FORCED_GOODBYE:
+        if self.ending is Ending.FORCED_GOODBYE or self.is_taken_over:
             self.session = Session.NONE
         else:
             self.session = Session.RECOVERING if close.failure else Session.RENEWING

@@ -1,18 +1,20 @@
 """What was said on a call, in spoken order, and how much of it was heard."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from math import inf
 from typing import Literal
 
 from bridge.legs.model import PastTurn, Speaker
 
+NUMBERS_PER_EPOCH = 100_000  # so that no two processes give a line the same number
 _MAX_ENTRIES = 2000
 _MAX_ENTRY_CHARS = 20_000
 _MAX_HISTORY_TURNS = 60
 _MAX_HISTORY_CHARS = 16_000
 _LEAST_NOTE_CHARS = 300
+_KEPT_NOTE_CHARS = 4000  # for another process
 _SAME_TURN_S = 1.0
 _IN_FLIGHT_S = 1.0
 _TRANSCRIPT_LAG_S = 5.0
@@ -50,8 +52,10 @@ class Entry:
 
 
 class Transcript:
-    def __init__(self, on_change: Callable[[Entry], None]) -> None:
-        self._on_change = on_change
+    def __init__(self, on_change: Callable[[Entry], None], began_at: float = 0) -> None:
+        self._on_change, self.began_at = on_change, began_at  # by the loop's clock
+        self._last_number = 0
+        self.notes: deque[tuple[float, str]] = deque(maxlen=_MAX_HISTORY_TURNS)  # with their times
         self._entries: deque[Entry] = deque(maxlen=_MAX_ENTRIES)
         self._by_id: dict[tuple[Speaker, str], Entry] = {}
         self._unclaimed_speech_s: float | None = None  # when speech began that has no entry yet
@@ -62,6 +66,15 @@ class Transcript:
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(sorted(self._entries))
+
+    def restore(
+        self, epoch: int, lines: Iterable[Entry], notes: Iterable[tuple[float, str]]
+    ) -> None:
+        """Go on from what earlier processes kept."""
+        self._entries.extend(lines)
+        self._last_number = epoch * NUMBERS_PER_EPOCH
+        for at_s, text in notes:
+            self.note(text, at_s, is_told=True)
 
     def entry(self, speaker: Speaker, model_id: str, at_s: float) -> Entry:
         """The entry that the model knows by that id, begun at `at_s` if it is new."""
@@ -98,15 +111,16 @@ class Transcript:
         return entry
 
     def add(self, speaker: Speaker, at_s: float) -> Entry:
-        number = self._entries[-1].number + 1 if self._entries else 1
+        self._last_number += 1
         status: Literal["open", "heard"] = "open" if speaker == "agent" else "heard"
-        self._entries.append(Entry(number, speaker, at_s, status=status))
+        self._entries.append(Entry(self._last_number, speaker, at_s, status=status))
         return self._entries[-1]
 
     def note(self, text: str, at_s: float, *, is_told: bool) -> None:
         """Keep something that a later session must know, such as a tool's result."""
         entry = self.add("caller", at_s)
         entry.text, entry.from_bridge = text[:_MAX_ENTRY_CHARS], True
+        self.notes.append((at_s, _shortened(entry, _KEPT_NOTE_CHARS)))
         if not is_told:
             self._untold = [*self._untold, entry][-_MAX_HISTORY_TURNS:]
 

@@ -1,13 +1,14 @@
 """What a carrier may ask of a call, and how it gets one."""
 
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from bridge.audio.clips import Clip
 from bridge.audio.formats import AudioFormat
 from bridge.legs.facts import AnsweredBy, CallFacts, EndReason
 from bridge.legs.line import Line, LineQuality, Transfer, TransferOutcome
 from bridge.legs.schedule import Schedule
+from bridge.legs.ticket import Ticket
 
 
 class Call(Protocol):
@@ -17,7 +18,7 @@ class Call(Protocol):
     def facts(self) -> CallFacts: ...
 
     @property
-    def callback_token(self) -> str: ...
+    def ticket(self) -> Ticket: ...
 
     @property
     def schedule(self) -> Schedule:
@@ -35,6 +36,14 @@ class Call(Protocol):
 
     @property
     def is_transferring(self) -> bool: ...
+
+    @property
+    def is_line_broken(self) -> bool:
+        """From `on_line_broken`, or from when it is taken back, until `on_carrier_back`."""
+
+    @property
+    def last_resort(self) -> str | None:
+        """The number or address for a caller whom no agent can serve, if it is open now."""
 
     @property
     def ended(self) -> bool: ...
@@ -104,6 +113,12 @@ class Call(Protocol):
     def on_line_closed(self, reason: EndReason, detail: str = "") -> None:
         """This ends the call, unless a transfer may bring the caller back."""
 
+    def on_line_broken(self, reason: EndReason, detail: str = "") -> None:
+        """Nobody hung up. If its carrier `asks_again`, the call waits a little for that."""
+
+    def on_carrier_back(self) -> None:
+        """It has asked, and is about to open a new stream."""
+
     def drop_line(self) -> None:
         """Close the stream, and keep the call."""
 
@@ -136,19 +151,30 @@ class Admission(Protocol):
     def refusal_reason(self) -> str | None:
         """Why a new call would be refused right now."""
 
+    @property
+    def is_overfull(self) -> bool:
+        """Whether calls that were taken back have brought their number past the limit."""
+
     async def admit(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         """Route an authenticated call and warm its model, or raise `Refused`.
 
         A carrier call id that is already known gives the same call again.
         """
 
-    def stream_token(self, call: Call) -> str:
-        """The single-use token that admits the stream for which this call is waiting."""
+    def knows(self, carrier: str, carrier_call_id: str) -> bool:
+        """Whether this process has that call, or would refuse it as a replay."""
 
-    def redeem(self, carrier: str, stream_token: str) -> Call | None: ...
+    def redeem(self, carrier: str, stream_token: str) -> Call | None:
+        """The call that is waiting for the stream with that token."""
 
-    def find(self, carrier: str, callback_token: str) -> Call | None:
-        """The live call with that `callback_token`."""
+    def find(self, carrier: str, ticket: Ticket) -> Call | None:
+        """The live call that has that ticket."""
+
+    def has_ended(self, ticket: Ticket) -> bool:
+        """Whether that call has lately ended in this process."""
+
+    def give_up(self, call: Call, reason: EndReason, detail: str) -> Refused:
+        """End a call that cannot have a stream. Returns where its caller is to go, if anywhere."""
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run work that belongs to no call. Shutdown waits a little for it."""
@@ -157,4 +183,35 @@ class Admission(Protocol):
         """Run work that goes on in an ended call's place, such as joining two people.
 
         It counts against `max_calls`, draining waits for it, and stopping cancels it.
+        """
+
+
+class Whereabouts(NamedTuple):
+    """What the records say of a call."""
+
+    process: str  # that had it last
+    epoch: int
+    is_over: bool  # or not to be had with the ticket that was shown
+
+
+class TakeBacks(Protocol):
+    """How a carrier gets a call that another process had."""
+
+    async def is_still_ours(self, call: Call) -> bool:
+        """False if another process has taken it, while this one was frozen or cut off."""
+
+    async def locate(self, ticket: Ticket) -> Whereabouts | None:
+        """None if it has no record, or the records are off or out of reach."""
+
+    async def take(
+        self,
+        ticket: Ticket,
+        seen: Whereabouts | None,
+        facts: CallFacts | None,
+        control: CallControl,
+        expected: AudioFormat,
+    ) -> Call | None:
+        """The call, which is yet to be `answered`; None if another process was quicker.
+
+        Without a record it is routed afresh by `facts`, if there are any. May raise `Refused`.
         """

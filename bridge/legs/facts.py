@@ -24,6 +24,9 @@ class CallFacts:
     answered_by: AnsweredBy | None = None
     listens_for_machine: bool = False  # set by a line that was asked who answered, and cannot tell
     is_greeting_over: bool = False  # set by a line whose verdict "machine" has waited for the beep
+    asks_again: bool = False  # set by a carrier that asks what to do when a stream has broken
+    query: str = ""  # the user's part of the webhook's URL, for the carrier to bring back then
+    region_url: str = ""  # of the API, with a carrier whose calls are known in one region only
     forwarded_from: str | None = None  # the number first dialled, if it was forwarded to ours
     verification: str | None = None  # the carrier's STIR/SHAKEN verdict on the caller ID
     headers: dict[str, str] = field(default_factory=dict)  # those that the config has chosen

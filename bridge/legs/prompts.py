@@ -19,6 +19,15 @@ TRY_AGAIN = "[Your last answer did not reach the caller. Give it now.]"
 RECONNECTED = (
     "[The connection dropped for a moment. Do not greet again. Go on from where you were.]"
 )
+LINE_DROPPED = (
+    "[The line dropped for a moment, so each of you may have missed the other's last words. "
+    "Do not greet again. Say sorry in a few words, and go on from where you were.]"
+)
+LOST_THREAD = (
+    "[The line dropped in the middle of this call, and you no longer know what was said. Do not "
+    "greet again. Say that you are sorry to have lost the thread, and ask where you had got to.]"
+)
+TAKE_UP_AGAIN = "[You have the call again. Do not greet. Say that you are back, and go on helping.]"
 STILL_THERE = "[The caller has been silent for a while. Ask briefly whether they are still there.]"
 GOODBYE = "[The call is about to end. Say a short goodbye.]"
 GOODBYE_SILENT = "[The caller is still silent, so the call will now end. Say a short goodbye.]"
@@ -47,6 +56,15 @@ def handed_over(summary: str) -> str:
         "[A colleague has handed this call over to you, and all so far was said and done by them."
         f"{noted} Say who you are, and go on helping. Do not make the caller repeat anything.]"
     )
+
+
+def from_operator(text: str) -> str:
+    return f"[A supervisor, whom the caller cannot hear, tells you this. Act on it: {_data(text)}]"
+
+
+def person_spoke(duration_s: int, note: str) -> str:
+    noted = f" Their note: {_data(note)}" if note else ""
+    return f"[A colleague spoke with the caller for {duration_s} s, which you did not hear.{noted}]"
 
 
 def out_of_hours(when: str, hours: Any) -> str:
@@ -105,6 +123,17 @@ def transfer_failed(destination: str, outcome: str) -> str:
 
 def tool_returned(name: str, arguments: Any, output: Any) -> str:
     return f"[You called {name} with {_data(arguments)}. It returned {_data(output)}]"
+
+
+def tool_in_doubt(name: str) -> str:
+    return (
+        f"[You had just called {name} when the line dropped. It may or may not have taken effect. "
+        "Check that before you call it again.]"
+    )
+
+
+def tool_done(name: str) -> str:
+    return f"[Earlier in this call you called {name}, and it succeeded. Do not do that twice.]"
 
 
 def tool_running(name: str) -> str:

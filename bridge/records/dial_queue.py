@@ -39,6 +39,7 @@ _SET = dials.update().where(dials.c.serial == sa.bindparam("of_serial"))
 _SET_ALL = dials.update().where(dials.c.serial.in_(_VALUES))
 _NEXT_HEAD = sa.select(dials).where(_IS_IN_A_LANE, dials.c.lane > sa.bindparam("after"))
 _NEXT_HEAD = _NEXT_HEAD.order_by(dials.c.lane, dials.c.due_us, dials.c.serial).limit(1)
+_BY_ID = sa.select(dials).where(dials.c.id == sa.bindparam("id"))
 _OWNED = sa.select(dials).where(dials.c.owner == sa.bindparam("owner"))
 _SOME = sa.select(dials.c.serial, dials.c.keeps_number).limit(AT_ONCE)
 _EXPIRED = _SOME.where(_CAN_EXPIRE, dials.c.expires_us <= sa.bindparam("now_us"))
@@ -225,6 +226,14 @@ def report(
             renewed.append(dial.serial)
     if renewed:
         db.execute(_SET_ALL, {"values": renewed, "lease_us": now + LEASE_S * 10**6})
+
+
+def adopt(db: sa.Connection, owner: Owner, its_call: str) -> None:
+    """For a call that the owner has taken back. It must `report` that call from then on."""
+    lock(db)
+    dial = db.execute(_BY_ID, {"id": its_call.partition("r")[0]}).first()
+    if dial and dial.state != "queued" and call_id(dial.id, dial.attempts) == its_call:
+        _set(db, dial, {"owner": owner.token, "node": owner.node})
 
 
 def _settle(db: sa.Connection, dial: sa.Row[Any], reason: str | None, now: int) -> None:

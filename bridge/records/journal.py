@@ -8,9 +8,10 @@ import msgspec
 
 from bridge.call import events
 from bridge.call.call import Call
-from bridge.call.transcript import Entry
+from bridge.call.transcript import NUMBERS_PER_EPOCH, Entry
+from bridge.legs.machine import split_name
 from bridge.legs.model import Notice
-from bridge.records import cards
+from bridge.records import cards, checkpoints
 from bridge.records.content import storable
 from bridge.records.keyed_digits import MASK
 from bridge.records.masking import Masker
@@ -36,6 +37,7 @@ class Change:
     call: Row
     entries: list[Row]
     is_last: bool
+    is_new_state: bool
     size_bytes: int  # roughly, in memory
 
 
@@ -53,16 +55,28 @@ class Journal:
 
     def __init__(self, call: Call, node: str, settings: RecordSettings) -> None:
         self._call, self._settings, facts = call, settings, call.facts
-        self._masker = Masker() if settings.mask_digits else None
+        earlier = call.past.record if call.past else {}
+        self._masker = Masker(earlier.get("secrets")) if settings.mask_digits else None
+        self._epoch = call.past.epoch if call.past else 0
+        self._numbers_from = self._epoch * NUMBERS_PER_EPOCH
+        self._earlier_entries: int = earlier.get("entry_count", 0)
+        self._earlier_node: str | None = earlier.get("node")
+        self._kept: checkpoints.Kept | None = None  # as it was last given out
         self._single_keys: list[_SingleKey] = []  # the latest entries, if each was one digit
         self._changed_lines: dict[Entry, None] = {}
         self._written_ends_s: dict[int, float | None] = {}  # by line number
         self._new_events: list[Row] = []
         self._event_count = self._turns = self._delays_ms = self._barge_ins = self._recoveries = 0
         self._model: str | None = None
+        self._state = ""
         self._ended: events.CallEnded | None = None
-        self._closed = False
+        self._closed = self._is_stream_lost = False
         self._agents, self._messages = [facts.agent], list[Row]()
+        if summary := earlier.get("summary"):
+            self._turns, self._barge_ins = summary["turns"], summary["barge_ins"]
+            self._delays_ms = self._turns * (summary["mean_delay_ms"] or 0)
+            self._recoveries, self._model = summary["recoveries"], summary["model"]
+            self._agents, self._messages = summary["agents"], summary["messages"]
         self.call_id = facts.id
         self.recording: str | None = None
         self.wants_review = False
@@ -75,6 +89,7 @@ class Journal:
             "id": facts.id,
             "started_us": started_us,
             "node": node,
+            "epoch": self._epoch,
             "agent": facts.agent,
             "party": party_of(facts.to_number if facts.outbound else facts.from_number),
             "facts": _json(known | content),
@@ -91,10 +106,11 @@ class Journal:
             now_s = None if self._closed else self._call.elapsed_s
             lines |= dict.fromkeys(self._masker.read_lines(lines, now_s))
         rows += map(self._line_row, lines)
-        row = self.call_row()
-        texts = (row["facts"], row["summary"], *(each["data"] for each in rows))
+        row: Row = self.call_row() | {"checkpoint": self._take_checkpoint()}
+        texts = (row["facts"], row["summary"], row["checkpoint"] or "", *(x["data"] for x in rows))
         size_bytes = sum(map(len, texts)) + len(texts) * _ROW_OVERHEAD_BYTES
-        return Change(row, rows, self._closed, size_bytes)
+        is_new_state, self._state = row["state"] != self._state, row["state"]
+        return Change(row, rows, self._closed, is_new_state, size_bytes)
 
     def call_row(self) -> Row:
         call = self._call
@@ -104,9 +120,23 @@ class Journal:
             "open_until_us": None if self._closed else self._open_until_us,
             "recording": self.recording,
             "review_state": "pending" if self.wants_review else None,
-            "entry_count": self._event_count + len(self._written_ends_s),
+            "entry_count": self._earlier_entries + self._event_count + len(self._written_ends_s),
             "summary": _json(self._summary()),
         }
+
+    def _take_checkpoint(self) -> bytes | None:
+        """None leaves the stored one as it is."""
+        call = self._call
+        if not call.facts.asks_again:
+            return None
+        if call.ended:
+            return b""
+        secrets = self._masker.secrets if self._masker else ("", ())
+        kept = call.checkpoint(with_content=self._settings.transcripts), secrets
+        if kept == self._kept:
+            return None
+        self._kept = kept
+        return checkpoints.seal(kept, call.ticket)
 
     def _summary(self) -> Row:
         call, ended = self._call, self._ended
@@ -158,7 +188,7 @@ class Journal:
     def _put_event(self, number: int, at_s: float, kind: str, fields: Row) -> None:
         if number <= MAX_EVENTS:
             data = {"type": kind, "at_s": round(at_s, 3), **fields}
-            self._new_events.append(self._row("event", number, data))
+            self._new_events.append(self._row("event", self._numbers_from + number, data))
 
     def _masked(self, value: Any) -> Any:
         return self._masker.value(storable(value)) if self._masker else storable(value)
@@ -168,7 +198,7 @@ class Journal:
 
     def _on_said(self, event: events.Said) -> None:
         # A note to the model only repeats a tool's result or the keys, and those unmasked.
-        if not event.entry.from_bridge:
+        if not event.entry.from_bridge and event.entry.number > self._numbers_from:
             self._changed_lines[event.entry] = None
 
     def _on_answered(self, event: events.Answered) -> None:
@@ -229,6 +259,30 @@ class Journal:
         self._agents.append(event.agent)
         self._add("hand_over", agent=event.agent)
 
+    def _on_stream_lost(self, event: events.StreamLost) -> None:
+        self._is_stream_lost = True
+        self._add("stream_lost", detail=event.detail)
+
+    def _on_line(self, event: events.LineAttached) -> None:
+        if self._is_stream_lost:
+            self._add("stream_restored")
+        self._is_stream_lost = False
+
+    def _on_taken_back(self, event: events.TakenBack) -> None:
+        self._add("taken_back", from_node=self._earlier_node and split_name(self._earlier_node)[0])
+
+    def _on_operator_message(self, event: events.OperatorMessage) -> None:
+        self._add("operator_message", text=self._content(event.text))
+
+    def _on_listened_in(self, event: events.ListenedIn) -> None:
+        self._add("listened_in")
+
+    def _on_taken_over(self, event: events.TakenOver) -> None:
+        self._add("taken_over")
+
+    def _on_handed_back(self, event: events.HandedBack) -> None:
+        self._add("handed_back", text=self._content(event.text))
+
     def _on_message(self, event: events.MessageTaken) -> None:
         """It is kept with transcripts off too, and so is a number to ring that was keyed in."""
         is_card = cards.is_issued("".join(filter(str.isdecimal, event.number)))
@@ -272,6 +326,13 @@ class Journal:
         events.ToolFinished: _on_tool,
         events.TransferFinished: _on_transfer,
         events.HandedOver: _on_handed_over,
+        events.StreamLost: _on_stream_lost,
+        events.LineAttached: _on_line,
+        events.TakenBack: _on_taken_back,
+        events.OperatorMessage: _on_operator_message,
+        events.ListenedIn: _on_listened_in,
+        events.TakenOver: _on_taken_over,
+        events.HandedBack: _on_handed_back,
         events.MessageTaken: _on_message,
         Notice: _on_notice,
         events.Underrun: _on_underrun,

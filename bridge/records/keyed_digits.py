@@ -20,6 +20,10 @@ class KeyedDigits:
         self._digits = ""  # all entries as one, since a slow typist's number comes as several
         self._secrets: set[str] = set()
 
+    @property
+    def digits(self) -> str:
+        return self._digits
+
     def add(self, keys: str) -> str:
         """Remember them, and return them masked."""
         entry = re.sub(r"\D", "", keys)

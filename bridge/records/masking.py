@@ -16,6 +16,9 @@ _REMEMBERED_CARDS = 20
 _SHORTEST_PART = 4  # of a known card, that is masked where it is repeated
 
 
+Secrets = tuple[str, tuple[str, ...]]  # the digits that were keyed, and the cards that were found
+
+
 @dataclass(eq=False)
 class _Text:
     """A text, its numerals with the gap before each, and the indexes of those in a card."""
@@ -43,13 +46,21 @@ class Masker:
     masked: `read_lines` says which. What may be the start of a card is masked until more is known.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, secrets: Secrets | None = None) -> None:
+        """`secrets` are those of an earlier process that had the call."""
         self.keyed = KeyedDigits()
         self._cards: deque[str] = deque(maxlen=_REMEMBERED_CARDS)
+        if secrets:
+            self.keyed.add(secrets[0])
+            self._cards += secrets[1]
         self._has_new_card = False
         self._lines: dict[Entry, _Text] = {}  # only those with numerals
         self._order: dict[str, list[Entry]] = {"caller": [], "agent": []}
         self._withheld: dict[Entry, set[int]] = {}
+
+    @property
+    def secrets(self) -> Secrets:
+        return self.keyed.digits, tuple(self._cards)
 
     def value(self, value: Any) -> Any:
         """Any JSON value, of bounded depth. A number that is masked becomes text."""

@@ -10,6 +10,8 @@ from bridge.audio.tones import keypad_tones
 
 RATE_HZ = PCM_8K.rate_hz
 REORDER_WINDOW_S = 1.0  # frames that were held up for less than this are put back in their place
+_MAX_WAITING_BYTES = 1 << 20  # of one call, while the disk stalls; what follows is silence
+_OVERHEAD_BYTES = 100  # of each piece of audio
 _CALLER_JITTER_S = 0.1  # a frame that is later than this follows a real pause
 _AGENT_JITTER_BYTES = PCM_8K.byte_count(30)
 _TONE_WINDOW_BYTES = PCM_8K.byte_count(10)
@@ -31,6 +33,39 @@ class Sounds:
 
     caller: list[Frames] = field(default_factory=list)
     agent: list[tuple[float, bytes, AudioFormat | None]] = field(default_factory=list)
+
+
+class Collector:
+    """An `AudioTap` that only keeps what it hears, within a bound, until that is taken."""
+
+    def __init__(self) -> None:
+        self._sounds, self._room_bytes = Sounds(), _MAX_WAITING_BYTES
+
+    def on_caller_audio(self, arrived_at: float, audio: bytes, audio_format: AudioFormat) -> None:
+        if self._room_bytes > 0:
+            self._room_bytes -= len(audio) + _OVERHEAD_BYTES
+            caller = self._sounds.caller
+            if not caller or caller[-1].format is not audio_format:
+                caller.append(Frames(audio_format))
+            caller[-1].arrivals.append(arrived_at)
+            caller[-1].audio.append(audio)
+
+    def on_agent_audio(
+        self, starts_at: float, audio: bytes, audio_format: AudioFormat | None
+    ) -> None:
+        if self._room_bytes > 0:
+            self._room_bytes -= len(audio) + _OVERHEAD_BYTES
+            self._sounds.agent.append((starts_at, audio, audio_format))
+
+    def on_agent_cut(self, at: float) -> None:
+        self.on_agent_audio(at, b"", None)
+
+    def take(self) -> Sounds:
+        sounds, self._sounds, self._room_bytes = self._sounds, Sounds(), _MAX_WAITING_BYTES
+        return sounds
+
+    def give_up(self) -> None:
+        self._sounds, self._room_bytes = Sounds(), 0
 
 
 class _Track:

@@ -2,76 +2,60 @@
 
 import asyncio
 import contextlib
-import wave
+import os
+import struct
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 import structlog
 
-from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
 from bridge.legs.schedule import timeout
 from bridge.records.folders import DISK_DEADLINE_S
-from bridge.records.mixdown import RATE_HZ, Frames, Mixdown, Sounds
+from bridge.records.mixdown import RATE_HZ, Collector, Mixdown, Sounds
 from bridge.records.worker import Worker
 
-_MAX_WAITING_BYTES = 1 << 20  # of one call, while the disk stalls; what follows is silence
-_OVERHEAD_BYTES = 100  # of each piece of audio
 _MAX_UNFINISHED = 200  # recordings of ended calls that wait for a stalled disk
 _AT_ONCE = 5  # about a millisecond of the thread's work
 _FINISH_WAIT_S = 1
+_FRAME_BYTES = 4  # two channels of 16 bits
+# The `wave` module cannot add to a file, as a process must that has taken a call back.
+_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
 
 log = structlog.get_logger()
 
 
-class Recording:
+class Recording(Collector):
     """A call's `AudioTap`. The loop only collects; the work is done in the thread."""
 
     def __init__(self, call: Call, folder: Path, *, hides_tones: bool) -> None:
+        super().__init__()
         self.name = f"{call.facts.started_at:%Y-%m-%d}/{call.facts.id}.wav"
         self.ended_at: float | None = None
         self.error: OSError | None = None
         self._path = folder / self.name
-        self._mixdown = Mixdown(call.began_at, hides_tones=hides_tones)
-        self._sounds, self._room_bytes = Sounds(), _MAX_WAITING_BYTES
+        earlier_s = call.past.elapsed_s if call.past else 0
+        self._earlier_bytes = round(earlier_s * RATE_HZ) * _FRAME_BYTES
+        self._mixdown = Mixdown(call.began_at + earlier_s, hides_tones=hides_tones)
         self._open_files = contextlib.ExitStack()
-        self._wav: wave.Wave_write | None = None
-
-    def on_caller_audio(self, arrived_at: float, audio: bytes, audio_format: AudioFormat) -> None:
-        if self._room_bytes > 0:
-            self._room_bytes -= len(audio) + _OVERHEAD_BYTES
-            caller = self._sounds.caller
-            if not caller or caller[-1].format is not audio_format:
-                caller.append(Frames(audio_format))
-            caller[-1].arrivals.append(arrived_at)
-            caller[-1].audio.append(audio)
-
-    def on_agent_audio(
-        self, starts_at: float, audio: bytes, audio_format: AudioFormat | None
-    ) -> None:
-        if self._room_bytes > 0:
-            self._room_bytes -= len(audio) + _OVERHEAD_BYTES
-            self._sounds.agent.append((starts_at, audio, audio_format))
-
-    def on_agent_cut(self, at: float) -> None:
-        self.on_agent_audio(at, b"", None)
+        self._file: BinaryIO | None = None
 
     def take_job(self, now: float) -> Callable[[], None]:
         """Return a job that writes the audio collected since the previous job."""
-        sounds, self._sounds, self._room_bytes = self._sounds, Sounds(), _MAX_WAITING_BYTES
-        return partial(self._write, sounds, self.ended_at or now, last=self.ended_at is not None)
-
-    def give_up(self) -> None:
-        self._sounds, self._room_bytes = Sounds(), 0
+        until, is_last = self.ended_at or now, self.ended_at is not None
+        return partial(self._write, self.take(), until, last=is_last)
 
     def _write(self, sounds: Sounds, until: float, *, last: bool) -> None:
         """The header is mended after each write, so the file plays even after a crash."""
         if self.error:  # from an earlier job, which had timed out
             return
         try:
-            (self._wav or self._open()).writeframes(self._mixdown.mix(sounds, until, last=last))
-            self._file.flush()
+            file = self._file or self._open()
+            file.write(self._mixdown.mix(sounds, until, last=last))
+            file.flush()
+            os.pwrite(file.fileno(), _header(file.tell() - _HEADER.size), 0)
             self._path.stat()  # writing to a removed file raises nothing
             if last:
                 self._open_files.close()
@@ -80,15 +64,22 @@ class Recording:
             with contextlib.suppress(OSError):
                 self._open_files.close()
 
-    def _open(self) -> wave.Wave_write:
+    def _open(self) -> BinaryIO:
         for folder in (self._path.parent.parent, self._path.parent):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         self._path.touch(0o600)
         # Buffered, because a raw write to a full disk can stop short without an error.
-        self._file = self._open_files.enter_context(self._path.open("wb"))
-        self._wav = wav = self._open_files.enter_context(wave.Wave_write(self._file))
-        wav.setparams((2, 2, RATE_HZ, 0, "NONE", ""))
-        return wav
+        self._file = file = self._open_files.enter_context(self._path.open("r+b"))
+        stored_bytes = file.seek(0, os.SEEK_END) - _HEADER.size
+        start = _HEADER.size + max(self._earlier_bytes, stored_bytes - stored_bytes % _FRAME_BYTES)
+        file.truncate(file.seek(start))  # a gap reads as silence
+        return file
+
+
+def _header(audio_bytes: int) -> bytes:
+    pcm = (1, 2, RATE_HZ, RATE_HZ * _FRAME_BYTES, _FRAME_BYTES, 16)
+    size = _HEADER.size - 8 + audio_bytes
+    return _HEADER.pack(b"RIFF", size, b"WAVE", b"fmt ", 16, *pcm, b"data", audio_bytes)
 
 
 class Recordings:

@@ -6,18 +6,25 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
+from math import inf
 from pathlib import Path
 
 import aiohttp
 import structlog
 
+from bridge.call import events
 from bridge.call.call import Call
 from bridge.call.events import CallClosed, CallEnded, CallEvent, CallStarted
-from bridge.legs.schedule import timeout
-from bridge.records import deleting, reading, writing
+from bridge.call.past import Past
+from bridge.legs.call import Whereabouts
+from bridge.legs.schedule import Timer, timeout
+from bridge.legs.ticket import Ticket
+from bridge.records import deleting, reading, taking_back, writing
 from bridge.records.backend import StoreError
 from bridge.records.database import Database
 from bridge.records.end_hook import EndHookSender
+from bridge.records.feed import Feed
 from bridge.records.folders import Folder
 from bridge.records.journal import Change, Journal
 from bridge.records.node_name import NodeName, NodeNameTaken
@@ -34,6 +41,12 @@ _RETENTION_EVERY_S = 3600
 _ROWS_AT_ONCE = 10_000  # that one transaction touches, so that it stays well within its deadline
 _GATHERED_AT_ONCE = 15  # between two turns of the event loop: about 0.3 ms of work
 _CATCH_UP_S = 1
+_FEED_EVERY_S = 0.2
+_TAKE_BACK_DEADLINE_S = 2  # after that the caller is better served by an agent with no memory
+_RETURN_WITHIN_S = 3  # after a start: by then the carriers of the last run's calls have asked again
+# After one of these, a process that takes the call back would do wrong by an outdated record.
+_URGENT = {CallStarted, events.LineAttached, events.ToolFinished, events.HandedOver, CallEnded}
+_URGENT_WITHIN_S = 0.1
 _LAST_WRITE_S = 8
 _LAST_REVIEWS_S = 5
 _LAST_HOOKS_S = 3
@@ -79,6 +92,13 @@ class RecordService:
         self._problem = ""
         self._tasks: list[asyncio.Task[None]] = []
         self._catching_up: asyncio.Task[None] | None = None
+        self._gathering = asyncio.Lock()
+        self._ends_a_recording = False
+        self._urgent = Timer(asyncio.get_running_loop(), self._write_now)
+        self._feeding: asyncio.Task[None] | None = None
+        self._spared_until = inf
+        self._claiming: set[str] = set()
+        self.feed = Feed()
 
     async def open(self) -> None:
         """Before the first call, as a migration takes a while. A failure is only reported."""
@@ -95,6 +115,8 @@ class RecordService:
                 f"{sqlite.file.parent if sqlite else 'PostgreSQL'}; "
                 "stop it, or give this one its own server.node"
             )
+        self._feeding = asyncio.create_task(_repeat(self._gather_for_feed, _FEED_EVERY_S))
+        self._spared_until = time.monotonic() + _RETURN_WITHIN_S
         if self.policy.settings.enabled:
             jobs = {
                 self._write: WRITE_EVERY_S,
@@ -111,7 +133,11 @@ class RecordService:
 
     async def stop(self) -> None:
         """After the last call has closed."""
-        if self._tasks or (self._changed and not self._name.is_taken):
+        self._urgent.dispose()
+        if self._feeding:
+            self._feeding.cancel()
+        has_changes = self._changed and self.policy.settings.enabled
+        if self._tasks or (has_changes and not self._name.is_taken):
             with contextlib.suppress(TimeoutError, StoreError):
                 async with timeout(_LAST_WRITE_S):
                     await self.flush()
@@ -132,11 +158,13 @@ class RecordService:
 
     def observe(self, call: Call, event: CallEvent) -> None:
         kind = type(event)
-        if kind is CallStarted and self.policy.settings.enabled:
+        if kind is CallStarted and (self.policy.settings.enabled or self.feed.readers):
             self._begin(call)
         if journal := self._journals.get(call):
             journal.note(event)
             self._changed[journal] = None
+            if kind in _URGENT and call.facts.asks_again and not self._urgent.running:
+                self._urgent.start(_URGENT_WITHIN_S)
             if kind is CallEnded:
                 self._recordings.end(call)
             elif kind is CallClosed:
@@ -200,6 +228,42 @@ class RecordService:
                 self._catching_up = asyncio.create_task(self._write())
             await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
 
+    async def secure(self, call: Call) -> bool:
+        """Store the call as it is now, if that is quick. False if another process has taken it."""
+        if not (call.facts.asks_again and self.is_current):
+            return True
+        with contextlib.suppress(TimeoutError):
+            async with timeout(_CATCH_UP_S):
+                await self.store_now(call)
+                seen = await self.locate(call.ticket)
+                return seen is None or seen.epoch <= (call.past.epoch if call.past else 0)
+        return True
+
+    async def locate(self, ticket: Ticket) -> Whereabouts | None:
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with timeout(_TAKE_BACK_DEADLINE_S):
+                if self.policy.settings.enabled:
+                    return await self.database.read(taking_back.locate, ticket)
+        return None
+
+    async def claim(self, ticket: Ticket, seen: Whereabouts, epoch: int) -> Past | None:
+        """Start its call before the next wait, or its record is closed. Raises `StoreError`."""
+        self._claiming.add(ticket.call_id)
+        try:
+            async with timeout(_TAKE_BACK_DEADLINE_S):
+                return await self.database.write(taking_back.claim, ticket, seen, self._node, epoch)
+        except TimeoutError:
+            raise StoreError("the database does not answer") from None
+        finally:
+            self._claiming.discard(ticket.call_id)
+            self._may_have_left_open = True
+
+    def _write_now(self) -> None:
+        if self._catching_up and not self._catching_up.done():
+            self._urgent.start(_URGENT_WITHIN_S)
+        elif self.is_current:
+            self._catching_up = asyncio.create_task(self._write())
+
     @property
     def _must_close_left_open(self) -> bool:
         return self._may_have_left_open and self._name.is_held
@@ -212,27 +276,38 @@ class RecordService:
         settings = self.policy.settings
         self._journals[call] = journal = Journal(call, self._node, settings)
         journal.wants_review = call.facts.agent in self.policy.reviews
+        call.secure_with(partial(self.secure, call))
         if settings.audio:
             journal.recording = self._recordings.begin(call, hides_tones=settings.mask_digits)
 
     async def _write(self) -> None:
         async with self._writing:
             self._notice_replaced_database()
+            await self._gather()
+            if self._ends_a_recording:
+                self._ends_a_recording = False
+                await self._recordings.finish_ended()  # so that the webhook finds the file
+            if self._backlog or self._must_close_left_open:
+                await self._reporting(self._store_backlog())
+
+    async def _gather_for_feed(self) -> None:
+        if self.feed.readers or not self.policy.settings.enabled:
+            await self._gather()
+
+    async def _gather(self) -> None:
+        async with self._gathering:
             changed, self._changed = self._changed, {}
-            ends_a_recording = False
             try:
                 for count, journal in enumerate(list(changed), 1):
                     del changed[journal]
-                    self._queue(change := journal.take_change())
-                    ends_a_recording |= change.is_last and journal.recording is not None
+                    self.feed.publish(change := journal.take_change())
+                    if self.policy.settings.enabled:
+                        self._queue(change)
+                    self._ends_a_recording |= change.is_last and journal.recording is not None
                     if count % _GATHERED_AT_ONCE == 0:
                         await asyncio.sleep(0)
             finally:
                 self._changed |= changed
-            if ends_a_recording:
-                await self._recordings.finish_ended()  # so that the webhook finds the file
-            if self._backlog or self._must_close_left_open:
-                await self._reporting(self._store_backlog())
 
     def _queue(self, change: Change) -> None:
         self._backlog.append(change)
@@ -253,14 +328,25 @@ class RecordService:
         write, with_hook = self.database.write, self._with_hook
         while batch := self._next_batch():
             await write(writing.store, batch, with_hook=with_hook)
-            for _ in batch:
-                self._backlog_bytes -= self._backlog.popleft().size_bytes
+            for change in batch:
+                if self._backlog and self._backlog[0] is change:  # else it was dropped meanwhile
+                    self._backlog_bytes -= self._backlog.popleft().size_bytes
         while self._must_close_left_open:
             live_ids = {each.call_id for each in (*self._journals.values(), *self._changed)}
-            count = await write(writing.close_left_open, self._node, live_ids, with_hook=with_hook)
+            live_ids |= {change.call["id"] for change in self._backlog} | self._claiming
+            is_time = time.monotonic() >= self._spared_until
+            count = await write(
+                writing.close_left_open,
+                self._node,
+                live_ids,
+                with_hook=with_hook,
+                all_may_close=is_time,
+            )
             if count:
                 log.warning("calls of this node were left open, and are interrupted", calls=count)
-            self._may_have_left_open = count > 0
+            else:
+                self._may_have_left_open = not is_time
+                break
 
     def _next_batch(self) -> list[Change]:
         batch, rows = [], 0

@@ -3,6 +3,7 @@
 from collections.abc import Sequence, Set
 from functools import cache
 from importlib import import_module
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -11,12 +12,12 @@ from bridge.records import search, word_index
 from bridge.records.backend import Backend
 from bridge.records.database import Database
 from bridge.records.journal import Change
-from bridge.records.schema import calls, entries, now_us
+from bridge.records.schema import Row, calls, entries, now_us
 from bridge.records.worker import throttled
 
 _CHANGING = (
     *("state", "end_reason", "open_until_us", "recording", "entry_count", "summary"),
-    "review_state",
+    *("review_state", "node", "epoch"),
 )
 # A change has no value for these, so a call that was taken for dead loses its webhook and review.
 _CLEARED = ("hook_state", "hook_due_us", "review", "review_due_us")
@@ -40,6 +41,9 @@ _QUEUE_REVIEW = (
 )
 _OPEN_ON_NODE = sa.select(calls.c.id).where(calls.c.open_until_us > 0)
 _OPEN_ON_NODE = _OPEN_ON_NODE.filter_by(node=sa.bindparam("node"))
+_LEFT_OPEN = _OPEN_ON_NODE.with_for_update()  # or one might be taken back in between
+_LEFT_FOR_GOOD = _LEFT_OPEN.where(calls.c.checkpoint.is_(None))
+_EPOCHS = sa.select(calls.c.id, calls.c.epoch).where(calls.c.id.in_(_IDS))
 _IS_OVERDUE = calls.c.open_until_us < sa.bindparam("now_us")
 _OVERDUE_NODES = sa.select(calls.c.node).where(_IS_OVERDUE).distinct()
 _OVERDUE_ON_NODE = _OPEN_ON_NODE.where(_IS_OVERDUE).limit(_CLOSED_AT_ONCE)
@@ -63,32 +67,67 @@ _decode_line = msgspec.json.Decoder(_Line).decode
 @cache
 def upsert(dialect: str, table: sa.Table, key: tuple[str, ...], *changing: str) -> sa.Insert:
     """An insert that, where the key is taken, sets only the changing columns."""
-    insert = import_module(f"sqlalchemy.dialects.{dialect}").insert(table).inline()
+    insert = _insert(dialect, table)
     changes = {name: insert.excluded[name] for name in changing}
     statement: sa.Insert = insert.on_conflict_do_update(index_elements=key, set_=changes)
     return statement
 
 
+@cache
+def _upsert_call(dialect: str) -> sa.Insert:
+    """A process that has lost its call to another can no longer change the row."""
+    insert = _insert(dialect, calls)
+    new = insert.excluded
+    changes = {name: new[name] for name in (*_CHANGING, *_CLEARED)}
+    changes["checkpoint"] = sa.func.coalesce(new.checkpoint, calls.c.checkpoint)
+    is_holder = new.epoch >= calls.c.epoch
+    statement: sa.Insert = insert.on_conflict_do_update(
+        index_elements=["id"], set_=changes, where=is_holder
+    )
+    return statement
+
+
+def _insert(dialect: str, table: sa.Table) -> Any:
+    return import_module(f"sqlalchemy.dialects.{dialect}").insert(table).inline()
+
+
 def store(db: sa.Connection, changes: Sequence[Change], *, with_hook: bool) -> None:
     dialect = db.dialect.name
-    call_rows = list({change.call["id"]: change.call for change in changes}.values())
+    call_rows = _latest_rows(changes)
     entry_rows = [row for change in changes for row in change.entries]
     for statement, rows in (
-        (upsert(dialect, calls, ("id",), *_CHANGING, *_CLEARED), call_rows),
+        (_upsert_call(dialect), call_rows),
         (upsert(dialect, entries, ("call_id", "kind", "number"), "data"), entry_rows),
     ):
         for at in throttled(range(0, len(rows), _ROWS_AT_ONCE)):
             db.execute(statement, rows[at : at + _ROWS_AT_ONCE])
     if closed := [change.call["id"] for change in changes if change.is_last]:
-        _finalise(db, closed, with_hook)
+        epochs = {row["id"]: row["epoch"] for row in call_rows}
+        held = db.execute(_EPOCHS, {"ids": closed})
+        _finalise(db, [each for each, epoch in held if epoch == epochs[each]], with_hook)
 
 
-def close_left_open(db: sa.Connection, node: str, live_ids: Set[str], *, with_hook: bool) -> int:
+def _latest_rows(changes: Sequence[Change]) -> list[Row]:
+    """One for each call, with the last checkpoint that any of its changes has."""
+    rows: dict[str, Row] = {}
+    for change in changes:
+        row = change.call
+        if row["checkpoint"] is None and (earlier := rows.get(row["id"])):
+            row = row | {"checkpoint": earlier["checkpoint"]}
+        rows[row["id"]] = row
+    return list(rows.values())
+
+
+def close_left_open(
+    db: sa.Connection, node: str, live_ids: Set[str], *, with_hook: bool, all_may_close: bool
+) -> int:
     """Close some of the node's open calls that are not live, and count them.
 
-    Only the process that holds the node's name may call this.
+    Only the process that holds the node's name may call this. Until `all_may_close`, those are
+    spared whose carrier may yet ask again.
     """
-    ids = [each for each in db.scalars(_OPEN_ON_NODE, {"node": node}) if each not in live_ids]
+    found = db.scalars(_LEFT_OPEN if all_may_close else _LEFT_FOR_GOOD, {"node": node})
+    ids = [each for each in found if each not in live_ids]
     return _interrupt(db, ids[:_CLOSED_AT_ONCE], with_hook)
 
 

@@ -29,6 +29,7 @@ from bridge.server.metrics import Metrics
 from bridge.server.status import StatusRoutes
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler
+from bridge.switchboard.take_back import TakeBacks
 from bridge.tools.mcp.servers import McpServers
 from bridge.wire.outgoing import new_http_client
 from bridge.wire.proxy import ProxySettingError, check_proxy_settings
@@ -158,7 +159,15 @@ class Service:
         )
         self.fleet = Fleet(self.machine, config.server, self.records, board)
         self.urls = PublicUrls(config.server.public_url or "", config.server.node)
-        context = CarrierContext(board, self.urls, http, Pacer(loop), self.machine, self.fleet)
+        context = CarrierContext(
+            board,
+            self.urls,
+            http,
+            Pacer(loop),
+            self.machine,
+            self.fleet,
+            TakeBacks(board, self.records),
+        )
         self.carriers = {name: line.build(name, context) for name, line in config.lines.items()}
         self.dialler = Dialler(board, self.carriers, self.records)
         stack.push_async_callback(self.dialler.stop)

@@ -15,9 +15,9 @@ import structlog
 
 from bridge.audio.formats import MULAW
 from bridge.call.call import Call
-from bridge.call.events import CallEnded, CallEvent, LineAttached, OptedOut
+from bridge.call.events import CallEnded, CallEvent, LineAttached, OptedOut, TakenBack
 from bridge.carriers.base.rest import Unconfirmed
-from bridge.legs.call import CallControl
+from bridge.legs.call import CallControl, Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError
 from bridge.legs.schedule import sleep, timeout
@@ -58,6 +58,7 @@ class Dialler:
         self._database = records.database
         self._owner = Owner(secrets.token_hex(8), switchboard.machine.name)
         self._callees: dict[str, str] = {}  # the normal form of each live call's number, by its id
+        self._taken_back: set[str] = set()  # calls whose dials still name another process
         self._endings: dict[str, str] = {}
         self._opt_outs: set[str] = set()
         self._must_report = False
@@ -108,7 +109,13 @@ class Dialler:
     def observe(self, call: Call, event: CallEvent) -> None:
         if isinstance(event, CallEnded):
             self.wake()
-        if (call_id := call.facts.id) not in self._callees:
+        facts = call.facts
+        if isinstance(event, TakenBack) and facts.outbound:
+            caller_id = self._switchboard.config.outbound.from_number or facts.from_number
+            self._callees[facts.id] = do_not_call.normal_form(facts.to_number, caller_id)
+            self._taken_back.add(facts.id)
+            self._note_news()
+        if (call_id := facts.id) not in self._callees:
             return
         match event:
             case LineAttached():
@@ -158,6 +165,11 @@ class Dialler:
     async def _report(self) -> None:
         if not self._must_report:
             return
+        while self._taken_back:
+            await self._database.queue(
+                dial_queue.adopt, self._owner, taken := min(self._taken_back)
+            )
+            self._taken_back.remove(taken)
         opt_outs, endings, live = set(self._opt_outs), dict(self._endings), set(self._callees)
         if opt_outs:
             await self._database.queue(do_not_call.add, opt_outs, "call")
@@ -167,7 +179,7 @@ class Dialler:
         await self._database.queue(dial_queue.report, self._owner, live, endings)
         for call_id in endings:
             del self._endings[call_id]
-        self._must_report = bool(self._opt_outs or self._endings)
+        self._must_report = bool(self._opt_outs or self._endings or self._taken_back)
 
     async def _sweep(self) -> float | None:
         queue, holds_name = self._database.queue, self._records.holds_name
@@ -234,7 +246,11 @@ class Dialler:
         request = json.loads(dial.request)
         facts = CallFacts(dial.carrier, "", dial.from_number, dial.to_number, True, agent)
         facts.id, facts.params, facts.thread_id = call_id, request["params"], request["thread_id"]
-        call = board.open_call(facts, self._carriers[dial.carrier], MULAW)
+        try:
+            call = board.open_dial(facts, self._carriers[dial.carrier], MULAW)
+        except Refused:
+            self._note_news()
+            return
         self._callees[call_id] = dial.callee
         wishes = request["detect_machine"], outbound.detect_machine, call.settings.asks_who_answered
         detect = next(wish for wish in wishes if wish is not None)

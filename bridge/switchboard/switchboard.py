@@ -1,22 +1,26 @@
 """Admits calls, hands out their tokens, and sees them off."""
 
 import asyncio
-import secrets
+import hmac
 from collections import Counter
 from collections.abc import Coroutine
 from typing import Any
 
 import aiohttp
 import structlog
+from cachetools import FIFOCache
 
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call, Observer
 from bridge.call.events import CallClosed, CallEnded, CallEvent
+from bridge.call.past import Past
+from bridge.call.role import Role
 from bridge.config import Config
 from bridge.legs.call import Call as CarriedCall
 from bridge.legs.call import CallControl, Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.machine import Machine
+from bridge.legs.ticket import Ticket, call_id_in
 from bridge.logs import masked
 from bridge.prices import Bill
 from bridge.switchboard import hook
@@ -46,7 +50,7 @@ class Switchboard:
         self.machine = machine
         self.calls: dict[str, Call] = {}  # by id, until they have ended
         self.refusals: Counter[str] = Counter()
-        self.models = ModelPool()
+        self.models = ModelPool(machine)
         self.lag = LagMonitor()
         self.draining = False
         self.observers: list[Observer] = [self._observe]
@@ -54,10 +58,9 @@ class Switchboard:
         self._closing: set[Call] = set()
         self._admitting: dict[_Leg, asyncio.Task[Call]] = {}
         self._by_leg: dict[_Leg, Call] = {}
-        self._ended_legs: dict[_Leg, None] = {}
-        self._by_callback_token: dict[str, Call] = {}
-        self._by_stream_token: dict[str, str] = {}
-        self._stream_tokens: dict[str, str] = {}  # by call id
+        self._ended_legs: FIFOCache[_Leg, None] = FIFOCache(_REMEMBERED_ENDINGS)
+        self._ended_ids: FIFOCache[str, None] = FIFOCache(_REMEMBERED_ENDINGS)
+        self._is_closing = False  # the time for draining is over
         self._tasks: set[asyncio.Task[Any]] = set()
         self._kept: set[asyncio.Task[Any]] = set()
         self.configure(config)
@@ -82,18 +85,22 @@ class Switchboard:
         """Why a new call would be refused right now."""
         if self.draining:
             return "draining"
-        if self.call_count + len(self._admitting) >= self.config.server.max_calls:
+        if self.machine.calls.total >= self.config.server.max_calls:
             return "full"
-        return "overloaded" if self.lag.lag_s * 1000 > self.config.server.max_lag_ms else None
+        return "overloaded" if self.lag.is_over(self.config.server.max_lag_ms) else None
+
+    @property
+    def is_overfull(self) -> bool:
+        return self.machine.calls.total > self.config.server.max_calls
 
     def has_room_to_dial(self, agent: str) -> bool:
         """Whether one more outbound call would find a model, and leave room for inbound ones."""
         config, places_of = self.config, self.config.outbound.places_of
         if self.refusal_reason or agent not in config.agents:
             return False
-        if self.call_count + len(self._admitting) >= places_of(config.server.max_calls):
+        if self.machine.calls.total >= places_of(config.server.max_calls):
             return False
-        return Roles(config.agents, self._toolboxes, self.models).has_room_to_dial(agent, places_of)
+        return self._roles().has_room_to_dial(agent, places_of)
 
     async def admit(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         leg = (facts.carrier, facts.carrier_call_id)
@@ -102,73 +109,89 @@ class Switchboard:
         if leg not in self._admitting:
             if why := "replayed" if leg in self._ended_legs else self.refusal_reason:
                 raise self._refusal(facts, why)
-            self._admitting[leg] = self._track(self._route(leg, facts, control, expected))
+            if not self.machine.calls.take(self.config.server.max_calls):  # a sibling was quicker
+                raise self._refusal(facts, "full")
+            self._admitting[leg] = self.track(self._route(leg, facts, control, expected))
         return await asyncio.shield(self._admitting[leg])
 
-    def open_call(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
+    def knows(self, carrier: str, carrier_call_id: str) -> bool:
+        leg = (carrier, carrier_call_id)
+        return leg in self._by_leg or leg in self._admitting or leg in self._ended_legs
+
+    async def readmit(
+        self, ticket: Ticket, past: Past, control: CallControl, expected: AudioFormat
+    ) -> Call:
+        """For a call that is taken back. Its caller is on the line, so lag or a drain is no bar."""
+        facts = past.checkpoint.facts
+        if not past.record:
+            await self._choose_agent(facts)
+        if self._is_closing or facts.agent not in self.config.agents:
+            why = "draining" if self._is_closing else "no_agent"
+            raise Refused(why, self.config.server.overflow_to)
+        roles = self._roles()
+        call = self._start(facts, control, expected, roles, roles.force(facts.agent), ticket, past)
+        self._recount()
+        return call
+
+    def open_dial(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
+        """Raises `Refused` if another worker has taken the room since `has_room_to_dial`."""
+        config = self.config
+        if not self.machine.calls.take(config.outbound.places_of(config.server.max_calls)):
+            raise Refused("full")
+        try:
+            return self._open(facts, control, expected)
+        finally:
+            self._recount()
+
+    def _open(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         """Start a call that has been admitted and has its agent."""
-        roles = Roles(self.config.agents, self._toolboxes, self.models)
-        agent, places_of = facts.agent, self.config.outbound.places_of
+        roles, agent, places_of = self._roles(), facts.agent, self.config.outbound.places_of
         if (role := roles.hold(agent, places_of) if facts.outbound else roles.find(agent)) is None:
             raise Refused("models_full")
-        bill = Bill(self.config.prices, self.config.records.max_cost_usd)
-        call = Call(
-            asyncio.get_running_loop(),
-            facts,
-            role.settings,
-            control,
-            role.models,
-            role.toolbox,
-            self.observers,
-            expected,
-            bill,
-            roles.find,
-        )
-        call.callback_token = f"{self.machine.worker}-{call.callback_token}"
-        self.calls[facts.id] = self._by_callback_token[call.callback_token] = call
-        if facts.carrier_call_id:
-            self._by_leg[facts.carrier, facts.carrier_call_id] = call
-        self._mcp.hold(facts.id)
-        call.start()
-        return call
-
-    def stream_token(self, call: CarriedCall) -> str:
-        call_id = call.facts.id
-        if call_id not in self._stream_tokens:
-            self._stream_tokens[call_id] = token = (
-                f"{self.machine.worker}-{secrets.token_urlsafe(24)}"
-            )
-            self._by_stream_token[token] = call_id
-        return self._stream_tokens[call_id]
+        ticket = Ticket(self.machine.worker, facts.id)
+        return self._start(facts, control, expected, roles, role, ticket)
 
     def redeem(self, carrier: str, stream_token: str) -> Call | None:
-        call = self.calls.get(self._by_stream_token.get(stream_token, ""))
+        call = self.calls.get(call_id_in(stream_token))
         if call is None or call.facts.carrier != carrier or not call.awaits_line:
             return None
-        del self._by_stream_token[stream_token], self._stream_tokens[call.facts.id]
-        return call
+        given = stream_token.encode(errors="replace")
+        return call if hmac.compare_digest(given, call.ticket.stream_token.encode()) else None
 
-    def find(self, carrier: str, callback_token: str) -> Call | None:
-        call = self._by_callback_token.get(callback_token)
-        return call if call and call.facts.carrier == carrier else None
+    def find(self, carrier: str, ticket: Ticket) -> Call | None:
+        call = self.calls.get(ticket.call_id)
+        is_its = call and call.facts.carrier == carrier and call.ticket.has_secret_of(ticket)
+        return call if is_its else None
+
+    def has_ended(self, ticket: Ticket) -> bool:
+        return ticket.call_id in self._ended_ids
+
+    def give_up(self, call: CarriedCall, reason: EndReason, detail: str) -> Refused:
+        if to := call.last_resort or self.config.server.overflow_to:
+            reason, detail = EndReason.TRANSFERRED, f"to the last resort, as {detail}"
+        call.end(reason, detail)
+        return Refused(reason, to)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        self._track(work)
+        self.track(work)
 
     def keep(self, work: Coroutine[Any, Any, None]) -> None:
-        self._kept.add(task := self._track(work))
+        self._kept.add(task := self.track(work))
         task.add_done_callback(self._kept.discard)
+        task.add_done_callback(lambda _: self._recount())
+        self._recount()
 
     async def drain(self, deadline_s: float) -> None:
         """Take no more calls, let the live ones finish, and end the rest politely."""
         self.draining = True
         await self._wait_for_calls(deadline_s)
+        self._is_closing = True
         for call in list(self.calls.values()):
             call.end_politely(EndReason.SHUTDOWN)
         await self._wait_for_calls(GOODBYE_S)
 
     async def stop(self) -> None:
-        self.draining = True
+        self.draining = self._is_closing = True
         for task in (*self._admitting.values(), *self._kept):
             task.cancel()
         for call in list(self.calls.values()):
@@ -191,23 +214,64 @@ class Switchboard:
         self, leg: _Leg, facts: CallFacts, control: CallControl, expected: AudioFormat
     ) -> Call:
         try:
-            facts.agent = facts.agent or self.config.agent_for(facts.to_number) or ""
-            if start_hook := self.config.hooks.call_start:
-                await hook.consult(start_hook, self._http, facts, self.config.agents)
+            await self._choose_agent(facts)
             if facts.agent not in self.config.agents:
                 raise Refused("no_agent")
-            return self.open_call(facts, control, expected)
+            return self._open(facts, control, expected)
         except Refused as refusal:
             raise self._refusal(facts, refusal.why) from None
         finally:
             del self._admitting[leg]
+            self._recount()
+
+    def _recount(self) -> None:
+        """After any change to what it counts. A new call must first `take` its place."""
+        self.machine.calls.set_own(self.call_count + len(self._admitting))
+
+    async def _choose_agent(self, facts: CallFacts) -> None:
+        facts.agent = facts.agent or self.config.agent_for(facts.to_number) or ""
+        if start_hook := self.config.hooks.call_start:
+            await hook.consult(start_hook, self._http, facts, self.config.agents)
+
+    def _roles(self) -> Roles:
+        return Roles(self.config.agents, self._toolboxes, self.models)
+
+    def _start(
+        self,
+        facts: CallFacts,
+        control: CallControl,
+        expected: AudioFormat,
+        roles: Roles,
+        role: Role,
+        ticket: Ticket,
+        past: Past | None = None,
+    ) -> Call:
+        self.calls[facts.id] = call = Call(
+            asyncio.get_running_loop(),
+            facts,
+            role.settings,
+            control,
+            role.models,
+            role.toolbox,
+            self.observers,
+            expected,
+            Bill(self.config.prices, self.config.records.max_cost_usd),
+            roles.find,
+            ticket,
+            past,
+        )
+        if facts.carrier_call_id:
+            self._by_leg[facts.carrier, facts.carrier_call_id] = call
+        self._mcp.hold(facts.id)
+        call.start()
+        return call
 
     def _refusal(self, facts: CallFacts, why: str) -> Refused:
         self.refusals[why] += 1
         log.warning("call refused", call=facts.id, why=why, to=masked(facts.to_number))
         return Refused(why, self.config.server.overflow_to if why in _OVERLOAD else None)
 
-    def _track(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+    def track(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
@@ -219,12 +283,11 @@ class Switchboard:
             self._mcp.release(call.facts.id)
         elif isinstance(event, CallEnded):
             self._closing.add(call)
-            del self.calls[call.facts.id], self._by_callback_token[call.callback_token]
-            self._by_stream_token.pop(self._stream_tokens.pop(call.facts.id, ""), None)
+            del self.calls[call.facts.id]
+            self._recount()
+            self._ended_ids[call.facts.id] = None
             leg = (call.facts.carrier, call.facts.carrier_call_id)
             # Some signatures never expire, so a recorded webhook must not open a new session.
             # A transferred call, though, may well be routed back here.
             if self._by_leg.pop(leg, None) and event.reason is not EndReason.TRANSFERRED:
                 self._ended_legs[leg] = None
-                if len(self._ended_legs) > _REMEMBERED_ENDINGS:
-                    del self._ended_legs[next(iter(self._ended_legs))]

@@ -17,8 +17,9 @@ from bridge.server.listener import listen
 
 class Worker(Machine):
     def __init__(self, rig, name, count):
-        self.node, self.worker = split_name(name)
+        node, self.worker = split_name(name)
         self.worker_count, self._rig = count, rig
+        super().__init__(node)
 
     def socket_path(self, worker):
         folder = self._rig.sockets / self.node

@@ -37,7 +37,7 @@ class AgentAudio:
     ) -> None:
         self._schedule, self._transcript, self._post = schedule, transcript, post
         self._now = schedule.now
-        self._began_at = self._now()
+        self._began_at = transcript.began_at
         self.playout: Playout | None = None
         self.reply_format = MULAW
         self.reply_id: str | None = None  # of the reply that is arriving

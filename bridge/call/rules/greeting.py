@@ -3,7 +3,7 @@
 from bridge.call import instructions
 from bridge.call.actions import Say
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import HandedOver, LineAttached, ModelReady
+from bridge.call.events import HandedOver, LineAttached, ModelReady, TakenOver
 from bridge.call.inputs import Input
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Callee, Ending, Keying, Session
@@ -16,14 +16,15 @@ class Greeting(Rule):
     def _set_up(self) -> None:
         self._settings = self._state.settings.greeting
         self._wait = self._timer(self._begin)
-        self._has_begun = False
-        self._is_owed = self._state.settings.model_greets  # until some session has spoken
+        self._has_begun = self._state.is_resumed
+        # Until some session has spoken.
+        self._is_owed = self._state.settings.model_greets and not self._has_begun
         self._introduction: Say | None = None  # in place of the greeting, after a hand-over
 
     @on(Input.TALK_BEGAN)
     def _on_answered(self) -> Messages:
         """An inbound greeting is asked for at once, so that it is ready when the stream opens."""
-        return () if self._state.facts.outbound else self._begin()
+        return () if self._state.facts.outbound or self._has_begun else self._begin()
 
     @on(HandedOver)
     def _on_handed_over(self, handed: HandedOver) -> None:
@@ -49,6 +50,11 @@ class Greeting(Rule):
         if self._wait.running and has_spoken and not self._settings.file:
             self._wait.stop()
             self._has_begun, self._is_owed = True, False
+
+    @on(TakenOver)
+    def _on_taken_over(self) -> None:
+        self._wait.stop()
+        self._has_begun, self._is_owed, self._introduction = True, False, None
 
     @on(Input.REPLY_SOUNDED)
     def _on_reply(self) -> None:

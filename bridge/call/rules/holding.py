@@ -4,7 +4,7 @@ from math import inf
 
 from bridge.call.actions import Action, CloseSession, StartTransfer
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import HandedOver, ToolFinished
+from bridge.call.events import HandedBack, HandedOver, ToolFinished
 from bridge.call.inputs import Input, KeyPressed, ToolsRunning
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Ending, Request, Session
@@ -29,6 +29,10 @@ class Holding(Rule):
     @on(Input.TALK_BEGAN, HandedOver, CloseSession)
     def _on_session_wanted(self) -> None:
         self._session_due_at, self._is_answer_cut_off = self._now() + _SLOW_SESSION_S, False
+
+    @on(HandedBack)
+    def _on_handed_back(self) -> None:
+        self._session_due_at, self._is_answer_cut_off = self._now() + _SLOW_SESSION_S, True
 
     @on(Input.ANSWER_CUT_OFF)
     def _on_answer_cut_off(self) -> None:
@@ -98,6 +102,8 @@ class Holding(Rule):
 
     def _due_at(self) -> float:
         state, session = self._state, self._state.session
+        if state.is_taken_over:
+            return inf
         if state.ending is Ending.TRANSFERRING:
             return self._transfer_due_at
         if self._awaits_answer or session is Session.RECOVERING:

@@ -9,9 +9,11 @@ from bridge.call.rules.holding import Holding
 from bridge.call.rules.keypad import Keypad
 from bridge.call.rules.limits import Limits
 from bridge.call.rules.manual_turns import ManualTurns
+from bridge.call.rules.operator import Operator
 from bridge.call.rules.recorded_message import RecordedMessage
 from bridge.call.rules.recovery import Recovery
 from bridge.call.rules.response_gate import ResponseGate
+from bridge.call.rules.resumption import Resumption
 from bridge.call.rules.retries import Retries
 from bridge.call.rules.rule import Rule
 from bridge.call.rules.silence import Silence
@@ -21,7 +23,7 @@ from bridge.call.state import State
 # Those that decide come first, and those that fill a silence last.
 _RULES = (
     BargeIn, ResponseGate, ManualTurns, Keypad, AnsweringMachine, AnswerWatchdog, Greeting, Limits,
-    Retries, Recovery, Goodbye, Transfers, RecordedMessage, Holding, Silence,
+    Operator, Retries, Recovery, Resumption, Goodbye, Transfers, RecordedMessage, Holding, Silence,
 )  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 from bridge.call.actions import End, Interrupt
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import LineAttached
+from bridge.call.events import LineAttached, StreamLost
 from bridge.call.inputs import HangUpWanted, Input, WrapUpWanted
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Callee, Ending
@@ -11,6 +11,7 @@ from bridge.legs.facts import EndReason
 from bridge.legs.model import Usage
 
 STREAM_DEADLINE_S = 15
+RETURN_DEADLINE_S = 4  # for a carrier to ask again, which it does at once if it is going to
 _GOODBYE_BEFORE_LIMIT_S = 10
 
 
@@ -18,14 +19,15 @@ class Limits(Rule):
     outlasts_hand_over = True
 
     def _set_up(self) -> None:
-        self._stream_deadline = self._timer(lambda: [End(EndReason.NO_STREAM)])
+        self._stream_deadline = self._timer(lambda: [self._without_stream])
+        self._without_stream = End(EndReason.NO_STREAM)
         self._over_cost = self._timer(lambda: [WrapUpWanted(EndReason.COST_LIMIT)])
         self._reason: EndReason | None = None  # kept through a transfer, which may fail
 
     @on(Input.ANSWERED)
     def _start_clock(self) -> None:
-        """The first agent's limit holds for the whole call."""
-        limit_s = self._state.settings.max_call_s
+        assert self._state.time_limit_s is not None
+        limit_s = self._state.time_limit_s - self._state.elapsed_s
         self._timer(lambda: [End(EndReason.TIME_LIMIT)]).start(limit_s)
         goodbye = self._timer(lambda: [WrapUpWanted(EndReason.TIME_LIMIT)])
         goodbye.start(max(limit_s - _GOODBYE_BEFORE_LIMIT_S, limit_s * 0.8))
@@ -35,7 +37,13 @@ class Limits(Rule):
         if self._state.caller is None:
             self._stream_deadline.start(STREAM_DEADLINE_S)
         else:
+            self._without_stream = End(EndReason.NO_STREAM)
             self._stream_deadline.stop()
+
+    @on(StreamLost)
+    def _await_carrier(self, lost: StreamLost) -> None:
+        self._without_stream = End(lost.reason, lost.detail)
+        self._stream_deadline.start(RETURN_DEADLINE_S)
 
     @on(Usage)
     def _on_usage(self) -> None:

@@ -3,7 +3,7 @@
 from bridge.audio.speech import HANGOVER_S
 from bridge.call.actions import Action, StartTurn
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import ModelReady
+from bridge.call.events import ModelReady, TakenOver
 from bridge.call.inputs import CallerHeard, Input, SessionLost, TurnWanted
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Session, Turn
@@ -59,6 +59,13 @@ class ManualTurns(Rule):
     def _abandon(self) -> Messages:
         self._speech_s, self._speech_began_at = 0, self._now()
         return self._end() if self._is_open else ()
+
+    @on(TakenOver)
+    def _forget(self) -> Messages:
+        self._silence.stop()
+        self._limit.stop()
+        self._is_uncommitted = False
+        yield Action.CLEAR_TURN
 
     def settle(self) -> Messages:
         """It commits last, so that a reply that the turn cuts off is stopped first."""

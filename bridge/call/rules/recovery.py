@@ -2,7 +2,7 @@
 
 from bridge.call.actions import Action, CloseSession, Say
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import HandedOver, ModelFailed
+from bridge.call.events import HandedOver, ModelFailed, TakenOver
 from bridge.call.inputs import HangUpWanted, Input, RecordedMessageWanted, TransferWanted
 from bridge.call.rules.rule import Rule
 from bridge.call.sessions import SessionOpened
@@ -39,6 +39,12 @@ class Recovery(Rule):
         self._renew_from.start(max(earliest_s, expiring.in_s - _RENEW_FROM_S))
         self._renew_by.start(max(earliest_s, expiring.in_s - _RENEW_BY_S))
 
+    @on(CloseSession, TakenOver)
+    def _on_closed(self, why: CloseSession | TakenOver) -> None:
+        self._renew_from.stop()
+        self._renew_by.stop()
+        self._owes_answer &= not isinstance(why, TakenOver)
+
     @on(Failed)
     def _on_failed(self, failure: Failed) -> Messages:
         self._last_detail = f"{failure.fault}: {failure.detail}"
@@ -50,8 +56,6 @@ class Recovery(Rule):
     def _replace(self, failure: Failed | None = None) -> Messages:
         state = self._state
         self._owes_answer |= state.is_response_pending or state.last_reply is not LastReply.WHOLE
-        self._renew_from.stop()
-        self._renew_by.stop()
         yield CloseSession(failure)
         if self._owes_answer:
             yield Input.ANSWER_CUT_OFF
@@ -80,7 +84,7 @@ class Recovery(Rule):
             self._last_resort = None
             self._last_detail = "no model was left, and the transfer failed"
             yield TransferWanted(destination)
-        elif state.settings.take_message and state.tap:
+        elif state.settings.take_message and state.is_recorded:
             yield RecordedMessageWanted(self._last_detail)
         else:
             yield HangUpWanted(EndReason.MODEL_FAILED, "", "apology", self._last_detail)

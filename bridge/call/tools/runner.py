@@ -2,14 +2,15 @@
 
 import asyncio
 import re
+import uuid
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from bridge.call.actions import Action, Note, Say, SendResult
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import ToolFinished, ToolOutcome
+from bridge.call.events import TakenOver, ToolFinished, ToolOutcome
 from bridge.call.inputs import (
     EntryKeyed,
     EntryWanted,
@@ -21,7 +22,7 @@ from bridge.call.inputs import (
 from bridge.call.role import Role
 from bridge.call.state import Ending, Response, State
 from bridge.call.tools import builtin
-from bridge.call.tools.repeats import Repeats, Work, with_do_again
+from bridge.call.tools.repeats import Repeats, with_do_again
 from bridge.legs import prompts
 from bridge.legs.model import (
     Failed,
@@ -32,6 +33,7 @@ from bridge.legs.model import (
     ToolsCancelled,
 )
 from bridge.legs.schedule import Schedule, timeout
+from bridge.legs.ticket import Ticket
 from bridge.legs.tools import (
     BUILT_IN_NAMES,
     DO_AGAIN,
@@ -49,6 +51,14 @@ _CANCEL_WAIT_S = 8  # past its `timeout_s`, for a timer's grace and for the tool
 _UNHEARD = {"error": "Not run, since the caller did not hear this response out."}
 
 
+# Stores a call's checkpoint, within a deadline. False if another process has taken the call.
+Secure = Callable[[], Awaitable[bool]]
+
+
+async def _unstored() -> bool:
+    return True
+
+
 @dataclass(eq=False)
 class _Run:
     called: ToolCalled
@@ -64,13 +74,14 @@ class ToolRunner:
     """A rule with tasks of its own. A side effect that has begun outlives its session and call."""
 
     def __init__(
-        self, state: State, role: Role, tasks: Schedule, post: Callable[..., None]
+        self, state: State, role: Role, ticket: Ticket, tasks: Schedule, post: Callable[..., None]
     ) -> None:
         self._state, self._tasks, self._post = state, tasks, post
         self._longest_s = 0.0  # of any tool that has run
         self._running: list[_Run] = []
         self._seen_ids: deque[str] = deque(maxlen=_MAX_REMEMBERED_IDS)
-        self._repeats = Repeats()
+        self.repeats = Repeats(ticket)
+        self.secure: Secure = _unstored
         self._rounds = 0
         self._is_round_open = False
         self._take_role(role)
@@ -86,6 +97,7 @@ class ToolRunner:
         self.specs = [*map(with_do_again, self._declared.values()), *self._built_in.values()]
         return withdrawn
 
+    @on(TakenOver)
     def withdraw_all(self) -> Messages:
         return [message for run in list(self._running) for message in self._withdraw(run)]
 
@@ -239,19 +251,31 @@ class ToolRunner:
             self._post(*self._answer(run, outcome, output))
 
     async def _run_unless_repeated(self, run: _Run, spec: ToolSpec) -> tuple[ToolOutcome, Any]:
-        assert self._toolbox is not None
-        arguments = self._own_arguments(run)
-        work = self._repeats.work_of(spec.name, arguments) if spec.side_effects else Work()
-        async with work.lock:
-            if work.last_success and run.arguments.get(DO_AGAIN) is not True:
-                return "repeated", self._repeats.refusal(work)
-            run.has_begun_side_effect = spec.side_effects
-            request = ToolRequest(spec.name, arguments, work.idempotency_key, self._state.facts)
-            async with timeout(spec.timeout_s):
-                output = _without(run.secret, await self._toolbox.run(request))
-            if spec.side_effects:
-                self._repeats.on_success(work, spec.name, run.arguments, output)
+        if not spec.side_effects:
+            return "ok", await self._run_tool(run, spec, uuid.uuid4().hex)
+        repeats = self.repeats
+        effect = repeats.effect_of(spec.name, self._own_arguments(run))
+        async with repeats.locks[effect.digest]:
+            if (effect.successes or effect.is_in_doubt) and run.arguments.get(DO_AGAIN) is not True:
+                return "repeated", repeats.refusal(effect)
+            run.has_begun_side_effect = effect.is_in_doubt = True
+            try:
+                output = await self._run_tool(run, spec, repeats.idempotency_key(effect))
+            finally:
+                effect.is_in_doubt = False
+            repeats.on_success(effect, run.arguments, output)
             return "ok", output
+
+    async def _run_tool(self, run: _Run, spec: ToolSpec, idempotency_key: str) -> Any:
+        toolbox = self._toolbox
+        assert toolbox is not None
+        request = ToolRequest(
+            spec.name, self._own_arguments(run), idempotency_key, self._state.facts
+        )
+        if spec.side_effects and not await self.secure():
+            raise ToolError("Not run: the call has moved to another process.")
+        async with timeout(spec.timeout_s):
+            return _without(run.secret, await toolbox.run(request))
 
     def _answer(
         self, run: _Run, outcome: ToolOutcome, output: Any, *, wants_reply: bool = True

@@ -15,7 +15,7 @@ from pydantic import Field, PlainValidator, StringConstraints, field_validator
 from bridge.carriers.base.front import Front, Loads
 from bridge.carriers.base.origin import MAX_HEADERS, HeaderName
 from bridge.carriers.base.peers import Peers
-from bridge.legs.call import Admission, Call
+from bridge.legs.call import Admission, Call, TakeBacks
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.legs.machine import Machine
 from bridge.legs.pacer import Pacer
@@ -50,7 +50,12 @@ class PublicUrls:
         return self.socket(f"/{carrier}/stream/{self.node}/{token}")
 
     def event(self, call: Call, kind: str) -> str:
-        return f"{self.base}/{call.facts.carrier}/event/{self.node}/{call.callback_token}/{kind}"
+        token = call.ticket.callback_token
+        return f"{self.base}/{call.facts.carrier}/event/{self.node}/{token}/{kind}"
+
+    def after_stream(self, call: Call) -> str:
+        """With the webhook's query, in case the process that gets it has no record of the call."""
+        return f"{self.event(call, 'forward')}?{call.facts.query}".removesuffix("?")
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class CarrierContext:
     pacer: Pacer
     machine: Machine
     peers: Peers
+    take_backs: TakeBacks
 
 
 class CarrierSettings(Table):

@@ -21,6 +21,7 @@ LIMITS = Limits(
     message_bytes=256 << 10, messages_per_s=1000, unsent_bytes=512 << 10, slow_pongs=True
 )
 START_DEADLINE_S = 5
+_GOING_AWAY = 1001  # a proxy that is reloaded closes its streams with this
 _MAX_EARLY_BYTES = 96_000
 
 decode_object = msgspec.json.Decoder(dict[str, Any]).decode
@@ -131,21 +132,23 @@ class SocketLine(ABC):
     def refuse_format(self, stated: str) -> None:
         self.end(EndReason.LINE_MALFORMED, f"the audio format is not supported: {stated[:60]}")
 
-    def end(self, reason: EndReason, detail: str = "") -> None:
+    def end(self, reason: EndReason, detail: str = "", *, is_broken: bool = False) -> None:
         if self.closed:
             return
         if violation := self.socket.violation:  # it came before whatever ends the line now
-            reason, detail = _ending(violation)
+            reason, detail, is_broken = *_ending(violation), False
         self.close()
         if self._bound:
             if self.on_stopped and reason is EndReason.CALLER_HUNG_UP:
                 self.on_stopped(self.call)
-            self.call.on_line_closed(reason, detail)
+            (self.call.on_line_broken if is_broken else self.call.on_line_closed)(reason, detail)
         else:
             log.warning("stream ended before its call began", reason=reason, detail=detail)
 
     def on_closed(self, closure: Closure) -> None:
-        self.end(*_ending(closure))
+        reason, detail = _ending(closure)
+        is_lost = reason in (EndReason.LINE_LOST, EndReason.LINE_STALLED)
+        self.end(reason, detail, is_broken=is_lost or closure.code == _GOING_AWAY)
 
     def close(self) -> None:
         self.closed, self.on_audio = True, _ignore

@@ -112,7 +112,7 @@ class PlivoDialect(Dialect[PlivoSettings]):
             statusCallbackUrl=self.urls.event(call, "stream"),
             statusCallbackMethod="POST",
         )
-        return markup.answer(stream, verb("Redirect", self.urls.event(call, "forward")))
+        return markup.answer(stream, verb("Redirect", self.urls.after_stream(call)))
 
     def refuse(self, facts: CallFacts, refusal: Refused) -> web.Response:
         to = refusal.overflow_to

@@ -72,8 +72,10 @@ class TelnyxDialect(TwimlDialect[TelnyxSettings]):
         return signature.verify(keys, webhook)
 
     def facts(self, webhook: Webhook) -> CallFacts:
-        self._webhooks_account = webhook.fields.get("AccountSid") or self._webhooks_account
         return replace(super().facts(webhook), params={})  # the URL is not signed
+
+    def note_fields(self, call: Call, fields: Mapping[str, str]) -> None:
+        self._webhooks_account = fields.get("AccountSid") or self._webhooks_account
 
     def verification(self, fields: Mapping[str, str]) -> str | None:
         if not (validated := fields.get("ShakenStirValidated")):

@@ -44,10 +44,6 @@ class TwimlDialect[SettingsT: WebhookSettings](Dialect[SettingsT]):
     def stream_attributes(self) -> dict[str, str]:
         return {}
 
-    def after_stream(self, call: Call) -> Element:
-        """The verb after the stream. It calls back, since a transfer may be why that ended."""
-        return verb("Redirect", self.urls.event(call, "forward"), method="POST")
-
     def ended_apart(self, fields: Mapping[str, str], pending: PendingTransfer | None) -> bool:
         """Whether a Dial that is now over ended before the caller was put through."""
         return pending is not None and pending.keeps_caller_apart
@@ -96,7 +92,8 @@ class TwimlDialect[SettingsT: WebhookSettings](Dialect[SettingsT]):
     def connect(self, call: Call) -> web.Response:
         urls = {"url": self.stream_url(call), "statusCallback": self.urls.event(call, "stream")}
         stream = verb("Stream", **urls, **self.stream_attributes())
-        return markup.answer(verb("Connect", stream), self.after_stream(call))
+        ask_again = verb("Redirect", self.urls.after_stream(call), method="POST")
+        return markup.answer(verb("Connect", stream), ask_again)
 
     def refuse(self, facts: CallFacts, refusal: Refused) -> web.Response:
         if to := refusal.overflow_to:

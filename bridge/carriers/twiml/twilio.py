@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from typing import Any
-from xml.etree.ElementTree import Element
 
 from aiohttp import encode_basic_auth
 from pydantic import Field
@@ -46,10 +45,6 @@ class TwilioDialect(TwimlDialect[TwilioSettings]):
 
     def new_line(self, call: Call) -> SocketLine:
         return TwimlLine(call)
-
-    def after_stream(self, call: Call) -> Element:
-        # A transfer replaces the whole document, so this cannot end a transferred call.
-        return markup.verb("Hangup")
 
     def ended_apart(self, fields: Mapping[str, str], pending: PendingTransfer | None) -> bool:
         if bridged := fields.get("DialBridged"):

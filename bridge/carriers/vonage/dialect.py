@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, Literal
-from weakref import WeakKeyDictionary
 
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
@@ -41,6 +40,7 @@ from bridge.settings import BaseUrl, Secret
 PrivateKey = Annotated[RSAPrivateKey, PlainValidator(tokens.read_private_key)]
 Action = dict[str, Any]
 
+_STREAM_IS_OVER = ("disconnected", "failed", "unanswered", "rejected", "timeout")
 _COMPLETED_WITHIN_S = 2
 # The shortest timeout that Vonage takes. After it, the call listens for the greeting's end itself.
 _BEEP_DETECTION = {"behavior": "continue", "mode": "detect_beep", "beep_timeout": 45}
@@ -88,10 +88,6 @@ class VonageDialect(Dialect[VonageSettings]):
     instruction_kinds = (*ANSWER_KINDS, "forward")  # "transfer" is a stream of status events
     needs_event_url = True
 
-    def __init__(self, carrier: Carrier[VonageSettings]) -> None:
-        super().__init__(carrier)
-        self._region_urls: WeakKeyDictionary[Call, str] = WeakKeyDictionary()
-
     def routes(self) -> list[web.RouteDef]:
         return [web.get(f"/{self.name}/ringback.wav", ringback.serve)]
 
@@ -111,9 +107,12 @@ class VonageDialect(Dialect[VonageSettings]):
     def reports_end(self, webhook: Webhook) -> bool:
         return webhook.method == "POST" and webhook.fields.get("status") in ENDINGS
 
+    def asks_what_to_do(self, kind: str, fields: Mapping[str, str]) -> bool:
+        is_stream_over = kind == "stream" and fields.get("status") in _STREAM_IS_OVER
+        return is_stream_over or kind == "back" or super().asks_what_to_do(kind, fields)
+
     def note_fields(self, call: Call, fields: Mapping[str, str]) -> None:
-        if region_url := fields.get("region_url"):
-            self._region_urls.setdefault(call, region_url)
+        call.facts.region_url = call.facts.region_url or fields.get("region_url", "")
 
     def read_callback(
         self, call: Call, kind: str, fields: Mapping[str, str], pending: PendingTransfer | None
@@ -129,8 +128,9 @@ class VonageDialect(Dialect[VonageSettings]):
         if kind in ("transfer", "back"):
             return _transfer_report(pending, kind, status) if pending else CallbackReport()
         match kind, status:
-            case "stream", "failed" | "unanswered" | "rejected" | "timeout":
-                return CallbackReport(stream_error=status)
+            case "stream", _ if status in _STREAM_IS_OVER:
+                error = None if status == "disconnected" else status
+                return CallbackReport(stream_error=error, answer_as="again")
             case "status", "human" | "machine" if callers_leg:
                 beep = fields.get("sub_state")  # a second event tells of the beep, or of none
                 awaits_beep = status == "machine" and call.leaves_voicemail and not beep
@@ -151,7 +151,7 @@ class VonageDialect(Dialect[VonageSettings]):
         return self.acknowledge()
 
     def new_line(self, call: Call) -> SocketLine:
-        api = partial(self._api, self._region_urls.get(call, ""))
+        api = partial(self._api, call.facts.region_url)
         return VonageLine(call, None if self.settings.cannot("send digits") else api)
 
     def connect(self, call: Call) -> web.Response:
@@ -244,7 +244,7 @@ class VonageDialect(Dialect[VonageSettings]):
             call.notice("transfer_error", f"the destination could not be hung up: {error}")
 
     async def _act(self, call: Call, uuid: str, action: Action) -> bool:
-        api = self._api(self._region_urls.get(call, ""))
+        api = self._api(call.facts.region_url)
         return await api.change("PUT", [uuid], hangs_up=action["action"] == "hangup", json=action)
 
     def _api(self, region_url: str = "") -> RestApi:

@@ -5,13 +5,16 @@ Each callback's URL ends in its kind:
     answer    an outbound call was picked up; asks what to do
     detect    the same, from a carrier that has yet to say whether it is a machine
     decided   the time for that is over; asks what to do
-    forward   the stream has ended, perhaps for a transfer; asks what to do
+    forward   the stream has ended: for a transfer, by a fault or for good; asks what to do
     progress  a transfer's destination is being rung, or has picked up
     summary   asks what to say to whoever picks up a transfer
     confirm   the key that they pressed, if any; asks whether to put the caller through
     transfer  how a transfer went; asks what to do
     back      a transfer's destination is gone; asks for a new stream, if one is due
     any other only reports
+
+A dialect may have one of its own answered as `again`: the stream has ended, and the answer may
+open another.
 
 Any of them can come twice, late or never.
 """

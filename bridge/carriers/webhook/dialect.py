@@ -60,7 +60,7 @@ class Dialect[SettingsT: WebhookSettings](ABC):
         return getattr(self.settings, "signed_streams", False)
 
     def stream_url(self, call: Call) -> str:
-        return self.urls.stream(self.name, self._carrier.admission.stream_token(call))
+        return self.urls.stream(self.name, call.ticket.stream_token)
 
     def require(self, action: str) -> None:
         if reason := self.settings.cannot(action):
@@ -99,6 +99,15 @@ class Dialect[SettingsT: WebhookSettings](ABC):
     def reports_end(self, webhook: Webhook) -> bool:
         """Whether a request to the voice URL is about a call that is over, and not a new one."""
         return webhook.fields.get("CallStatus") in ENDINGS
+
+    def is_inbound_call(self, webhook: Webhook) -> bool:
+        """Whether a callback says that somebody who rang us is still on the line."""
+        is_outbound = webhook.fields.get("Direction", "").startswith("outbound")
+        return not (is_outbound or self.reports_end(webhook))
+
+    def asks_what_to_do(self, kind: str, fields: Mapping[str, str]) -> bool:
+        """Whether the caller has no stream, and waits for the answer to this callback."""
+        return kind in self.instruction_kinds
 
     def note_fields(self, call: Call, fields: Mapping[str, str]) -> None:  # noqa: B027
         """Keep what its REST requests need from any of a call's webhooks."""

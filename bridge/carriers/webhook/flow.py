@@ -13,12 +13,17 @@ from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.base.transfer import BEGIN_WITHIN_S, PendingTransfer
 from bridge.carriers.webhook.callbacks import ANSWER_KINDS, TRANSFER_KINDS, CallbackReport
 from bridge.carriers.webhook.dialect import Dialect, stream_conflict
-from bridge.legs.call import Call
-from bridge.legs.facts import EndReason
+from bridge.legs.call import Admission, Call, Refused, TakeBacks
+from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import ControlError, Transfer, TransferOutcome
 from bridge.legs.schedule import timeout
+from bridge.legs.ticket import Ticket
 
 _ENDS_A_TRANSFER_TOO = (EndReason.OPERATOR_HUNG_UP, EndReason.TIME_LIMIT)
+_WITHOUT_STREAM = (EndReason.NO_STREAM, EndReason.LINE_LOST, EndReason.LINE_STALLED)
+_MAX_STREAMS = 20  # of one call, in all processes
+_MAX_UNOPENED_STREAMS = 3  # in a row
+_LAST_REQUEST_S = 2
 
 
 class CallFlow:
@@ -28,8 +33,10 @@ class CallFlow:
     that has been transferred. The dialect puts each decision in the vendor's words.
     """
 
-    def __init__(self, dialect: Dialect[Any]) -> None:
-        self._dialect = dialect
+    def __init__(self, dialect: Dialect[Any], admission: Admission, take_backs: TakeBacks) -> None:
+        self._dialect, self._admission, self._take_backs = dialect, admission, take_backs
+        self._unopened: WeakKeyDictionary[Call, int] = WeakKeyDictionary()  # streams, in a row
+        self._last_requests: dict[str, asyncio.Event] = {}  # that a shutdown waits for, by call id
         self._inbound: WeakValueDictionary[str, Call] = WeakValueDictionary()  # by carrier's id
         self._streamed: WeakSet[Call] = WeakSet()  # have had a stream on this node
         # Each call's latest transfer, kept until a new stream brings the caller back.
@@ -38,6 +45,7 @@ class CallFlow:
     # Call control.
 
     async def dial(self, call: Call, ring_s: float, detect_machine: bool) -> None:
+        call.facts.asks_again = True
         call_id = await self._dialect.place(call, ring_s, detect_machine)
         if isinstance(call_id, str):  # else its first callback will name it
             call.facts.carrier_call_id = call.facts.carrier_call_id or call_id
@@ -52,8 +60,23 @@ class CallFlow:
             is_ours = call.end_reason in _ENDS_A_TRANSFER_TOO
         else:
             is_ours = call.facts.outbound or call in self._streamed
-        if is_ours and call.facts.carrier_call_id and not self._dialect.settings.cannot("hang up"):
+        if not (is_ours and call.facts.carrier_call_id):
+            return
+        if self._dialect.settings.cannot("hang up"):
+            await self._await_last_request(call)
+            return
+        may_have_moved = call.is_line_broken or call.end_reason in _WITHOUT_STREAM
+        if not may_have_moved or await self._take_backs.is_still_ours(call):
             await self._dialect.end_leg(call)
+
+    async def _await_last_request(self, call: Call) -> None:
+        """If nobody told the carrier to hang up, it would play an error, or use its fallback."""
+        if self._admission.refusal_reason == "draining":
+            self._last_requests[call.facts.id] = asked = asyncio.Event()
+            with contextlib.suppress(TimeoutError):
+                async with timeout(_LAST_REQUEST_S):
+                    await asked.wait()
+            del self._last_requests[call.facts.id]
 
     async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
         pending = self._transfers[call] = PendingTransfer(call, transfer)
@@ -95,23 +118,53 @@ class CallFlow:
 
     def on_stream(self, call: Call) -> SocketLine:
         self._streamed.add(call)
+        self._unopened.pop(call, None)
         if not self._transfer_in_progress(call):
             self._transfers.pop(call, None)
         line = self._dialect.new_line(call)
         line.on_stopped = self._on_stream_stopped
         return line
 
-    def on_callback(self, call: Call, kind: str, fields: Mapping[str, str]) -> web.Response:
+    def on_callback(
+        self, call: Call, ticket: Ticket, kind: str, fields: Mapping[str, str]
+    ) -> web.Response:
+        """`ticket` is the callback's own, which says what stream it is about."""
         self._dialect.note_fields(call, fields)
         if kind in TRANSFER_KINDS and (pending := self._transfers.get(call)):
             pending.on_begun()
         report = self._dialect.read_callback(call, kind, fields, self._transfer_in_progress(call))
         self._apply_report(call, report)
-        return self._answer(call, report.answer_as or kind, report)
+        kind = report.answer_as or kind
+        if ticket.stream >= call.ticket.stream and not self._transfer_in_progress(call):
+            self._note_end_of_stream(call, ticket, kind, report)
+        return self._answer(call, kind, report)
 
-    def on_late_callback(self, kind: str) -> web.Response:
+    def on_taken_back(
+        self, call: Call, ticket: Ticket, kind: str, fields: Mapping[str, str]
+    ) -> web.Response:
+        """The callback that a call was taken back for. It may say that the call is over."""
+        report = self._dialect.read_callback(call, kind, fields, None)
+        if report.transfer is TransferOutcome.CONNECTED:
+            call.end(EndReason.TRANSFERRED)
+        elif not report.ending and self._admission.is_overfull:
+            return self._give_up(call, EndReason.LINE_LOST, "no process had room to take it back")
+        elif not report.ending and kind not in ANSWER_KINDS:
+            call.answered()
+        if not call.facts.outbound:
+            self._inbound[call.facts.carrier_call_id] = call
+        return self.on_callback(call, ticket, kind, fields)
+
+    def on_refused(self, facts: CallFacts, refusal: Refused) -> web.Response:
+        """For a caller who was answered long ago, and so cannot be given a busy signal."""
+        return (
+            self._dialect.refuse(facts, refusal) if refusal.overflow_to else self._dialect.finish()
+        )
+
+    def on_late_callback(self, ticket: Ticket | None, kind: str) -> web.Response:
         """The call is over for us. Its leg may live on in a transfer, so hang up only if asked."""
         dialect = self._dialect
+        if ticket and kind == "forward" and (asked := self._last_requests.get(ticket.call_id)):
+            asked.set()
         if kind == "summary":
             return dialect.skip_briefing()
         if kind == "confirm":  # a repeat of the right key, or there is no agent to go back to
@@ -147,8 +200,32 @@ class CallFlow:
             pending.on_picked_up()
         elif report.stream_error is not None:
             call.notice("stream_error", report.stream_error[:40])
-            if call.awaits_line and call not in self._streamed:  # else it may be an old stream's
-                call.end(EndReason.NO_STREAM, "the carrier could not open the stream")
+
+    def _note_end_of_stream(
+        self, call: Call, ticket: Ticket, kind: str, report: CallbackReport
+    ) -> None:
+        """The carrier may know of it first, if the socket has only gone silent."""
+        is_unopened = call.awaits_line
+        if kind in ("forward", "again") or (is_unopened and report.stream_error is not None):
+            call.ticket.stream = ticket.stream
+            if is_unopened:
+                call.on_line_broken(EndReason.NO_STREAM, "the carrier could not open the stream")
+            else:
+                call.on_line_broken(EndReason.LINE_LOST, "the carrier ended the stream")
+
+    def _connect(self, call: Call) -> web.Response:
+        """A new stream, unless one after another has failed."""
+        if call.is_line_broken:
+            self._unopened[call] = count = self._unopened.get(call, 0) + 1
+            if count > _MAX_UNOPENED_STREAMS:
+                return self._give_up(call, EndReason.NO_STREAM, "no stream could be opened")
+            if call.ticket.stream > _MAX_STREAMS:
+                return self._give_up(call, EndReason.LINE_LOST, "its streams kept breaking")
+            call.on_carrier_back()
+        return self._dialect.connect(call)
+
+    def _give_up(self, call: Call, reason: EndReason, detail: str) -> web.Response:
+        return self.on_refused(call.facts, self._admission.give_up(call, reason, detail))
 
     def _judge_key(self, call: Call, key: str) -> web.Response:
         """After a wrong key, the end of the destination's leg brings the caller back."""
@@ -165,12 +242,13 @@ class CallFlow:
             return dialect.brief(call, pending.transfer) if pending else dialect.skip_briefing()
         if kind == "confirm":
             return self._judge_key(call, report.key)
-        if kind == "back" and self._wants_stream(call):
-            return dialect.connect(call)
+        is_stream_due = kind == "back" or (kind == "again" and call.is_line_broken)
+        if is_stream_due and self._wants_stream(call):
+            return self._connect(call)
         if kind not in dialect.instruction_kinds:
             return dialect.acknowledge()
-        if kind == "forward":
-            return dialect.forward(call, pending.transfer) if pending else dialect.finish()
+        if kind == "forward" and pending:
+            return dialect.forward(call, pending.transfer)
         undecided = kind == "detect" and not call.facts.answered_by
         if undecided and (wait := dialect.wait_for_verdict(call)) is not None:
             return wait
@@ -180,4 +258,4 @@ class CallFlow:
             call.answered()
         if call.ended or report.transfer is TransferOutcome.CONNECTED:
             return dialect.finish()
-        return dialect.connect(call) if self._wants_stream(call) else dialect.answer_duplicate()
+        return self._connect(call) if self._wants_stream(call) else dialect.answer_duplicate()
