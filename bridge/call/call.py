@@ -98,7 +98,7 @@ class Call:
         self._install_rules()
 
     def _restore(self, past: Past) -> None:
-        checkpoint, notes = past.checkpoint, list(past.checkpoint.notes)
+        checkpoint, notes = past.checkpoint, list(past.checkpoint.notes or ())
         for effect in checkpoint.side_effects:
             if effect.is_in_doubt:
                 notes.append((past.elapsed_s, prompts.tool_in_doubt(effect.tool)))
@@ -114,7 +114,7 @@ class Call:
         state = self.state
         return Checkpoint(
             replace(self.facts),
-            list(self.transcript.notes) if with_content else [],
+            list(self.transcript.notes) if with_content else None,
             self._tools.repeats.checkpoint(with_content=with_content),
             state.hand_overs,
             state.time_limit_s,

@@ -26,7 +26,7 @@ class Checkpoint(Struct):
     """What a call's record lacks, or holds only masked."""
 
     facts: CallFacts
-    notes: list[tuple[float, str]] = []  # with their times
+    notes: list[tuple[float, str]] | None = None  # with their times; None if nothing said is kept
     side_effects: list[SideEffect] = []
     hand_overs: int = 0
     time_limit_s: float | None = None  # from the start of the call; None until it is answered

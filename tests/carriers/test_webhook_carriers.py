@@ -6,6 +6,7 @@ import pytest
 
 from bridge.call.events import CallEnded, LineAttached, TransferFinished
 from bridge.config import ConfigError, parse_config
+from bridge.legs.facts import EndReason
 from tests.carriers.test_conformance import DESK, dialling, lines_with, ringing, transferring
 from tests.fakes.plivo import FakePlivo, PlivoPhone
 from tests.fakes.signalwire import FakeSignalWire
@@ -83,7 +84,9 @@ async def test_but_leaves_a_transfer_to_its_own_outcome(harness):
 async def test_twilios_markup_ends_the_leg_where_the_bridge_cannot(harness):
     bridge = await harness.bridge(carriers={"twilio": {"account_sid": None}})
     phone, _ = await bridge.call()
-    assert [verb.tag for verb in phone.twiml] == ["Connect", "Hangup"]
+    bridge.seen[0][0].end(EndReason.AGENT_HUNG_UP)
+    assert not await phone.ask_again()
+    assert [verb.tag for verb in phone.twiml] == ["Hangup"]
 
 
 @pytest.mark.parametrize("carrier", [FakeSignalWire, FakeTelnyx])

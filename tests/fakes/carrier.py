@@ -202,6 +202,14 @@ class FakePhone:
     async def on_stream_closed(self):
         pass
 
+    def reset_stream(self):
+        self.streaming = False
+        self.socket._conn.transport.abort()
+
+    async def ask_again(self):
+        """Do what follows the end of a stream. Returns whether that opened another."""
+        raise NotImplementedError
+
     async def send_junk(self):
         """Messages that mean nothing. Returns how many."""
         junk = ["", "{", "[]", "null", '{"event":7}', '{"event":"new"}', '{"event":"media"}']

@@ -92,6 +92,10 @@ class PlivoPhone(FakePhone):
         self.begin_stream()
         return True
 
+    async def ask_again(self):
+        assert [element.tag for element in self.xml] == ["Stream", "Redirect"]
+        return await self.follow(await self.post(self.xml[1].text))
+
     async def send(self, event, **fields):
         head = {"event": event, "sequenceNumber": next(self._sequence), "streamId": self.stream_id}
         await self.socket.send_json(head | fields)

@@ -100,6 +100,10 @@ class TwilioPhone(FakePhone):
         await self.start()
         return True
 
+    async def ask_again(self):
+        assert [verb.tag for verb in self.twiml] == ["Connect", "Redirect"]
+        return await self.follow(await self.post(self.twiml[1].text, self.twiml[1].get("method")))
+
     async def send(self, event, body):
         head = {"event": event, "sequenceNumber": str(next(self._sequence))}
         await self.socket.send_json(head | {"streamSid": self.stream_sid, event: body})

@@ -88,6 +88,14 @@ class VonagePhone(FakePhone):
         self.begin_stream()
         return True
 
+    async def ask_again(self):
+        (connect,) = self.ncco
+        assert connect["eventType"] == "synchronous"  # or the answer would be ignored
+        leg = {"uuid": "the-sockets-leg", "to": connect["endpoint"][0]["uri"]}
+        return await self.follow(
+            await self.ask(connect["eventUrl"][0], status="disconnected", **leg)
+        )
+
     async def send(self, event, **fields):
         await self.socket.send_json({"event": f"websocket:{event}"} | fields)
 

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from tests.fleet.rig import Rig
-from tests.records.conftest import postgres, records  # noqa: F401
+from tests.records.conftest import postgres, receiver, records  # noqa: F401
 
 
 @pytest.fixture
