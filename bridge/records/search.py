@@ -132,7 +132,7 @@ def _words(text: str) -> Iterator[str]:
 
 
 def _terms(text: str) -> list[Term]:
-    if re.fullmatch(r"\+?\d+", number := plain_number(text)):
+    if re.fullmatch(r"\+?\d{3,}", number := plain_number(text)):
         spellings = [number.removeprefix("+")]
         if abroad := _INTERNATIONAL.fullmatch(number):
             spellings += [abroad[1], _national(abroad[1])]
