@@ -5,12 +5,13 @@
 A real bridge runs in this process, with the tests' fakes and scripted calls. CPU time is the
 process's, so it includes the HTTP client and leaves out a PostgreSQL server. A stall is how late a
 1 ms timer on the event loop was, counting only time in which this process was running.
-It needs Chromium, and 4 GB in the temporary folder.
+It needs Chromium, and 8 GB in the temporary folder.
 """
 
 import argparse
 import asyncio
 import contextlib
+import copy
 import gc
 import itertools
 import json
@@ -28,10 +29,12 @@ from aiohttp import web
 from playwright.async_api import async_playwright
 
 from bridge import logs
+from bridge.call import events
+from bridge.legs.facts import EndReason
+from bridge.records import blocks, deleting, indexing, reading, search, stored_calls, word_index
 from bridge.records import database as database_module
-from bridge.records import deleting, reading, search, word_index
 from bridge.records import service as record_service
-from bridge.records.schema import call_words, calls, now_us, timestamp
+from bridge.records.schema import calls, now_us, timestamp
 from tests.harness import ADMIN_TOKEN, Harness
 from tests.records.postgres import Postgres
 from tests.records.scripted import TURN_S, ScriptedCall
@@ -105,59 +108,86 @@ def made_up_number():
     return f"+1202{chance.randrange(10**7):07}"
 
 
-async def stored_calls(new_bridge, options):
+async def many_stored(new_bridge, options):
     bridge, columns = await new_bridge(), {}
-    database = bridge.service.records.database
     first_us = now_us() - 10 * options.records * SPACING_US
-    for _ in range(1000):
-        scripted(bridge, 4 * TURN_S).end()
-    await bridge.service.records.flush()
-    originals = await database.read(read_originals)
+    originals = await store_originals(bridge)
     gc.freeze()
     for begin, end in itertools.pairwise((0, options.records, 10 * options.records)):
-        for at in range(begin, end, 20_000):
-            await database.write(store_copies, originals, range(at, end)[:20_000], first_us)
-        if options.postgres:  # as autovacuum would have by then
-            await database.maintain(lambda db: db.exec_driver_sql("ANALYZE").close())
+        await store_copies(bridge.service.records.database, originals, range(begin, end), first_us)
         columns[f"{end:,} records"] = await use_stored_calls(bridge, end, first_us)
-    show("Stored calls of 120 words", columns)
+    show("Stored calls of 120 words and 10 replies", columns)
 
 
-def read_originals(db):
-    query = sa.select(calls, call_words.c.words).join(
-        call_words, call_words.c.rowid == calls.c.serial
-    )
-    return [(row, row.words.rpartition(" 102 ")[2]) for row in db.execute(query)]
+async def store_originals(bridge):
+    """Of five agents, with six endings, a tool that may fail and a review that has free text."""
+    database = bridge.service.records.database
+    for _ in range(1000):
+        call = scripted(bridge, 4 * TURN_S)
+        for _ in range(6):
+            call.emit(events.Answered(round(chance.lognormvariate(6.5, 0.4))))
+        outcome = chance.choices(["ok", "error"], [9, 1])[0]
+        call.emit(events.ToolFinished("book", outcome, 80, {"day": "Monday"}, {}))
+        call.end()
+    await bridge.service.records.flush()
+
+    def vary(db):
+        for serial in db.scalars(sa.select(calls.c.serial)).all():
+            outcome = {"reason": chance.choice(WORDS[:4]), "urgent": chance.random() < 0.1}
+            review = {"summary": "", "outcome": outcome | {"name": chance.choice(WORDS)}}
+            values = {
+                "agent": chance.choice(["default", *WORDS[-4:]]),
+                "end_reason": chance.choice(list(EndReason)[:6]).value,
+                "review": json.dumps(review | {"review_error": None}),
+            }
+            db.execute(calls.update().filter_by(serial=serial).values(values))
+        found = stored_calls.read(db, sa.true())
+        stored_calls.read_entries(db, found, with_lines=True)
+        texts = ([each.text for each in call.texts()] for call in found)
+        words = [search.index_text([], ["+12025550102"], each) for each in texts]
+        return list(zip(found, words, strict=True))
+
+    originals = await database.write(vary)
+    await indexing.catch_up(database)
+    return originals
 
 
-def store_copies(db, originals, numbers, first_us):
-    """Each has an id, a caller and a time of its own. Storing them as calls would take minutes."""
-    call_rows, words_by_serial, mark = [], {}, "?" if db.dialect.name == "sqlite" else "%s"
+async def store_copies(database, originals, numbers, first_us):
+    for at in range(0, len(numbers), 20_000):
+        await database.maintain(store_some, originals, numbers[at:][:20_000], first_us)
+    if not database.sqlite:  # as autovacuum would have by then
+        await database.maintain(lambda db: db.exec_driver_sql("ANALYZE").close())
+
+
+def store_some(db, originals, numbers, first_us):
+    """Each has an id, a caller and a time of its own. Storing them as calls would take long."""
+    rows, copies, words_by_serial = [], [], {}
+    mark = "?" if db.dialect.name == "sqlite" else "%s"
     first_serial = db.scalar(sa.select(sa.func.max(calls.c.serial))) + 1
-    dialled = search.index_text(["+12025550102"], ["default"], [])
-    for number in numbers:
-        row, words = originals[number % len(originals)]
-        serial, call_id, party = (
-            first_serial + number - numbers[0],
-            f"{number:020x}",
-            made_up_number()[1:],
-        )
-        facts = row.facts.replace(row.id, call_id).replace(row.party, party)
-        call_rows.append((serial, call_id, first_us + number * SPACING_US, party, facts, row.id))
+    for serial, number in enumerate(numbers, first_serial):
+        original, words = originals[number % len(originals)]
+        call_id, party = f"{number:020x}", made_up_number()[1:]
+        copies.append(call := copy.copy(original))
+        call.serial, call.started_us = serial, first_us + number * SPACING_US
+        names = original.id, call_id, original.numbers[0][1:], party
+        rows.append((serial, call_id, call.started_us, party, *names, original.id))
         tails = " ".join([party[at:] for at in range(9)])
-        words_by_serial[serial] = f"{tails} {call_id} ca{call_id} {dialled} {words}"
-    same = "node, agent, state, end_reason, entry_count, summary"
+        words_by_serial[serial] = f"§{number:016x} §f{number:015x} {tails} {words}"
+    same = "node, agent, state, end_reason, entry_count, summary, review"
     db.exec_driver_sql(
         f"INSERT INTO calls (serial, id, started_us, party, facts, {same}) "
-        f"SELECT {', '.join([mark] * 5)}, {same} FROM calls WHERE id = {mark}",
-        call_rows,
+        f"SELECT ?, ?, ?, ?, replace(replace(facts, ?, ?), ?, ?), {same} "
+        "FROM calls WHERE id = ?".replace("?", mark),
+        rows,
+    )
+    db.exec_driver_sql(
+        "INSERT INTO entries SELECT ?, kind, number, data FROM entries "
+        "WHERE call_id = ? AND kind = 'line'".replace("?", mark),
+        [(row[1], row[-1]) for row in rows],
     )
     word_index.add(db, words_by_serial)
-    db.exec_driver_sql(
-        f"INSERT INTO entries SELECT {mark}, kind, number, data FROM entries "
-        f"WHERE call_id = {mark} AND kind = 'line'",
-        [(row[1], row[-1]) for row in call_rows],
-    )
+    blocks.replace(db, words_by_serial, copies)
+    db.execute(indexing.unindexed.delete())
     if db.dialect.name != "sqlite":
         db.exec_driver_sql(f"SELECT setval('calls_serial_seq', {serial})")
 
@@ -190,6 +220,17 @@ async def use_stored_calls(bridge, count, first_us):
         "search: those and a word in no call": {"q": "202 zzzzzzzz"},
     }.items():
         figures[name] = await cost(fetching(bridge, "/api/calls", **query), 3)
+    half = {"since": timestamp(first_us + count // 2 * SPACING_US), "time_zone": "Asia/Kathmandu"}
+    for name, query in {
+        "all": {},
+        "half, of one agent": half | {"agent": "default"},
+        "an outcome and slow replies": {"outcome": f"reason:{WORDS[0]}", "min_delay_ms": 900},
+        "a failed tool": {"failed_tool": "book"},
+        "one caller": {"number": party},
+        "a word in 2%": {"q": WORDS[550]},
+        "a word in every call": {"q": WORDS[0]},
+    }.items():
+        figures[f"stats: {name}"] = await cost(fetching(bridge, "/api/stats", **query), 3)
     figures["one call"] = await cost(fetching(bridge, f"/api/calls/{call_id}"))
     until_iso = timestamp(first_us + count // 20 * SPACING_US)
     for form in ("csv", "jsonl"):
@@ -367,7 +408,7 @@ async def use_tool(bridge):
     return await cost(call_tool)
 
 
-PARTS = {"stored": stored_calls, "long": long_calls, "live": live_calls, "tools": tool_results}
+PARTS = {"stored": many_stored, "long": long_calls, "live": live_calls, "tools": tool_results}
 
 
 async def main(options):
