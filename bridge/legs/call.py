@@ -161,6 +161,9 @@ class Admission(Protocol):
         A carrier call id that is already known gives the same call again.
         """
 
+    def refusal(self, facts: CallFacts, why: str) -> Refused:
+        """Count and record an authenticated caller whom the line itself turns away."""
+
     def knows(self, carrier: str, carrier_call_id: str) -> bool:
         """Whether this process has that call, or would refuse it as a replay."""
 

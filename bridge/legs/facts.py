@@ -27,6 +27,8 @@ class CallFacts:
     asks_again: bool = False  # set by a carrier that asks what to do when a stream has broken
     query: str = ""  # the user's part of the webhook's URL, for the carrier to bring back then
     region_url: str = ""  # of the API, with a carrier whose calls are known in one region only
+    retry_id: str = ""  # the same in each try at this call, where `carrier_call_id` is not
+    bounces_in_drain: bool = False  # a balancer will then offer the call to another node
     forwarded_from: str | None = None  # the number first dialled, if it was forwarded to ours
     verification: str | None = None  # the carrier's STIR/SHAKEN verdict on the caller ID
     headers: dict[str, str] = field(default_factory=dict)  # those that the config has chosen
@@ -59,6 +61,7 @@ class EndReason(StrEnum):
     TIME_LIMIT = "time_limit"
     COST_LIMIT = "cost_limit"
     SHUTDOWN = "shutdown"
+    REFUSED = "refused"  # only in a record: the caller was turned away, and no call began
     # An outbound call that never became a conversation.
     BUSY = "busy"
     NO_ANSWER = "no_answer"

@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
 
-from bridge.legs.facts import CallFacts
+from bridge.legs.facts import CallFacts, EndReason
 from bridge.records import deleting
 from bridge.records.backend import StoreError
 from bridge.records.content import storable
@@ -31,7 +31,7 @@ dropped_refusals = sa.Table(
     sa.Column("calls", sa.BigInteger),
 )
 
-_IS_REFUSED = calls.c.end_reason == "refused"
+_IS_REFUSED = calls.c.end_reason == EndReason.REFUSED.value
 _COUNT = sa.select(sa.func.count()).where(_IS_REFUSED)
 _SURPLUS = sa.select(calls.c.serial).where(_IS_REFUSED).order_by(calls.c.started_us.desc())
 
@@ -96,7 +96,7 @@ def count_dropped(db: sa.Connection, period_us: range) -> int:
 
 
 def _id_of(facts: CallFacts) -> str:
-    leg = f"{facts.carrier} {facts.carrier_call_id or facts.id}"
+    leg = f"{facts.carrier} {facts.retry_id or facts.carrier_call_id or facts.id}"
     return hashlib.sha256(leg.encode(errors="replace")).hexdigest()[:20]
 
 
@@ -116,7 +116,7 @@ def _row(call_id: str, facts: CallFacts, why: str) -> Row:
         "agent": "".join(filter(str.isprintable, known["agent"])),
         "party": party_of(facts.from_number),
         "state": "ended",
-        "end_reason": "refused",
+        "end_reason": EndReason.REFUSED.value,
         "entry_count": 0,
         "facts": msgspec.json.encode(known).decode(),
         "summary": msgspec.json.encode(summary).decode(),

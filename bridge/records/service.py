@@ -18,9 +18,11 @@ from bridge.call.call import Call
 from bridge.call.events import CallClosed, CallEnded, CallEvent, CallStarted
 from bridge.call.past import Past
 from bridge.legs.call import Whereabouts
+from bridge.legs.facts import CallFacts
+from bridge.legs.machine import split_name
 from bridge.legs.schedule import Timer, timeout
 from bridge.legs.ticket import Ticket
-from bridge.records import deleting, reading, taking_back, writing
+from bridge.records import deleting, indexing, reading, taking_back, writing
 from bridge.records.backend import StoreError
 from bridge.records.database import Database
 from bridge.records.end_hook import EndHookSender
@@ -29,6 +31,7 @@ from bridge.records.folders import Folder
 from bridge.records.journal import Change, Journal
 from bridge.records.node_name import NodeName, NodeNameTaken
 from bridge.records.recording import Recordings
+from bridge.records.refusals import RefusedCalls
 from bridge.records.reviewer import AgentReview, Reviewer
 from bridge.records.schema import Row
 from bridge.records.settings import REVIEW_TIMEOUT_S, CallEndHook, RecordSettings
@@ -83,6 +86,7 @@ class RecordService:
         self._replaced_at: float | None = None
         self._end_hook = EndHookSender(self.database, http)
         self._reviewer = Reviewer(self.database, http)
+        self._refused = RefusedCalls(self.database, node)
         self._journals: dict[Call, Journal] = {}
         self._changed: dict[Journal, None] = {}
         self._backlog: deque[Change] = deque()
@@ -123,6 +127,8 @@ class RecordService:
                 self._recordings.write: WRITE_EVERY_S,
                 self._advance_reviews: WRITE_EVERY_S,
                 self.send_hooks: WRITE_EVERY_S,
+                self._refused.tidy: WRITE_EVERY_S,
+                self._index: CHECK_EVERY_S,
                 self._check: CHECK_EVERY_S,
                 self._name.renew: CHECK_EVERY_S,
                 self._check_folders: CHECK_EVERY_S,
@@ -169,6 +175,12 @@ class RecordService:
                 self._recordings.end(call)
             elif kind is CallClosed:
                 del self._journals[call]
+            if kind is CallStarted or kind is CallClosed:  # another node may store its refusal late
+                self._refused.withdraw(call.facts)
+
+    def note_refusal(self, facts: CallFacts, why: str) -> None:
+        if self.policy.settings.enabled:
+            self._refused.add(facts, why)
 
     @property
     def is_current(self) -> bool:
@@ -289,6 +301,8 @@ class RecordService:
                 await self._recordings.finish_ended()  # so that the webhook finds the file
             if self._backlog or self._must_close_left_open:
                 await self._reporting(self._store_backlog())
+            if not self._problem:
+                await self._refused.write()
 
     async def _gather_for_feed(self) -> None:
         if self.feed.readers or not self.policy.settings.enabled:
@@ -352,8 +366,7 @@ class RecordService:
         batch, rows = [], 0
         for change in self._backlog:
             batch.append(change)
-            # A call's last change also reads back all that was said, for the search index.
-            rows += 1 + (change.call["entry_count"] if change.is_last else len(change.entries))
+            rows += 1 + len(change.entries)
             if rows >= _ROWS_AT_ONCE:
                 break
         return batch
@@ -363,6 +376,10 @@ class RecordService:
 
     async def _give_up_reviews(self) -> None:
         await self._reviewer.give_up_unclaimed(self.policy.reviews)
+
+    async def _index(self) -> None:
+        if split_name(self._node)[1] == 0:  # its siblings would only repeat the work
+            await indexing.catch_up(self.database)
 
     async def _check(self) -> None:
         """This is also how `/health` knows of a dead database before the next call does."""

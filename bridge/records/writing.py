@@ -5,10 +5,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-import msgspec
 import sqlalchemy as sa
 
-from bridge.records import search, word_index
 from bridge.records.backend import Backend
 from bridge.records.database import Database
 from bridge.records.journal import Change
@@ -26,9 +24,6 @@ _CLOSED_AT_ONCE = 50
 
 # Built once: building a statement costs more than running it, and leaves cyclic garbage.
 _IDS: sa.BindParameter[str] = sa.bindparam("ids", expanding=True)
-_CALLS = sa.select(calls.c.serial, calls.c.id, calls.c.facts, calls.c.summary, calls.c.review)
-_CALLS = _CALLS.where(calls.c.id.in_(_IDS))
-_LINES = sa.select(entries.c.data).filter_by(call_id=sa.bindparam("call_id"), kind="line")
 _QUEUE_HOOK = (
     calls.update()
     .where(calls.c.id.in_(_IDS))
@@ -55,13 +50,6 @@ _INTERRUPT = (
         state=sa.case((calls.c.state == "ended", "ended"), else_="interrupted"), open_until_us=None
     )
 )
-
-
-class _Line(msgspec.Struct):
-    text: str | None
-
-
-_decode_line = msgspec.json.Decoder(_Line).decode
 
 
 @cache
@@ -163,25 +151,8 @@ def _interrupt(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> int:
 
 
 def _finalise(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> None:
-    """Make closed calls searchable, and queue their reviews and webhooks."""
-    index_words(db, ids)
+    """Queue the reviews and webhooks of closed calls."""
     queued = {"ids": ids, "due_us": now_us()}
     db.execute(_QUEUE_REVIEW, queued)
     if with_hook:
         db.execute(_QUEUE_HOOK, queued)
-
-
-def index_words(db: sa.Connection, ids: Sequence[str]) -> None:
-    """Replace the words by which these calls are found."""
-    words, rows = {}, db.execute(_CALLS, {"ids": ids}).all()
-    for serial, call_id, facts, summary, review in throttled(rows):
-        call = msgspec.json.decode(facts) | msgspec.json.decode(summary)
-        lines = db.scalars(_LINES, {"call_id": call_id}).all()
-        found = msgspec.json.decode(review or "{}")
-        said = [*search.texts_in([found.get("summary"), found.get("outcome")])]
-        said += [_decode_line(line).text or "" for line in lines]
-        for message in call.get("messages", ()):
-            said += [message["name"], message["number"], message["message"]]
-        names = call_id, call["carrier_call_id"][:255], *call.get("agents", [call["agent"]])
-        words[serial] = search.index_text((call["from"], call["to"]), names, said)
-    word_index.add(db, words)

@@ -173,6 +173,7 @@ class Service:
         stack.push_async_callback(self.dialler.stop)
         self.metrics = Metrics(board, self.dialler)
         board.observers += [log_event, self.metrics.observe, self.records.observe]
+        board.on_refusal = self.records.note_refusal
         board.observers += [self.dialler.observe, *self._observers]
         self.status = StatusRoutes(board, self.metrics)
         self.status.checks["mcp_servers"] = self._mcp.health

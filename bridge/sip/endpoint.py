@@ -142,16 +142,18 @@ class SipEndpoint(Carrier[SipSettings]):
         login = trunk.login if trunk and self.settings.allows(request.peer.host) else None
         dialog = Dialog.answering(self.transactions, invite, login, self._trusts)
         domain = origin.number_domain(request, self.settings)
+        facts = origin.facts_of(request, self.settings, self.name, _carrier_call_id(dialog))
+        facts.retry_id = dialog.call_id
         try:
             media = self._open_media(dialog)
         except ControlError as error:
+            self.admission.refusal(facts, "no_media_port")
             self._reject(invite, Rejected(503, str(error)))
             return
         try:
             offer, negotiation = request.sdp, media.negotiation
             sdp = negotiation.answer(offer) if offer else negotiation.offer()
             expected = negotiation.terms.codec.format if negotiation.terms else MULAW
-            facts = origin.facts_of(request, self.settings, self.name, _carrier_call_id(dialog))
             call = await self.admission.admit(facts, self, expected)
             if invite.answered:
                 call.end(EndReason.CALLER_HUNG_UP, "cancelled before the answer")
@@ -161,6 +163,7 @@ class SipEndpoint(Carrier[SipSettings]):
                 leg.accept(invite, sdp, session)
                 media.give_to(call)  # without waiting for the ACK, which may be lost
         except Rejected as rejection:
+            self.admission.refusal(facts, "unusable_audio")
             self._reject(invite, rejection)
         except Refused as refusal:
             if refusal.overflow_to:

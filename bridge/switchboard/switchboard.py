@@ -3,7 +3,7 @@
 import asyncio
 import hmac
 from collections import Counter
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import aiohttp
@@ -54,6 +54,7 @@ class Switchboard:
         self.lag = LagMonitor()
         self.draining = False
         self.observers: list[Observer] = [self._observe]
+        self.on_refusal: Callable[[CallFacts, str], None] = lambda facts, why: None
         self._http, self._mcp = http, mcp
         self._closing: set[Call] = set()
         self._admitting: dict[_Leg, asyncio.Task[Call]] = {}
@@ -108,9 +109,9 @@ class Switchboard:
             return call
         if leg not in self._admitting:
             if why := "replayed" if leg in self._ended_legs else self.refusal_reason:
-                raise self._refusal(facts, why)
+                raise self.refusal(facts, why)
             if not self.machine.calls.take(self.config.server.max_calls):  # a sibling was quicker
-                raise self._refusal(facts, "full")
+                raise self.refusal(facts, "full")
             self._admitting[leg] = self.track(self._route(leg, facts, control, expected))
         return await asyncio.shield(self._admitting[leg])
 
@@ -219,7 +220,7 @@ class Switchboard:
                 raise Refused("no_agent")
             return self._open(facts, control, expected)
         except Refused as refusal:
-            raise self._refusal(facts, refusal.why) from None
+            raise self.refusal(facts, refusal.why) from None
         finally:
             del self._admitting[leg]
             self._recount()
@@ -266,9 +267,12 @@ class Switchboard:
         call.start()
         return call
 
-    def _refusal(self, facts: CallFacts, why: str) -> Refused:
+    def refusal(self, facts: CallFacts, why: str) -> Refused:
         self.refusals[why] += 1
         log.warning("call refused", call=facts.id, why=why, to=masked(facts.to_number))
+        if why != "replayed" and not (why == "draining" and facts.bounces_in_drain):
+            facts.agent = facts.agent or self.config.agent_for(facts.to_number) or ""
+            self.on_refusal(facts, why)
         return Refused(why, self.config.server.overflow_to if why in _OVERLOAD else None)
 
     def track(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:

@@ -88,7 +88,6 @@ async def test_long_calls_that_end_together_are_stored_a_few_at_a_time(harness, 
     long_calls = [ScriptedCall(records.observe) for _ in range(4)]
     for call in long_calls * 60:
         call.says("caller", "And another thing.")
-    await records.flush()
     monkeypatch.setattr(writing, "store", counting_store)
     for call in long_calls:
         call.end()

@@ -22,7 +22,7 @@ async def relay(harness, postgres, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "sent", [None, b"INSERT INTO entries", b"INSERT INTO call_words", b"hook_attempts + "]
+    "sent", [None, b"INSERT INTO entries", b"UPDATE calls SET hook_state", b"hook_attempts + "]
 )
 async def test_it_is_replaced_whether_idle_or_holding_row_locks(harness, relay, receiver, sent):
     bridge = await harness.bridge(records=relay.records, hooks=receiver.hooks)

@@ -106,10 +106,11 @@ class WebhookCarrier[SettingsT: WebhookSettings](Carrier[SettingsT]):
         if webhook.method == "POST" and webhook.query and not facts.params:
             why = "this carrier does not sign the URL's query; use a call-start hook"
             log.warning("parameters ignored", carrier=self.name, why=why)
+        facts.bounces_in_drain = "Callbridge-Retries" in request.headers
         try:
             call = await self.admission.admit(facts, self, self._dialect.expected_format)
         except Refused as refusal:
-            if refusal.why == "draining" and "Callbridge-Retries" in request.headers:
+            if refusal.why == "draining" and facts.bounces_in_drain:
                 raise web.HTTPServiceUnavailable from None  # the balancer will try another node
             return self._dialect.refuse(facts, refusal)
         return self._flow.on_call(call, webhook.fields)
