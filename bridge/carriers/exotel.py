@@ -6,16 +6,19 @@ from typing import Any
 import msgspec
 from aiohttp import web
 from msgspec import Struct
+from pybase64 import b64encode
 from pydantic import SecretStr
 
 from bridge.audio.formats import AudioFormat
 from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings, PublicUrls
 from bridge.carriers.base.direct import DirectCarrier, Username
 from bridge.carriers.base.json_line import JsonLine
+from bridge.carriers.base.socket_line import LIMITS
 from bridge.legs.call import Refused
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import LineTraits
 from bridge.settings import Secret
+from bridge.wire.websocket import Closure, WebSocket
 
 # The smallest chunk that Exotel takes. A flush cannot stop a chunk, so larger ones delay barge-in.
 _CHUNK_BYTES = 3200
@@ -59,14 +62,19 @@ class Exotel(DirectCarrier[ExotelSettings]):
             web.get(f"/{self.name}/transfer", self._on_transfer),
         ]
 
-    async def _on_stream(self, request: web.Request) -> web.Response:
+    async def _on_stream(self, request: web.Request) -> web.StreamResponse:
         self.check_upgrade(request)
-        return await ExotelLine(self).accept(request)
+        if (answer := await self.peers.place(request)) is not None:
+            return answer
+        return await ExotelLine(self, request).accept(request)
 
-    async def _on_transfer(self, request: web.Request) -> web.Response:
+    async def _on_transfer(self, request: web.Request) -> web.StreamResponse:
         """A Passthru applet branches on the status, and a Connect applet reads the body."""
         self.check_login(request)
-        if (transfer := self.destination(request.query.get("CallSid", ""))) is None:
+        call_sid = request.query.get("CallSid", "")
+        if (answer := await self.pass_question(request, call_sid)) is not None:
+            return answer
+        if (transfer := self.destination(call_sid)) is None:
             return web.Response(status=302)
         connect = {
             "destination": {"numbers": [transfer.to]},
@@ -92,15 +100,48 @@ class _Start(Struct):
     media_format: _MediaFormat = msgspec.field(default_factory=_MediaFormat)
 
 
-class ExotelLine(JsonLine):
-    """Only its `start` says who is calling, so the call is admitted while audio already flows."""
+class _Onward:
+    """A stream's continuation to the process that has its call. What that sends goes to Exotel."""
 
-    def __init__(self, carrier: Exotel) -> None:
+    def __init__(self, exotel: WebSocket) -> None:
+        self._exotel = exotel
+
+    def on_open(self) -> None:
+        pass
+
+    def on_text(self, message: bytes) -> None:
+        self._exotel.send_text(message)
+
+    def on_binary(self, message: bytes) -> None:
+        pass
+
+    def on_closed(self, closure: Closure) -> None:
+        pass
+
+
+class ExotelLine(JsonLine):
+    """Only its `start` says who is calling, so the call is admitted while audio already flows.
+
+    By then it is too late to pass the socket on. So if the caller returns to a call that another
+    process has, this line passes each message there.
+    """
+
+    def __init__(self, carrier: Exotel, request: web.Request) -> None:
         super().__init__(None)
-        self._carrier, self._admitting = carrier, False
+        self._carrier = carrier
+        self._request: web.Request | None = request  # until its `start`
+        self._onward: WebSocket | None = None
+
+    def on_closed(self, closure: Closure) -> None:
+        if self._onward:
+            self._onward.close()
+            self.close()
+        super().on_closed(closure)
 
     def on_event(self, event: dict[str, Any]) -> None:
         match event:
+            case _ if self._onward:
+                self._onward.send_text(msgspec.json.encode(event))
             case {"event": "dtmf", "digit": str(digit)}:
                 self.on_digit(digit)
             case {"event": "start", "stream_sid": stream_sid, "start": dict(start)}:
@@ -110,13 +151,37 @@ class ExotelLine(JsonLine):
 
     def on_start(self, start: dict[str, Any]) -> None:
         stream = msgspec.convert(start, _Start, strict=False)
-        if self._admitting or not stream.call_sid:
+        if self._request is None or not stream.call_sid:
             self.skip("malformed")
         elif audio := self.usable_format(*msgspec.structs.astuple(stream.media_format)):
-            self._admitting = True
+            request, self._request = self._request, None
             self.stop_start_deadline()
             self.set_stream_id(b"stream_sid", stream.stream_sid)
-            self._carrier.admission.spawn(self._admit(stream, audio))
+            self._carrier.admission.spawn(self._begin(request, start, stream, audio))
+
+    async def _begin(
+        self, request: web.Request, start: dict[str, Any], stream: _Start, audio: AudioFormat
+    ) -> None:
+        carrier, onward = self._carrier, WebSocket(_Onward(self.socket), LIMITS)
+        if await carrier.peers.follow(request, carrier.key_of(stream.call_sid), onward):
+            carrier.admission.keep(self._pass_on(onward, start))
+        else:
+            await self._admit(stream, audio)
+
+    async def _pass_on(self, onward: WebSocket, start: dict[str, Any]) -> None:
+        def send_audio(audio: bytes) -> None:
+            onward.send_text(b'{"event":"media","media":{"payload":"%b"}}' % b64encode(audio))
+
+        try:
+            onward.send_text(msgspec.json.encode({"event": "start", "start": start}))
+            for audio in self._early:
+                send_audio(audio)
+            if not self.closed:
+                self._onward, self.on_audio = onward, send_audio
+                await onward.wait_closed()
+        finally:
+            onward.close()
+            self.close()
 
     async def _admit(self, stream: _Start, audio: AudioFormat) -> None:
         params = stream.custom_parameters if isinstance(stream.custom_parameters, dict) else {}

@@ -11,7 +11,8 @@ from yarl import URL
 
 from bridge.legs.machine import Machine, process_name
 from bridge.records.backend import StoreError
-from bridge.records.schema import metadata, now_us
+from bridge.records.nodes import nodes
+from bridge.records.schema import now_us
 from bridge.records.service import RecordService
 from bridge.records.writing import upsert
 
@@ -19,16 +20,6 @@ READ_EVERY_S = 5.0
 FORGET_AFTER_US = 86_400_000_000
 _SEEN_EVERY_US = 3_600_000_000
 _REST_S = 0.02  # between reads, as anyone can ask for a node that does not exist
-
-nodes = sa.Table(
-    "nodes",
-    metadata,
-    sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("url", sa.Text),
-    sa.Column("key", sa.Text),  # what it and those who connect to it prove that they know
-    sa.Column("worker_count", sa.Integer),
-    sa.Column("seen_us", sa.BigInteger),  # only says when to remove the row, not who is running
-)
 
 
 class Address(Protocol):

@@ -38,6 +38,7 @@ async def connect(node: Node, process: str) -> Link:
     with contextlib.ExitStack() as on_failure:
         connection = await connect_socket(url.raw_host or "", url.port or 80)
         on_failure.enter_context(connection)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         _notice_silence(connection)
         found = _PROOF.search(await exchange(connection, hello.encode()))
         theirs, proof = (found[1].decode(), found[2].decode()) if found else ("", "")

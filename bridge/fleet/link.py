@@ -20,6 +20,10 @@ class Link:
     connection: socket.socket
     secret: bytes  # seals the request
 
+    @property
+    def is_sibling(self) -> bool:
+        return self.connection.family == socket.AF_UNIX
+
 
 async def exchange(connection: socket.socket, request: bytes) -> bytes:
     """Send it, and read at least the answer's head. The caller sets the deadline."""

@@ -1,7 +1,8 @@
 """A request on its way between processes: its bytes, and the one header that is added to it."""
 
 import hmac
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from enum import StrEnum
 
 import msgspec
 from aiohttp import web
@@ -17,12 +18,21 @@ _REWRITTEN = {
 }
 
 
+class Purpose(StrEnum):
+    """Why a request was passed to this process."""
+
+    ANSWER = "answer"  # its URL or its call's record names this process
+    FIND = "find"  # this process had a call with its id, though it may be a new one
+    PLACE = "place"  # this process was chosen for its call, and is not to choose another
+    HELLO = "hello"  # another node wants a connection to this process
+
+
 class Passage(msgspec.Struct):
     """What has happened to a request so far."""
 
     via: list[str] = []  # the processes that have passed it on
     without_call: list[str] = []  # those that are dead, or have said that they lack its call
-    is_placed: bool = False  # the receiver was chosen for it, and is not to choose another
+    purpose: Purpose = Purpose.ANSWER
 
 
 _PASSAGE = web.RequestKey("passage", Passage)
@@ -32,6 +42,17 @@ def passage_of(request: web.Request) -> Passage:
     if _PASSAGE not in request:
         request[_PASSAGE] = Passage()
     return request[_PASSAGE]
+
+
+def for_peers(path: str, answer: Callable[[bytes], Awaitable[bytes]]) -> web.RouteDef:
+    """A route that only the bridge's own processes have."""
+
+    async def handle(request: web.Request) -> web.Response:
+        if not passage_of(request).via:
+            raise web.HTTPNotFound
+        return web.Response(body=await answer(await request.read()))
+
+    return web.post(path, handle)
 
 
 def sealed(passage: Passage, secret: bytes) -> str:

@@ -44,6 +44,22 @@ def begin(link: Link, client: int | None = None) -> None:
         socket.send_fds(link.connection, [b"\0"], [client])
 
 
+def as_tcp(link: Link) -> socket.socket:
+    """A TCP connection that the link's secret is good for, since picows takes no other kind."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        ours = socket.socket()
+        ours.connect(server.getsockname())  # the kernel alone answers this, so it does not wait
+        theirs, address = server.accept()
+    with contextlib.ExitStack() as on_failure, theirs:
+        on_failure.enter_context(ours).setblocking(False)
+        if address != ours.getsockname():
+            raise ConnectionError("another program connected first")
+        begin(link, theirs.fileno())
+        link.connection.close()
+        on_failure.pop_all()
+    return ours
+
+
 class SiblingListener:
     """Gives what the other workers send to this worker's HTTP server."""
 

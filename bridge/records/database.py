@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Concatenate
 
@@ -12,6 +12,7 @@ from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from bridge.records.backend import Backend, StoreError
 from bridge.records.folders import AudioFolder, audio_dir_of
+from bridge.records.schema import Row
 from bridge.records.settings import RecordSettings
 from bridge.records.sqlite import Sqlite
 from bridge.records.worker import Worker
@@ -20,6 +21,17 @@ WRITE_DEADLINE_S = 5
 READ_DEADLINE_S = 10
 MAINTENANCE_DEADLINE_S = 120
 _CLOSE_DEADLINE_S = 2
+
+
+class OtherDisks:
+    """The audio folders of the other nodes. A command reaches none; a bridge has a subclass."""
+
+    async def playable(self, rows: Sequence[Row]) -> set[str]:
+        """The recordings of these calls that another node can serve."""
+        return set()
+
+    async def erase(self) -> None:
+        """Have the nodes remove the files of deleted calls now, and not within a minute."""
 
 
 class Database:
@@ -39,6 +51,7 @@ class Database:
         else:
             self.backend = self.sqlite = Sqlite(data_dir)
         self.audio = AudioFolder(audio_dir_of(settings, data_dir))
+        self.other_disks = OtherDisks()
         self._writer, self._reader = Worker("writer"), Worker("reader")
         self._maintenance_worker, self._lock_worker = Worker("maintenance"), Worker("node lock")
         self._queue_worker, self._fleet_worker = Worker("dial queue"), Worker("fleet")

@@ -55,9 +55,10 @@ async def open_websocket(
     headers: Mapping[str, str],
     *,
     use_proxy: bool,
+    over: socket.socket | None = None,
     **options: Any,
 ) -> None:
-    """Raises `ConnectFailed`. The caller sets the deadline."""
+    """Raises `ConnectFailed`; the caller sets the deadline."""
     if url.startswith("wss:"):
         options |= {"ssl_context": tls_context(), **_TLS_BUFFERS}
     proxy = None
@@ -69,7 +70,7 @@ async def open_websocket(
             lambda: listener,
             url,
             extra_headers={**_USER_AGENT, **headers},
-            socket_factory=_connect_socket,
+            socket_factory=(lambda _: over) if over else _connect_socket,
             websocket_handshake_timeout=None,
             max_redirects=0,  # a redirect would carry our key to another host
             **options,

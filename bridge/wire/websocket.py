@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import socket
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -158,12 +159,25 @@ class WebSocket(picows.WSListener):
         too_big = handshake.sent.code == WSCloseCode.MESSAGE_TOO_BIG
         return Closure(Why.OVERSIZED if too_big else Why.MALFORMED)
 
-    async def connect(self, url: str, headers: Mapping[str, str], *, use_proxy: bool) -> None:
+    async def connect(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        *,
+        use_proxy: bool,
+        over: socket.socket | None = None,
+    ) -> None:
         """Open as a client, or raise `ConnectFailed`. The caller sets the deadline."""
         if (tap := wiretap.get()) and self._receiver:
             self._receiver = _Tapped(self, self._receiver, tap)
         await open_websocket(
-            self, url, headers, use_proxy=use_proxy, logger_name=_PICOWS_LOG, **self._options
+            self,
+            url,
+            headers,
+            use_proxy=use_proxy,
+            over=over,
+            logger_name=_PICOWS_LOG,
+            **self._options,
         )
         if self._transport is None:
             raise ConnectFailed("the connection closed during the handshake")

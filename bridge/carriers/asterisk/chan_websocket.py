@@ -66,8 +66,10 @@ class Asterisk(DirectCarrier[AsteriskSettings]):
         stream = web.get(f"/{self.name}/stream", self._on_stream, allow_head=False)
         return [stream, transfer_route(self)]
 
-    async def _on_stream(self, request: web.Request) -> web.Response:
+    async def _on_stream(self, request: web.Request) -> web.StreamResponse:
         self.check_upgrade(request)
+        if (answer := await self.pass_stream(request, request.query.get("call", ""))) is not None:
+            return answer
         params = dict(request.query)
         # A plus that the dialplan did not encode arrives as a space.
         caller, dialled, forwarded_from = (

@@ -30,9 +30,11 @@ def call_facts(
 def transfer_route(carrier: DirectCarrier[Any]) -> web.RouteDef:
     """Answers with a transfer's destination, or nothing. With `status`, it takes the outcome."""
 
-    async def on_request(request: web.Request) -> web.Response:
+    async def on_request(request: web.Request) -> web.StreamResponse:
         carrier.check_login(request)
         peer_id = request.match_info["id"]
+        if (answer := await carrier.pass_question(request, peer_id)) is not None:
+            return answer
         if (status := request.query.get("status")) is not None:
             carrier.report_outcome(peer_id, _DIAL_STATUSES.get(status, TransferOutcome.FAILED))
             return web.Response(text="")

@@ -68,14 +68,35 @@ class DirectCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
         if not call.awaits_line:
             raise Refused("duplicate")
         self._peer_ids[call] = peer_id
+        if peer_id:
+            self.admission.spawn(self.peers.claim(self.key_of(peer_id)))
         return call
+
+    def key_of(self, peer_id: str) -> str:
+        """Leads to the process that has, or had, the newest call with that id."""
+        return f"{self.name}/{peer_id}"
+
+    async def pass_question(self, request: web.Request, peer_id: str) -> web.StreamResponse | None:
+        """None if this process is to answer what the dialplan asks or reports about that call."""
+        return await self.peers.find(request, self.key_of(peer_id)) if peer_id else None
+
+    async def pass_stream(self, request: web.Request, peer_id: str) -> web.StreamResponse | None:
+        """A caller who returns goes to their call, and a new one to the least loaded worker."""
+        if (answer := await self.pass_question(request, peer_id)) is not None:
+            return answer
+        entry = self._by_peer_id.get(peer_id)
+        if entry and entry.returning and (call := entry.call()) and not call.ended:
+            return None
+        return await self.peers.place(request)
 
     async def hang_up(self, call: Call) -> None:
         """Closing the stream is all that can be done."""
 
     async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
+        if peer_id := self._peer_ids[call]:  # again, as the first claim may have failed or expired
+            await self.peers.claim(self.key_of(peer_id))
         pending = self._pending[call] = PendingTransfer(call, transfer)
-        if peer_id := self._peer_ids[call]:
+        if peer_id:
             # The entry outlives the call, and the caller's details in the summary must not.
             order = replace(transfer, summary="")
             entry = _DialplanTransfer(order, weakref.ref(call), self.ids_are_unique)

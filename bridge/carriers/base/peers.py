@@ -5,6 +5,7 @@ from typing import Protocol
 from aiohttp import web
 
 from bridge.legs.machine import process_name
+from bridge.wire.websocket import WebSocket
 
 
 class Unreachable(Exception):
@@ -39,6 +40,9 @@ class Peers(Protocol):
 
     async def find(self, request: web.Request, key: str) -> web.StreamResponse | None:
         """Have the process with that key answer. None if it is this one, gone or unknown."""
+
+    async def follow(self, request: web.Request, key: str, client: WebSocket) -> bool:
+        """`find`, for a WebSocket that is open here already: `client` opens its like over there."""
 
 
 def owner_in(request: web.Request) -> str:

@@ -23,5 +23,9 @@ def upgrade() -> None:
         Column("claimed_us", BigInteger, nullable=False),
     )
     op.create_index("claims_by_age", "claims", ["claimed_us"])
-    op.add_column("deleted_recordings", Column("node", Text))
-    op.add_column("deleted_recordings", Column("deleted_us", BigInteger))
+    op.create_table(
+        "left_recordings",
+        Column("node", Text, primary_key=True),
+        Column("name", Text, primary_key=True),
+        Column("deleted_us", BigInteger, nullable=False),
+    )
