@@ -33,23 +33,22 @@ async def keep_calling(fleet, chance, after_s, is_over):
 
 
 async def keep_killing(fleet, chance, options):
-    """A worker of one node and then the whole of the other, and next time the other way round."""
+    """Any worker that has calls, and a whole node, in turn."""
     a, b = fleet.nodes
-    victims = itertools.cycle([(a, "worker"), (b, "node"), (b, "worker"), (a, "node")])
+    victims = itertools.cycle([None, a, None, b])
     began = now() + RAMP_S
-    for count, (node, what) in enumerate(itertools.islice(victims, options.kills), 1):
+    for count, node in enumerate(itertools.islice(victims, options.kills), 1):
         await asyncio.sleep(began + count * options.every_s - now())
-        if what == "node":
+        if node:
+            fleet.score.counts["nodes_killed"] += 1
             fleet.killed_at = now()
             node.kill()
             await asyncio.sleep(options.down_s)
             node.start()
-        elif workers := await asyncio.to_thread(node.busy_workers):
+        elif workers := await asyncio.to_thread(lambda: a.busy_workers() + b.busy_workers()):
+            fleet.score.counts["workers_killed"] += 1
             fleet.killed_at = now()
             chance.choice(workers).kill()
-        else:
-            continue
-        fleet.score.counts[f"{what}s_killed"] += 1
 
 
 async def measure(options):

@@ -1,23 +1,20 @@
 """The real process: signals, logs, and a fleet behind HAProxy."""
 
 import asyncio
-import contextlib
-import os
 import signal
-import ssl
 
-import aiohttp
 import pytest
-import trustme
 from aiohttp.test_utils import unused_port
+from yarl import URL
 
+from tests.deploy.support import haproxy
 from tests.fakes.carrier import CALLER, DIALLED
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.provider import KEY
 from tests.fakes.twilio import TOKEN, FakeTwilio, TwilioPhone
 from tests.harness import PUBLIC_URL, merged
-from tests.processes import Node, running, write_config
-from tests.support import ROOT, program, tone_ms, until
+from tests.processes import Node, write_config
+from tests.support import tone_ms, until
 
 
 @pytest.fixture
@@ -106,27 +103,14 @@ async def test_sighup_reloads_for_new_calls_and_a_bad_file_changes_nothing(fleet
 
 
 async def test_a_rolling_restart_behind_haproxy_drops_no_call(fleet):
-    haproxy, carrier = program("haproxy"), fleet.carrier
-    ports = {name: unused_port() for name in ("a", "b", "front")}
-    nodes = {name: await fleet.start(name, port=ports[name]) for name in "ab"}
-    authority, tls = trustme.CA(), ssl.create_default_context()
-    authority.configure_trust(tls)
-    certificate = fleet.folder / "voice.pem"
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
-    names = {"BIND": "front", "NODE_A": "a", "NODE_B": "b"}
-    environment = os.environ | {key: f"127.0.0.1:{ports[name]}" for key, name in names.items()}
-    environment["CERTIFICATE"] = str(certificate)
-    command = (haproxy, "-db", "-q", "-f", ROOT / "configs/deploy/haproxy.cfg")
-    await fleet.stack.enter_async_context(running(*command, env=environment))
-    front = f"https://127.0.0.1:{ports['front']}"
-    http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=tls))
-    carrier.http = await fleet.stack.enter_async_context(http)
-    for _ in range(300):
-        with contextlib.suppress(aiohttp.ClientConnectorError):
-            await http.get(f"{front}/ready")
-            break
-        await asyncio.sleep(0.05)
+    carrier, addresses = fleet.carrier, {name: f"127.0.0.1:{unused_port()}" for name in "ab"}
 
+    def start(name):
+        url = f"http://{addresses[name]}"
+        return fleet.start(name, port=URL(url).port, peer_url=url)
+
+    nodes = {name: await start(name) for name in "ab"}
+    front, carrier.http = await haproxy(fleet, *addresses.values())
     served_by = []
 
     async def one_call():
@@ -153,7 +137,7 @@ async def test_a_rolling_restart_behind_haproxy_drops_no_call(fleet):
             nodes[name].process.terminate()
             assert await nodes[name].process.wait() == 0
             logs += nodes[name].log
-            nodes[name] = await fleet.start(name, port=ports[name])
+            nodes[name] = await start(name)
         await until(lambda: {"a", "b"} <= set(served_by[-6:]), 30)
         ringing.cancel()
     await until(lambda: all(session.closed for session in fleet.provider.sessions))
