@@ -180,10 +180,14 @@ class Walk:
         self._asked_at = self._now()
         return TransferOutcome.NO_ANSWER
 
+    def more_acts(self):
+        return []
+
     def run(self):
         self._watch()
         acts = [self._ask] * 5 + [self._murmur] * 2 + [self._press] * 2 + [self._expire]
         acts += [self._drop, self._go_mute, self._fail_a_response] * self._has_faults
+        acts += self.more_acts()
         for _ in range(10):
             self.story.wait(
                 self.random.choice([300, 1500, 3000, 7000]) * self.random.uniform(0.5, 1.5)
@@ -291,11 +295,54 @@ class Walk:
             self._problems.append(f"at {self.call.elapsed_s:.1f} s: {problem}")
 
 
+class DisruptedWalk(Walk):
+    """Its streams break too, and an operator steps in."""
+
+    def more_acts(self):
+        return [self._break_stream, self._take_over, self._take_over, self._tell_agent]
+
+    def _break_stream(self):
+        self.call.facts.asks_again, self._asked_at = True, self._now()
+        self._excuse(15)
+        is_transferring = self.call.is_transferring
+        self.call.on_line_broken(EndReason.LINE_LOST)
+        self.story.wait(self.random.choice([100, 1500]))
+        if not is_transferring and self.call.awaits_line:
+            self.call.on_carrier_back()
+            self.story.connect()
+
+    def _take_over(self):
+        if self.call.state.why_busy:
+            return
+        self.call.post(events.TakenOver())
+        sessions, self._excused_until = len(self.story.models), self._now() + 60
+        for _ in range(self.random.choice([0, 2, 30])):
+            self._asked_at = self._now()
+            self.story.wait(500)
+            self.story.caller_says(self.random.choice([0, 500]), wait=False)
+            self._check(not self.story.line.sounding, "the agent talks over the operator")
+        self._check(len(self.story.models) == sessions, "a session opened meanwhile")
+        self._asked_at = self._now()
+        self.call.post(events.HandedBack())
+
+    def _tell_agent(self):
+        self.call.post(events.OperatorMessage("Offer a discount."))
+
+
 @pytest.mark.parametrize("seed", sorted({*range(CALLS), *ONCE_FAILED}))
 def test_a_random_call_keeps_every_promise(seed):
+    take_walk(Walk, seed)
+
+
+@pytest.mark.parametrize("seed", range(CALLS // 2))
+def test_so_does_one_that_is_disrupted(seed):
+    take_walk(DisruptedWalk, seed)
+
+
+def take_walk(kind, seed):
     pick = random.Random(seed)
     with story_of(**random_options(pick), ready_ms=None) as story:
-        walk = Walk(story, pick)
+        walk = kind(story, pick)
         story.open, story.transfer, story.on_event = walk.open, walk.transfer, walk.on_event
         story.model.broken = True
         story.model.emit(said.Failed(said.Fault.UNREACHABLE))  # makes way for a live one
