@@ -69,6 +69,8 @@ def _explain(details: ErrorDetails, in_config: bool) -> str:
         if misplaced and (homes := " or ".join(_homes(cause.key, where))):
             return f"{dotted((*where, cause.key))}: is not a setting here, but in {homes}"
         where = (*where, cause.key)
+    elif details["type"] == "json_invalid":
+        cause = f"the body is not valid JSON: {cause}"
     fixes = (fix for kind, fix in _FIXES.items() if details["type"].startswith(kind))
     message = details["msg"].replace("Input should", "must").replace("String should", "must")
     return f"{dotted(where)}: {next(fixes, cause or message)}"

@@ -15,7 +15,7 @@ class Reader:
 
     def __init__(self, call_id: str | None) -> None:
         self.call_id = call_id  # None for all calls
-        self.is_cut_off = False
+        self.is_cut_off = self.is_closed = False
         self._unread = bytearray()
         self._has_news = asyncio.Event()
 
@@ -37,6 +37,11 @@ class Feed:
 
     def __init__(self) -> None:
         self.readers: set[Reader] = set()
+
+    def close(self) -> None:
+        for reader in self.readers:
+            reader.is_closed = True
+            reader.add(b"")
 
     def publish(self, change: Change) -> None:
         call_id = change.call["id"]

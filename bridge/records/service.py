@@ -304,6 +304,11 @@ class RecordService:
             if not self._problem:
                 await self._refused.write()
 
+    async def end_feed(self) -> None:
+        """Give its readers the last events, and let them go."""
+        await self._gather()
+        self.feed.close()
+
     async def _gather_for_feed(self) -> None:
         if self.feed.readers or not self.policy.settings.enabled:
             await self._gather()
@@ -385,7 +390,7 @@ class RecordService:
         """This is also how `/health` knows of a dead database before the next call does."""
         if self._must_close_left_open:
             await self._write()
-        if not (self._backlog or self._must_close_left_open):
+        if not (self._backlog or (self._must_close_left_open and self._problem)):
             await self._reporting(
                 writing.close_abandoned(self.database, self._node, with_hook=self._with_hook)
             )

@@ -37,7 +37,7 @@ class EventStream:
             with contextlib.suppress(ConnectionError, TimeoutError):
                 await response.prepare(request)
                 await self._write(response, reader)
-            if request.transport:
+            if request.transport and not reader.is_closed:
                 request.transport.abort()  # so that it does not look as if nothing was missed
         finally:
             self._feed.readers.discard(reader)
@@ -49,7 +49,7 @@ class EventStream:
         while True:
             async with timeout(WRITE_DEADLINE_S):
                 await response.write(events or b":\n\n")
-            if reader.is_cut_off:
+            if reader.is_cut_off or reader.is_closed:
                 return
             events = b""
             with contextlib.suppress(TimeoutError):

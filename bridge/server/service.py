@@ -193,6 +193,7 @@ class Service:
         except NodeNameTaken as error:
             raise StartError(str(error)) from None
         finally:
+            stack.push_async_callback(self.records.end_feed)
             stack.push_async_callback(board.stop)  # pushed last: calls end before their sockets go
 
     async def _listen(self, bound: socket.socket | None = None) -> None:

@@ -45,8 +45,8 @@ async def test_after_kill_9_the_words_are_there_and_only_its_own_calls_are_inter
         victim, _ = await eventually(lambda: listed(bridge), lambda ids: len(ids) == 2)
         path = f"/api/calls/{victim}"
         await eventually(lambda: get(bridge, path), lambda call: call["transcript"])
-        assert "node b" in (await ask(bridge, "POST", f"{path}/hangup", 409))["error"]
         node.process.kill()
+    assert "does not answer" in (await ask(bridge, "POST", f"{path}/hangup", 503))["error"]
     async with other_node(bridge, "b"):
         await eventually(lambda: listed(bridge, state="interrupted"), lambda ids: ids == [victim])
     assert await listed(bridge, state="live") == [survivor]

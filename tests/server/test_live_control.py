@@ -96,7 +96,7 @@ async def test_bad_requests_say_what_is_wrong(harness):
     bridge = await harness.bridge(agent=DESK)
     await bridge.call()
     for action, body, words in [
-        ("message", b"", "JSON"),
+        ("message", b"{", "JSON"),
         ("message", b'{"text": "  "}', "text"),
         ("message", b'{"text": 7}', "text"),
         ("message", b'{"txt": "Hi"}', "txt"),
@@ -152,7 +152,7 @@ async def test_a_person_takes_over_and_hands_back(harness, carrier):
     await until(lambda: tone_ms(operator.heard, 500) >= 100)
     assert await operator.asks("take_over") == {"type": "taken_over"}
     await until(lambda: model.closed)
-    await operator.says(tone(1000, 300))
+    await operator.says(tone(1000, 300) + b"\xff" * 1600)
     phone.say(tone(300, 300, phone.inbound))
     await until(lambda: tone_ms(phone.received, 1000, phone.outbound) >= 250)
     await until(lambda: tone_ms(operator.heard, 300) >= 200)
