@@ -110,8 +110,7 @@ def _parser() -> argparse.ArgumentParser:
 
     serve = command("serve", "run the bridge; with no config, the echo agent on loopback")
     serve.add_argument("--port", type=_port, help="default: server.port, or 8080; 0 is any")
-    # How a supervisor starts a worker: its number, and the descriptors that it inherits.
-    serve.add_argument("--worker", type=int, nargs=4, help=argparse.SUPPRESS)
+    serve.add_argument("--worker", nargs=5, help=argparse.SUPPRESS)  # a supervisor's, for `Worker`
 
     call = command("call", "ring a running bridge and play it recordings")
     call.add_argument("speech", type=Path, nargs="*", metavar="WAV", help="one for each turn")

@@ -20,7 +20,7 @@ async def run(options: Namespace) -> None:
     if options.worker:
         from bridge.workers.worker import Worker
 
-        await Worker(*options.worker).run()
+        await Worker(options.worker).run()
     else:
         await _run_node(options)
 

@@ -5,6 +5,7 @@ import contextlib
 import socket
 import sys
 from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 
 from prometheus_client.core import Metric
 
@@ -27,14 +28,14 @@ class Child:
     @classmethod
     @contextlib.asynccontextmanager
     async def running(
-        cls, number: int, inherited: Sequence[int], handlers: Handlers
+        cls, number: int, inherited: Sequence[int], folder: Path, handlers: Handlers
     ) -> AsyncIterator[Child]:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.closing(await Rpc.over(ours, handlers)) as rpc:
             descriptors = [theirs.fileno(), *inherited]
             process = await asyncio.create_subprocess_exec(
                 *COMMAND,
-                *map(str, [number, *descriptors]),
+                *map(str, [number, *descriptors, folder]),
                 pass_fds=descriptors,
                 stdin=asyncio.subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is for the supervisor, which counts the signals
@@ -51,7 +52,7 @@ class Child:
         self.metrics = await self.ask("metrics")
 
     async def wait(self) -> str:
-        """Until it has ended, or has been killed for not answering. Returns which, in words."""
+        """Until it has ended, or been killed for not answering. Returns what went wrong, or ""."""
         pinging = asyncio.create_task(self._kill_once_hung())
         try:
             status = await self._process.wait()
@@ -59,7 +60,9 @@ class Child:
             pinging.cancel()
         if pinging.done():
             return f"it did not answer for {HUNG_S:g} s"
-        return f"signal {-status} ended it" if status < 0 else f"it ended with status {status}"
+        if status < 0:
+            return f"signal {-status} ended it"
+        return f"it ended with status {status}" if status else ""
 
     async def _kill_once_hung(self) -> None:
         """The ping asks for its metrics, so that little of them is lost if it dies."""

@@ -57,7 +57,7 @@ class Supervisor:
         self._serving: dict[int, Child] = {}
         self._all_prepared = asyncio.Barrier(self._count)
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._is_ending = False
+        self._is_started = self._is_ending = False
         self._metrics_of_dead: list[Metric] = []
         self._restarts = 0
         self._health_round: asyncio.Task[dict[str, Any] | None] | None = None
@@ -149,13 +149,14 @@ class Supervisor:
             except (StartError, OSError) as error:
                 problem = str(error)
             if not self._started.done():
-                self._started.set_exception(StartError(problem))
-                self._is_ending = True
+                self._started.set_exception(StartError(problem or f"worker {number} was stopped"))
+            if not self._is_started:
+                return
+            if problem:
+                log.error("worker stopped", worker=number, detail=problem)
             if self._is_ending:
                 return
-            log.error(
-                "worker stopped; starting it again", worker=number, detail=problem, in_s=pause_s
-            )
+            log.info("starting a worker again", worker=number, in_s=pause_s)
             self._restarts += 1
             await asyncio.sleep(pause_s)
             pause_s = min(2 * pause_s + 1, _MAX_PAUSE_S)
@@ -166,12 +167,13 @@ class Supervisor:
         handlers = {"may_listen": self._may_listen, "health": self._health, "scrape": self._scrape}
         inherited = self._listener.fileno(), self._lifeline
         try:
-            async with Child.running(number, inherited, handlers) as child:
+            async with Child.running(number, inherited, self._machine.folder, handlers) as child:
                 await self._set_up(child, number)
                 self._serving[number] = child
-                event = "worker is back" if self._started.done() else "worker is ready"
+                event = "worker is back" if self._is_started else "worker is ready"
                 log.info(event, worker=number, pid=child.pid)
                 if len(self._serving) == self._count and not self._started.done():
+                    self._is_started = True
                     self._started.set_result(None)
                 yield child
         finally:
@@ -183,7 +185,7 @@ class Supervisor:
     async def _set_up(self, child: Child, number: int) -> None:
         try:
             async with timeout(_START_DEADLINE_S):
-                await child.ask("start", packed := self._packed, self._machine.folder)
+                await child.ask("start", packed := self._packed)
                 while packed is not self._packed:  # it has missed a reload
                     await child.ask("reload", packed := self._packed)
         except Gone:
@@ -193,7 +195,7 @@ class Supervisor:
 
     async def _may_listen(self) -> None:
         """At the first start they begin together, so that no request finds only some of them."""
-        if not self._started.done():
+        if not self._is_started:
             await self._all_prepared.wait()
 
     async def _ask_all[T](

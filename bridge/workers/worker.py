@@ -7,7 +7,7 @@ import shutil
 import signal
 import socket
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -70,14 +70,15 @@ class Worker:
     drains this worker, and SIGHUP does nothing.
     """
 
-    def __init__(self, number: int, rpc_fd: int, listener_fd: int, lifeline_fd: int) -> None:
-        self._number, self._lifeline_fd = number, lifeline_fd
+    def __init__(self, arguments: Sequence[str]) -> None:
+        """Takes what `Child.running` puts on the command line."""
+        self._number, rpc_fd, listener_fd, lifeline_fd = map(int, arguments[:-1])
+        self._folder, self._lifeline_fd = Path(arguments[-1]), lifeline_fd
         self._rpc_end = socket.socket(fileno=rpc_fd)
         self._listener = socket.socket(fileno=listener_fd)
         for descriptor in (rpc_fd, listener_fd, lifeline_fd):
             os.set_inheritable(descriptor, False)
         self._stack = contextlib.AsyncExitStack()
-        self._folder: Path | None = None
         self._reader = ThreadPoolExecutor(1, "reload")  # tools may have filled the loop's threads
         self._checked: dict[bytes, Config] = {}  # the latest only
         self._reloading = asyncio.Lock()
@@ -106,21 +107,19 @@ class Worker:
 
     def _exit_with_supervisor(self) -> None:
         os.read(self._lifeline_fd, 1)
-        if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
         os._exit(1)
 
-    async def _start(self, packed: bytes, folder: Path) -> None:
-        self._folder = folder
+    async def _start(self, packed: bytes) -> None:
         config = unpack(packed)
         server = config.server
-        self._machine = machine = SharedMachine(server.node, folder, server.workers, self._number)
-        output.take_turns(machine.log_lock_path)
+        self._machine = SharedMachine(server.node, self._folder, server.workers, self._number)
+        output.take_turns(self._machine.log_lock_path)
         logs.configure(server.log_level, server.log_style, self._number)
-        self._service = _WorkerService(config, machine, self._listener, self._rpc)
+        self._service = _WorkerService(config, self._machine, self._listener, self._rpc)
         await self._stack.enter_async_context(self._service)
         self._service.switchboard.observers.append(GarbageTimer().observe)
-        self._stack.callback(machine.offer, takes_calls=False)
+        self._stack.callback(self._machine.offer, takes_calls=False)
         self._stack.callback(asyncio.create_task(self._keep_offering()).cancel)
         self._is_started.set()
 

@@ -101,6 +101,10 @@ def is_running(pid):
         return False
 
 
+def folder_of(worker_pid):
+    return Path(Path(f"/proc/{worker_pid}/cmdline").read_text().split("\0")[-2])
+
+
 @pytest.fixture
 async def rig(harness):
     return Rig(harness, await harness.fake(FakeOpenAI), await harness.fake(FakeTwilio))
@@ -194,7 +198,7 @@ async def test_a_hung_worker_is_replaced_and_nothing_outlives_the_supervisor(rig
 from bridge.local import options, process
 from bridge.workers import child
 options._EXTRA, process.COMMAND = "json", {[sys.executable, str(ROOT / "tests/local/stand_in.py")]}
-child.HUNG_S, child._PING_EVERY_S = 3, 0.1
+child.HUNG_S, child._PING_EVERY_S = 5, 0.1
 """
     node = await rig.start(rig.configure({"fallbacks": [{"provider": "local"}]}), prelude=prelude)
     (local_model,) = rig.lines("local model is ready")
@@ -207,11 +211,14 @@ child.HUNG_S, child._PING_EVERY_S = 3, 0.1
     await rig.health(status="ok", calls=2)
     assert not is_running(hung) and rig.lines("local model is ready") == [local_model]
 
+    folder = folder_of(node.workers[0])
+    assert folder.stat().st_mode & 0o777 == 0o700
     node.process.send_signal(signal.SIGSTOP)
     await rig.health(status="degraded", workers="the supervisor does not answer")
     node.process.kill()
     await until(lambda: not any(map(is_running, [*node.workers.values(), local_model["pid"]])))
     socket.create_server(("127.0.0.1", int(node.local_url.rpartition(":")[2]))).close()
+    assert not folder.exists()
 
 
 async def test_a_start_error_is_reported_once(rig, monkeypatch):
