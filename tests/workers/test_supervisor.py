@@ -11,12 +11,14 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.fakes.carrier import DIALLED
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.twilio import FakeTwilio, TwilioPhone
 from tests.harness import ADMIN_TOKEN, PUBLIC_URL, merged
 from tests.processes import Node, run, write_config
 from tests.support import ROOT, until
 
+AS_ADMIN = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
 FAILS_IN_WORKER_1 = """
 import sys
 if sys.argv[2:4] == ["--worker", "1"]:
@@ -30,11 +32,12 @@ class Rig:
     def __init__(self, harness, provider, carrier):
         self.harness, self.provider, self.carrier = harness, provider, carrier
 
-    def configure(self, agent=(), **server):
+    def configure(self, agent=(), outbound=(), **server):
         base = {"port": 0, "public_url": PUBLIC_URL, "workers": 2, "max_lag_ms": 60_000}
         default = merged({"speak_first": False, "model": self.provider.table()}, dict(agent))
         tables = {"server": base | {"admin_token": ADMIN_TOKEN} | server}
         tables |= self.carrier.tables() | {"agents": {"default": default}}
+        tables["outbound"] = dict(outbound)
         return write_config(self.harness.folder / "callbridge.toml", tables)
 
     async def start(self, path, *arguments, **options):
@@ -48,10 +51,14 @@ class Rig:
 
     async def get(self, path):
         """On a new connection, which any worker may take."""
-        headers = {"Authorization": f"Bearer {ADMIN_TOKEN}"}
-        async with aiohttp.request("GET", self.node.local_url + path, headers=headers) as response:
+        async with aiohttp.request("GET", self.node.local_url + path, headers=AS_ADMIN) as response:
             await response.read()
             return response
+
+    async def dial(self, to):
+        url = f"{self.node.local_url}/api/calls"
+        async with aiohttp.request("POST", url, headers=AS_ADMIN, json={"to": to}) as response:
+            assert response.status == 201
 
     async def health(self, **expected):
         async with asyncio.timeout(30):
@@ -99,6 +106,14 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except OSError:
         return False
+
+
+def is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 def folder_of(worker_pid):
@@ -200,7 +215,9 @@ from bridge.workers import child
 options._EXTRA, process.COMMAND = "json", {[sys.executable, str(ROOT / "tests/local/stand_in.py")]}
 child.HUNG_S, child._PING_EVERY_S = 5, 0.1
 """
-    node = await rig.start(rig.configure({"fallbacks": [{"provider": "local"}]}), prelude=prelude)
+    outbound = {"allow": ["+1"], "from": DIALLED, "calls_per_s": 1000, "max_load": 0.5}
+    path = rig.configure({"fallbacks": [{"provider": "local"}]}, outbound, max_calls=10)
+    node = await rig.start(path, prelude=prelude)
     (local_model,) = rig.lines("local model is ready")
     await rig.health(workers="ok")
     os.kill(hung := node.workers[1], signal.SIGSTOP)
@@ -211,13 +228,17 @@ child.HUNG_S, child._PING_EVERY_S = 5, 0.1
     await rig.health(status="ok", calls=2)
     assert not is_running(hung) and rig.lines("local model is ready") == [local_model]
 
+    await asyncio.gather(*(rig.dial(f"+1202555011{last}") for last in range(10)))
+    await rig.health(calls=5)  # dials fill half of the node, and not half of each worker
+    assert len(await rig.ring(8)) == 5 and len(rig.carrier.rest_requests) <= 3
+
     folder = folder_of(node.workers[0])
     assert folder.stat().st_mode & 0o777 == 0o700
     node.process.send_signal(signal.SIGSTOP)
     await rig.health(status="degraded", workers="the supervisor does not answer")
     node.process.kill()
     await until(lambda: not any(map(is_running, [*node.workers.values(), local_model["pid"]])))
-    socket.create_server(("127.0.0.1", int(node.local_url.rpartition(":")[2]))).close()
+    await until(lambda: is_free(int(node.local_url.rpartition(":")[2])))
     assert not folder.exists()
 
 
