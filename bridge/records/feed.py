@@ -60,10 +60,10 @@ def _events_of(change: Change) -> bytes:
         )
         for row in change.entries
     ]
+    if change.begins_state:
+        events.insert(0, _event("call", reading.overview(change.call)))
     if change.is_last:
         events.append(_event("call", reading.overview(change.call)))
-    elif change.is_new_state and change.call["state"] != "ended":
-        events.insert(0, _event("call", reading.overview(change.call)))
     return b"".join(events)
 
 

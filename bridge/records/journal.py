@@ -37,7 +37,7 @@ class Change:
     call: Row
     entries: list[Row]
     is_last: bool
-    is_new_state: bool
+    begins_state: bool  # it is the first, or the call has been answered since the last
     size_bytes: int  # roughly, in memory
 
 
@@ -109,8 +109,9 @@ class Journal:
         row: Row = self.call_row() | {"checkpoint": self._take_checkpoint()}
         texts = (row["facts"], row["summary"], row["checkpoint"] or "", *(x["data"] for x in rows))
         size_bytes = sum(map(len, texts)) + len(texts) * _ROW_OVERHEAD_BYTES
-        is_new_state, self._state = row["state"] != self._state, row["state"]
-        return Change(row, rows, self._closed, is_new_state, size_bytes)
+        begins_state = not self._state or (self._state, row["state"]) == ("ringing", "live")
+        self._state = row["state"]
+        return Change(row, rows, self._closed, begins_state, size_bytes)
 
     def call_row(self) -> Row:
         call = self._call

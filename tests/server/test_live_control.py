@@ -207,7 +207,8 @@ async def test_events_are_masked_as_records_are_and_can_be_of_one_call(harness):
     await caller_says(bridge, model, "It is 4111 1111 1111 1111.")
     for each in (other, phone):
         await each.hang_up()
-    await until(lambda: everything.of("call", "state").count("ended") == 2 and one.of("call", "id"))
+    await until(lambda: everything.of("call", "state").count("ended") >= 2)
+    await until(lambda: everything.of("line", "text") and one.of("call", "end_reason"))
     assert everything.got[0][0] == "call" and "model_ready" in everything.of("event", "type")
     assert set(everything.of("line", "text")) == {"It is •••• •••• •••• ••••."}
     assert set(one.of("call", "id") + one.of("line", "call_id")) == {call_id}
