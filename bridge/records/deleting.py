@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 import structlog
 
-from bridge.records import dial_queue, dial_reading, indexing, word_index
+from bridge.records import dial_queue, dial_reading, indexing, left_recordings, word_index
 from bridge.records.backend import StoreError
 from bridge.records.database import MAINTENANCE_DEADLINE_S, Database
 from bridge.records.reading import has_id
@@ -108,6 +108,7 @@ async def _delete(
             error = errors[0] if errors else error
     finally:
         await _erase_words(database)
+    await database.other_disks.erase()
     if error:
         problem = "a call is deleted, but its recording cannot be deleted yet"
         raise StoreError(f"{problem}: {error.strerror}", f"{problem}: {error}")
@@ -147,6 +148,7 @@ def delete_some(db: sa.Connection, which: sa.ColumnElement[bool]) -> Sequence[An
     indexing.lock(db)
     rows = db.execute(query).all()
     if serials := [row.serial for row in rows]:
+        left_recordings.note(db, serials)
         db.execute(entries.delete().where(entries.c.call_id.in_([row.id for row in rows])))
         db.execute(calls.delete().where(call.serial.in_(serials)))
         indexing.forget(db, serials)

@@ -106,8 +106,11 @@ async def one(database: Database, call_id: str) -> Row | None:
 
 
 async def confirm_recordings(database: Database, rows: list[Row], records: list[Row]) -> None:
-    """Set `has_recording` by what is on the disk. A row only says where a file should be."""
+    """Set `has_recording` by what is on the disks. A row only says where a file should be."""
     playable = await database.audio.playable(row["recording"] for row in rows)
+    playable |= await database.other_disks.playable(
+        [row for row in rows if row["recording"] not in playable]
+    )
     for row, record in zip(rows, records, strict=True):
         record["has_recording"] = row["recording"] in playable
 

@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
 from aiohttp.typedefs import Handler
 
+from bridge.fleet.fleet import Fleet
 from bridge.legs.schedule import timeout
 from bridge.records import deleting, dial_reading, reading, stats
 from bridge.records.backend import StoreError
@@ -53,8 +54,10 @@ class _File(web.FileResponse):
 class Api:
     """The routes of `/api`. Each needs a token, and refuses with `{"error": …}`."""
 
-    def __init__(self, switchboard: Switchboard, dialler: Dialler, records: RecordService) -> None:
-        self._switchboard, self._dialler = switchboard, dialler
+    def __init__(
+        self, switchboard: Switchboard, dialler: Dialler, records: RecordService, fleet: Fleet
+    ) -> None:
+        self._switchboard, self._dialler, self._fleet = switchboard, dialler, fleet
         self._records, self._database = records, records.database
         self._dials = DialApi(switchboard, dialler, records.database)
 
@@ -70,7 +73,11 @@ class Api:
             ("GET", "/api/agents", self._agents),
             ("DELETE", "/api/calls", self._delete_party),
             ("DELETE", "/api/calls/{id}", self._delete),
-            ("GET", "/api/phone", lambda request: take_call(request, self._switchboard)),
+            (
+                "GET",
+                "/api/phone",
+                lambda request: take_call(request, self._switchboard, self._fleet),
+            ),
             *self._dials.routes(),
         ]
         board = self._switchboard
@@ -127,6 +134,8 @@ class Api:
     async def _recording(self, request: web.Request) -> web.StreamResponse:
         row = await self._stored(request)
         if not (row and await self._database.audio.playable([row["recording"]])):
+            if row and (theirs := await self._fleet.pass_to_disk(request, row["node"])) is not None:
+                return theirs
             return error(404, "This call has no recording." if row else _NO_SUCH_CALL)
         path = self._database.audio.path / row["recording"]
         response = _File(path, headers=PRIVATE | {"Content-Type": "audio/wav"})

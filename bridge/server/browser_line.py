@@ -7,6 +7,7 @@ import msgspec
 from aiohttp import web
 
 from bridge.audio.formats import MULAW
+from bridge.carriers.base.peers import Peers
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts
@@ -69,9 +70,13 @@ class _NoPhoneLeg:
         raise ControlError("a browser cannot be called")
 
 
-async def take_call(request: web.Request, switchboard: Switchboard) -> web.StreamResponse:
+async def take_call(
+    request: web.Request, switchboard: Switchboard, peers: Peers
+) -> web.StreamResponse:
     if not is_upgrade(request):
         raise web.HTTPBadRequest(text="This address takes a WebSocket.")
+    if (answer := await peers.place(request)) is not None:
+        return answer
     name = request.query.get("agent", "")
     agent = switchboard.config.agents.get(name)
     dialled = agent.numbers[0] if agent and agent.numbers else ""

@@ -198,7 +198,7 @@ class Service:
 
     async def _listen(self, bound: socket.socket | None = None) -> None:
         server, board = self.config.server, self.switchboard
-        api = Api(board, self.dialler, self.records)
+        api = Api(board, self.dialler, self.records, self.fleet)
         routes = [*self.status.routes(), *api.routes(), *Console(board).routes()]
         routes += LiveApi(board, self.dialler, self.records, self.fleet).routes()
         for carrier in self.carriers.values():
