@@ -44,7 +44,7 @@ async def _pages(database: Database, wanted: Selection) -> AsyncIterator[list[Ro
     matches = await database.read(_find, wanted)
     for at in range(0, matches.size or 1, _CALLS_AT_ONCE):
         rows = await database.read(reading.rows_of, matches.at(slice(at, at + _CALLS_AT_ONCE)))
-        playable = await database.audio.playable(row["recording"] for row in rows)
+        playable = await reading.playable_recordings(database, rows)
         yield [row if row["recording"] in playable else row | {"recording": None} for row in rows]
 
 

@@ -105,12 +105,15 @@ async def one(database: Database, call_id: str) -> Row | None:
     return records[0] if records else None
 
 
-async def confirm_recordings(database: Database, rows: list[Row], records: list[Row]) -> None:
-    """Set `has_recording` by what is on the disks. A row only says where a file should be."""
+async def playable_recordings(database: Database, rows: list[Row]) -> set[str]:
+    """By what is on the disks. A row only says where a file should be."""
     playable = await database.audio.playable(row["recording"] for row in rows)
-    playable |= await database.other_disks.playable(
-        [row for row in rows if row["recording"] not in playable]
-    )
+    elsewhere = [row for row in rows if row["recording"] not in playable]
+    return playable | await database.other_disks.playable(elsewhere)
+
+
+async def confirm_recordings(database: Database, rows: list[Row], records: list[Row]) -> None:
+    playable = await playable_recordings(database, rows)
     for row, record in zip(rows, records, strict=True):
         record["has_recording"] = row["recording"] in playable
 

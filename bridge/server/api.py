@@ -21,6 +21,7 @@ from bridge.server.answers import PRIVATE, answer, error, filled_in
 from bridge.server.browser_line import take_call
 from bridge.server.dial_api import DialApi
 from bridge.server.guard import guarded
+from bridge.server.live_list import LiveList
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler
 
@@ -59,9 +60,11 @@ class Api:
     ) -> None:
         self._switchboard, self._dialler, self._fleet = switchboard, dialler, fleet
         self._records, self._database = records, records.database
+        self._live = LiveList(switchboard, records, fleet)
         self._dials = DialApi(switchboard, dialler, records.database)
 
     def routes(self) -> Sequence[web.RouteDef]:
+        board = self._switchboard
         reads: list[tuple[str, str, Handler]] = [
             ("GET", "/api/calls", self._list),
             ("GET", "/api/calls/{id}", self._show),
@@ -73,14 +76,9 @@ class Api:
             ("GET", "/api/agents", self._agents),
             ("DELETE", "/api/calls", self._delete_party),
             ("DELETE", "/api/calls/{id}", self._delete),
-            (
-                "GET",
-                "/api/phone",
-                lambda request: take_call(request, self._switchboard, self._fleet),
-            ),
+            ("GET", "/api/phone", lambda request: take_call(request, board, self._fleet)),
             *self._dials.routes(),
         ]
-        board = self._switchboard
         return [*guarded(reads, board, for_viewers=True), *guarded(others, board)]
 
     async def _agents(self, request: web.Request) -> web.Response:
@@ -98,15 +96,12 @@ class Api:
     async def _list(self, request: web.Request) -> web.Response:
         wanted = _selection(request.query)
         only_live = wanted.state == "live" and wanted.model_fields_set <= _OF_ALL_LIVE
-        if only_live and not self._records.is_current:  # an operator must still be able to hang up
-            return self._with_setting(await self._live_page(wanted.limit))
+        is_asked = self._fleet.is_from_peer(request)  # by a sibling's `LiveList`
+        if only_live and (is_asked or not self._records.is_current):  # hang-up must stay possible
+            page = await self._live.page(wanted.limit, with_siblings=not is_asked)
+            return self._with_setting(page)
         await self._records.catch_up()
         return self._with_setting(await reading.page(self._database, wanted))
-
-    async def _live_page(self, limit: int) -> Row:
-        calls = list(reversed(self._switchboard.calls.values()))
-        place = {"total": len(calls), "offset": 0, "next": None, "previous": None, "pending": 0}
-        return {"calls": await self._records.live_overviews(calls[:limit])} | place
 
     async def _stats(self, request: web.Request) -> web.Response:
         wanted = _selection(request.query)
@@ -119,11 +114,14 @@ class Api:
 
     async def _show(self, request: web.Request) -> web.Response:
         call_id = request.match_info["id"]
+        if self._fleet.is_from_peer(request):
+            live = await self._live.one(call_id, with_siblings=False)
+            return answer(live) if live else error(404, _NO_SUCH_CALL)
         await self._records.catch_up()
-        if not self._records.is_current and (call := self._switchboard.calls.get(call_id)):
-            bare: Row = {"complete": False, "transcript": [], "events": []}
-            (overview,) = await self._records.live_overviews([call])
-            return answer(overview | bare)
+        if not self._records.is_current and (
+            live := await self._live.one(call_id, with_siblings=True)
+        ):
+            return answer(live)
         record = await reading.one(self._database, call_id)
         if record is None:
             await self._dialler.catch_up()

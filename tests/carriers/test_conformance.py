@@ -11,6 +11,7 @@ from bridge.carriers.base import direct, rest
 from bridge.carriers.base import transfer as pending_transfer
 from bridge.legs.facts import EndReason
 from tests.fakes.carrier import CALLER, DIALLED
+from tests.records.support import get
 from tests.support import bytes_per_ms, speech, tone, tone_ms, until
 
 FAKES = {
@@ -145,6 +146,7 @@ async def test_a_call_past_the_limit_is_turned_away(harness, carrier):
     await bridge.call()
     assert await bridge.carrier.ring() is None
     assert len(bridge.provider.sessions) == 1
+    assert (await get(bridge, "/api/stats"))["refusals"] == {"full": 1}
 
 
 @every_line
@@ -153,6 +155,7 @@ async def test_a_stranger_opens_no_call_and_no_model(harness, carrier):
     bridge.carrier.forges = True
     assert await bridge.carrier.ring() is None
     assert not bridge.seen and not bridge.provider.sessions
+    assert (await get(bridge, "/api/stats"))["calls"] == 0
 
 
 @lines_with("names_the_caller")
