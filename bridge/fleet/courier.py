@@ -31,6 +31,7 @@ class Courier:
     def __init__(self, name: str, reach: Reach) -> None:
         self._name, self._reach = name, reach
         self.relays: set[Relay] = set()
+        self.outcomes = {"delivered": 0, "unreachable": 0}  # of `pass_on`
 
     async def pass_on(
         self, request: web.Request, process: str, purpose: Purpose
@@ -48,12 +49,17 @@ class Courier:
             copy = encode(request.method, request.raw_path, request.raw_headers, body, seal)
             with link.connection:
                 if link.is_sibling and (purpose is Purpose.HELLO or is_upgrade(request)):
-                    return await _hand_over(request, link, copy)
-                return await self._forward(request, process, link, copy)
+                    answer: web.StreamResponse = await _hand_over(request, link, copy)
+                else:
+                    answer = await self._forward(request, process, link, copy)
         except Unreachable as failure:
             if failure.is_known:
                 passage.without_call.append(process)
+                self.outcomes["unreachable"] += 1
             raise
+        if purpose is not Purpose.HELLO:  # its sender counts the request that follows
+            self.outcomes["delivered"] += 1
+        return answer
 
     @contextlib.asynccontextmanager
     async def ask(

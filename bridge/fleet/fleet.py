@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from bridge.carriers.base.peers import Unreachable
 from bridge.fleet import handshake
@@ -32,8 +34,8 @@ _DECLINED = 421  # Misdirected Request: the sender is to find another process
 log = structlog.get_logger()
 
 
-class Fleet:
-    """This process's `Peers`. Serve its `routes` behind its `middleware`, then `start` it."""
+class Fleet(Collector):
+    """This process's `Peers`. Serve its `routes` behind its `middleware`, `start` and `join`."""
 
     def __init__(
         self, machine: Machine, server: Address, records: RecordService, admission: Admission
@@ -62,18 +64,22 @@ class Fleet:
         self._gate.check(request)
         return await handler(request)
 
-    async def start(self, port: int, accept: Callable[[], web.RequestHandler]) -> None:
+    def start(self, port: int, accept: Callable[[], web.RequestHandler]) -> None:
         """`accept` gives the HTTP server's protocol for one more connection."""
         machine, spawn = self.machine, self._schedule.spawn
         if machine.worker_count > 1:
             spawn(SiblingListener(machine.socket_path(machine.worker), self._gate, accept).serve())
         if self._directory.is_shared:
             spawn(self._directory.keep_current(port))
+
+    async def join(self) -> None:
+        """Once this process can answer all that the others may send it."""
+        if self._directory.is_shared:
             await self._neighbours.join()
-            if machine.worker == 0:
-                spawn(self._neighbours.keep_probing())
-                spawn(self._claims.keep_removing_old())
-                spawn(self._disks.keep_erasing())
+            if self.machine.worker == 0:
+                self._schedule.spawn(self._neighbours.keep_probing())
+                self._schedule.spawn(self._claims.keep_removing_old())
+                self._schedule.spawn(self._disks.keep_erasing())
 
     async def drain(self, deadline_s: float) -> None:
         """Wait for the streams that pass through here to other nodes."""
@@ -95,6 +101,17 @@ class Fleet:
     @property
     def relay_count(self) -> int:
         return len(self._courier.relays)
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(
+            "callbridge_relayed_streams", "Streams that go on to another node", self.relay_count
+        )
+        passed = CounterMetricFamily(
+            "callbridge_passed_requests", "Requests for another process", labels=["outcome"]
+        )
+        for outcome, count in self._courier.outcomes.items():
+            passed.add_metric([outcome], count)
+        yield passed
 
     @staticmethod
     def is_from_peer(request: web.Request) -> bool:
@@ -166,8 +183,11 @@ class Fleet:
 
     async def _on_hello(self, request: web.Request) -> web.StreamResponse:
         process = request.match_info["process"]
-        if process == self.name and (own := self._directory.nodes.get(self.machine.node)):
-            return handshake.answer(request, own, self._gate)
+        if process == self.name:
+            if self.machine.node not in self._directory.nodes:  # it has only just started
+                await self._directory.look_again(DEADLINE_S / 2)
+            if own := self._directory.nodes.get(self.machine.node):
+                return handshake.answer(request, own, self._gate)
         if process in self.siblings():
             with contextlib.suppress(Unreachable):
                 return await self._courier.pass_on(request, process, Purpose.HELLO)

@@ -44,7 +44,7 @@ class Relay:
         except BlockingIOError:
             pass
         except OSError:
-            self.reset()
+            self._reset_after_last_words(sink if piece else source)
             return
         if sent < len(piece):
             self._send_rest(source, sink, piece[sent:])
@@ -55,7 +55,7 @@ class Relay:
         except BlockingIOError:
             pass
         except OSError:
-            self.reset()
+            self._reset_after_last_words(sink)
             return
         if rest:
             self._loop.remove_reader(source.fileno())
@@ -65,6 +65,14 @@ class Relay:
             self._loop.remove_writer(sink.fileno())
             self._loop.add_reader(source.fileno(), self._copy, source, sink)
             self._stalls[sink].stop()
+
+    def _reset_after_last_words(self, broken: socket.socket) -> None:
+        """A carrier that says `stop` and closes with our audio unread has hung up, not failed."""
+        (other,) = (each for each in self._sockets if each is not broken)
+        if not self._stalls[other].running:  # else earlier bytes have yet to go there
+            with contextlib.suppress(OSError):
+                other.send(broken.recv(_PIECE_BYTES))
+        self.reset()
 
     def _close(self) -> None:
         if not self.ended.done():

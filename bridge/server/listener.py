@@ -43,5 +43,5 @@ async def listen(
     stack.callback(listener.close)
     port: int = listener.sockets[0].getsockname()[1]
     stack.push_async_callback(fleet.stop)
-    await fleet.start(port, accept)
+    fleet.start(port, accept)
     return port

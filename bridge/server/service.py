@@ -172,6 +172,7 @@ class Service:
         self.dialler = Dialler(board, self.carriers, self.records)
         stack.push_async_callback(self.dialler.stop)
         self.metrics = Metrics(board, self.dialler)
+        self.metrics.registry.register(self.fleet)
         board.observers += [log_event, self.metrics.observe, self.records.observe]
         board.on_refusal = self.records.note_refusal
         board.observers += [self.dialler.observe, *self._observers]
@@ -190,6 +191,7 @@ class Service:
             await self._listen()
             self.records.start()
             self.dialler.start()
+            await self.fleet.join()
         except NodeNameTaken as error:
             raise StartError(str(error)) from None
         finally:

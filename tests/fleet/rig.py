@@ -77,6 +77,7 @@ class Rig:
         process.fleet = Fleet(Worker(self, name, workers), server, process.records, process)
         routes = [web.route("*", "/to/{way}/{rest:.*}", process.follow)]
         process.port = await listen(routes, server, process.fleet, stack)
+        await process.fleet.join()
         process.url = f"http://127.0.0.1:{process.port}"
         return process
 

@@ -49,13 +49,13 @@ async def test_a_node_on_every_address_gives_the_one_that_reaches_postgres(rig, 
     assert await a.records.database.read(own._url) == f"http://127.0.0.9:{a.port}"
 
 
-async def test_requests_pass_while_the_database_is_mute(rig, postgres):
-    relay = await rig.stack.enter_async_context(Relay(postgres.socket_path).running())
-    records = {"url": postgres.url_through(relay.port, postgres.new_database())}
-    a, b = [await rig.process(name, records=records) for name in "ab"]
+async def test_requests_pass_and_calls_are_claimed_while_the_database_is_mute(rig, monkeypatch):
+    monkeypatch.setattr(claims, "DATABASE_DEADLINE_S", 0.01)
+    a, b = [await rig.process(name) for name in "ab"]
     for process in (a, b):
-        await process.records.database.close()  # its threads take no more jobs, and say nothing
-        process.records.database.close = lambda: asyncio.sleep(0)
+        process.records.database.locate = lambda job: asyncio.Event().wait()
+    await a.fleet.claim("call")
+    assert await b.fleet._claims.holder("call") == "a"
     assert await rig.get(a, "b") == (200, "b") and await rig.get(b, "a") == (200, "a")
     await b.stop()
     assert await rig.get(a, "b") == (502, "known")

@@ -133,6 +133,10 @@ async def test_a_peer_that_dies_before_it_has_answered_is_unreachable(rig, pair,
     assert await rig.get(near, far.name) == (502, "known")
     await far.stop()
     assert await rig.get(near, far.name) == (502, "known")
+    samples = [sample for family in near.fleet.collect() for sample in family.samples]
+    assert [sample.labels for sample in samples if sample.value == 2] == [
+        {"outcome": "unreachable"}
+    ]
 
 
 async def test_a_slow_peer_is_waited_for_until_it_freezes(rig, monkeypatch):
@@ -142,8 +146,9 @@ async def test_a_slow_peer_is_waited_for_until_it_freezes(rig, monkeypatch):
 
     async def connect(*where):
         pings.append(where)
-        if len(pings) > 5:
-            monkeypatch.setattr(reach, "DEADLINE_S", 0.05)
+        if len(pings) == 5:
+            monkeypatch.setattr(reach, "DEADLINE_S", 0.3)
+        elif len(pings) > 5:
             await over.wait()
         return await answer_hello(*where)
 
@@ -158,7 +163,7 @@ async def test_a_slow_peer_is_waited_for_until_it_freezes(rig, monkeypatch):
 
 
 async def test_a_request_goes_on_but_never_round_nor_far(rig):
-    a, *_ = [await rig.process(name, records={"enabled": True}) for name in "abcdef"]
+    a, *_ = [await rig.process(name) for name in "abcdef"]
     assert await rig.get(a, "b,c") == (200, "c")
     assert await rig.get(a, "b,c,d,e,f") == (502, "unknown")
 
@@ -196,6 +201,16 @@ async def test_a_reset_on_one_side_resets_the_other(side):
         ends[side].close()
         with pytest.raises(ConnectionResetError):
             await asyncio.get_running_loop().sock_recv(ends[1 - side], 1)
+
+
+async def test_what_a_side_said_before_its_reset_arrives():
+    with relayed() as (joined, (client, peer)):
+        peer.send(b"audio")
+        client.send(b"stop")
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        client.close()
+        joined._copy(*reversed(joined._sockets))  # the audio comes first, and meets the reset
+        assert await asyncio.get_running_loop().sock_recv(peer, 100) == b"stop"
 
 
 async def test_a_relay_gives_up_on_a_side_that_reads_nothing(monkeypatch):
