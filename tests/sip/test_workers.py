@@ -1,5 +1,6 @@
 """`serve` with two workers, which share one SIP port and one AudioSocket port."""
 
+import asyncio
 import os
 import signal
 from pathlib import Path
@@ -7,11 +8,13 @@ from pathlib import Path
 import pytest
 
 from tests.fakes.asterisk import AudioSocketPhone, FakeAudioSocket
+from tests.fakes.carrier import PCM_8K
 from tests.fakes.openai import FakeOpenAI
 from tests.processes import Node, write_config
 from tests.sip.secure_peer import Authority, SecurePeer
+from tests.sip.test_calls_out import ask_for_transfer
 from tests.sip.test_real_peers import sipp_calls
-from tests.support import tone_ms, until
+from tests.support import tone, tone_ms, until
 
 DESK = "+12025550166"
 
@@ -61,9 +64,8 @@ class Office:
         rows = map(str.split, Path("/proc/net", protocol).read_text().splitlines())
         ours = (row for row in rows if row[1].endswith(local) and row[2].endswith(remote))
         sockets = {f"socket:[{row[9]}]" for row in ours}
-        pid = self.node.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        (holder,) = (each for each in (pid, *map(int, children)) if sockets & open_files(each))
+        pids = (self.node.process.pid, *self.node.workers.values())
+        (holder,) = (pid for pid in pids if sockets & open_files(pid))
         return holder
 
 
@@ -127,3 +129,35 @@ async def test_sip_calls_spread_and_outlive_a_kill_a_reload_and_a_drain(office, 
         await converse(phone, session, 1100)
         assert not phone.got("BYE") and (await phone.ask("BYE")).kind == 200
     assert await node.process.wait() == 0
+
+
+async def test_audiosocket_streams_spread_and_return_from_a_transfer(office):
+    address, stranger = ("127.0.0.1", office.asterisk.port), ("127.0.0.2", 0)
+    for source, answer in ((stranger, b""), (None, bytes(3))):
+        reader, writer = await asyncio.open_connection(*address, local_addr=source)
+        writer.write(b"" if source else b"GET")
+        assert await reader.read() == answer
+        writer.close()
+
+    calls = [await office.stream() for _ in range(4)]
+    workers = [office.worker_of(session) for _, session in calls]
+    assert len(set(workers)) == 2
+
+    # The next turn is another worker's, so only its UUID can bring this stream back.
+    phone, session = calls[-1]
+    await ask_for_transfer(session)
+    assert await phone.transfer_target() == DESK
+    await phone.refuse_transfer()
+    await until(lambda: session.responses_due)
+    await session.speak(200, pitch_hz=700)
+    await until(lambda: tone_ms(phone.received, 700, PCM_8K) >= 60)
+    phone_port = phone.socket.get_extra_info("sockname")[1]
+    assert office.holder_of("tcp", office.asterisk.port, phone_port) == workers[-1]
+
+    os.kill(workers[-1], signal.SIGKILL)
+    for worker, (phone, session) in zip(workers, calls, strict=True):
+        if worker == workers[-1]:
+            await until(lambda phone=phone: not phone.streaming)
+        else:
+            phone.say(tone(900, 100, PCM_8K))
+            await until(lambda s=session: tone_ms(s.heard, 900, s.input_format) >= 60)
