@@ -41,13 +41,19 @@ def no_collector():
     gc.enable()
 
 
-@pytest.fixture
-async def harness(tmp_path):
+@contextlib.asynccontextmanager
+async def checked_harness(folder):
     """Starts bridges and fakes. Afterwards, no fake has a complaint and no task is left."""
     before = asyncio.all_tasks()
     async with contextlib.AsyncExitStack() as stack:
-        harness = Harness(stack, tmp_path)
+        harness = Harness(stack, folder)
         yield harness
     assert [complaint for fake in harness.fakes for complaint in fake.complaints] == []
     if left := asyncio.all_tasks() - before - {asyncio.current_task()}:
         assert not (await asyncio.wait(left, timeout=5))[1]
+
+
+@pytest.fixture
+async def harness(tmp_path):
+    async with checked_harness(tmp_path) as harness:
+        yield harness

@@ -1,39 +1,90 @@
-import pytest
+"""One browser for all the tests here, and so one event loop.
+
+It is Chromium, or Debian's Firefox with CONSOLE_BROWSER=firefox; see docs/console.md.
+"""
+
+import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
+from tests.conftest import checked_harness
+from tests.console.support import IS_FIREFOX, PCM, Network
 from tests.harness import ADMIN_TOKEN
-from tests.support import program, write_wav
+from tests.support import program, speech, write_wav
 
-expect.set_options(timeout=20_000)
+DEADLINE_MS = 12_000
+expect.set_options(timeout=DEADLINE_MS)
+
+CHROMIUM_FLAGS = [
+    "--use-fake-ui-for-media-stream",
+    "--use-fake-device-for-media-stream",
+    "--disable-audio-output",  # plays to a clock, on a machine with no sound card
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+]
+FIREFOX_SETTINGS = {
+    "media.navigator.streams.fake": True,  # a tone of 1,000 Hz
+    "media.navigator.permission.disabled": True,
+    "media.autoplay.default": 0,
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "app.update.enabled": False,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "toolkit.telemetry.enabled": False,
+}
 
 
-@pytest.fixture
-async def browse(harness):
-    """Opens a bridge's console in Chromium, with 8 kHz PCM as the microphone's endless loop."""
+@pytest_asyncio.fixture(scope="package", loop_scope="package")
+async def browser(tmp_path_factory):
+    """Chromium's microphone is recorded speech, in an endless loop."""
+    path = program("firefox-esr" if IS_FIREFOX else "chromium")
+    async with async_playwright() as playwright:
+        if IS_FIREFOX:
+            options = {"channel": "moz-firefox", "firefox_user_prefs": FIREFOX_SETTINGS}
+            browser = await playwright.firefox.launch(executable_path=path, **options)
+        else:
+            wav = write_wav(tmp_path_factory.mktemp("browser") / "microphone.wav", speech(PCM))
+            flags = [*CHROMIUM_FLAGS, f"--use-file-for-fake-audio-capture={wav}"]
+            browser = await playwright.chromium.launch(executable_path=path, args=flags)
+        yield browser
+        await browser.close()
+
+
+@pytest_asyncio.fixture(loop_scope="package")
+async def harness(tmp_path):
+    async with checked_harness(tmp_path) as harness:
+        yield harness
+
+
+@pytest_asyncio.fixture(loop_scope="package")
+async def browse(browser, harness):
+    """Opens a bridge's console, through `page.network`. The page's clock can be moved on."""
     errors = []
 
     def on_console(message):
-        if message.type == "error" and "Failed to load resource" not in message.text:
+        is_network = "Failed to load resource" in message.text or "ws://" in message.text
+        if message.type == "error" and not is_network:
             errors.append(message.text)  # a breach of the content policy is one
 
-    async def browse(bridge, microphone=bytes(16_000), fragment=f"#token={ADMIN_TOKEN}", **options):
-        chromium = program("chromium")
-        playwright = await harness.stack.enter_async_context(async_playwright())
-        wav = write_wav(harness.folder / "microphone.wav", microphone)
-        flags = [
-            "--use-fake-ui-for-media-stream",
-            "--use-fake-device-for-media-stream",
-            f"--use-file-for-fake-audio-capture={wav}",
-            "--disable-audio-output",  # plays to a clock, on a machine with no sound card
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-            "--no-proxy-server",
-        ]
-        browser = await playwright.chromium.launch(executable_path=chromium, args=flags)
-        harness.stack.push_async_callback(browser.close)
-        page = await (await browser.new_context(**options)).new_page()
+    async def browse(bridge, address="", token=ADMIN_TOKEN, context=None, **options):
+        network = await harness.stack.enter_async_context(Network(bridge).running())
+        if context is None:
+            context = await browser.new_context(locale="en-US", **options)
+            harness.stack.push_async_callback(context.close)
+            context.set_default_timeout(DEADLINE_MS)
+            await context.clock.install()
+        page = await context.new_page()
+        page.network = network
         page.on("pageerror", lambda error: errors.append(str(error)))
         page.on("console", on_console)
-        await page.goto(f"{bridge.service.local_url}/console{fragment}")
+        await page.goto(f"{network.url}/console#{f'token={token}' if token else ''}")
+        if token:
+            await page.locator("main .view").wait_for()
+        if address:
+            await page.evaluate("address => { location.hash = address }", address)
         return page
 
     yield browse

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import signal
-from argparse import Namespace
 from functools import partial
 
 import aiohttp
@@ -11,7 +10,7 @@ import pytest
 
 from bridge.call.actions import StartTransfer
 from bridge.call.events import TransferFinished
-from bridge.cli import common, serve
+from bridge.cli import arguments, common, serve
 from bridge.config import builtin_config
 from bridge.legs.line import Transfer
 from bridge.server import auth
@@ -108,7 +107,7 @@ async def test_with_no_config_serve_prints_a_link(tmp_path, monkeypatch, capsys,
     monkeypatch.setattr(serve.output, "make_non_blocking", lambda: None)
     monkeypatch.setattr(serve.logs, "configure", lambda *settings: None)
     monkeypatch.setattr(serve.sys, "setswitchinterval", lambda interval_s: None)
-    serving = asyncio.create_task(serve.run(Namespace(config=None)))
+    serving = asyncio.create_task(serve.run(arguments.parse(["serve"])))
     printed = await until(lambda: capsys.readouterr().out)
     url, token = re.search(r"(http\S+)/console#token=(\S{32})", printed).groups()
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as http:

@@ -1,101 +1,62 @@
-// Signs in, picks the view from the address, and keeps it and the health fresh.
+// Shows the view that the address names, to whoever is signed in.
 
-import { get, request } from "./api.js";
 import { callView } from "./call-view.js";
-import { byId, draw, el, report } from "./dom.js";
-import { words } from "./format.js";
+import { dialsView } from "./dials-view.js";
+import { byId, el, publishHeight } from "./dom.js";
+import { watchHealth } from "./health.js";
 import { listView } from "./list-view.js";
+import { overviewView } from "./overview-view.js";
 import { hangUp, offerAgents } from "./phone.js";
+import { here, rememberList } from "./route.js";
+import { session, watchSession } from "./session.js";
 
-const REFRESH_MS = 1000;
+// A view is made from a signal, which aborts when it is left. Its `follow` is told of a new query.
+const VIEWS = { "/": listView, "/overview": overviewView, "/dials": dialsView };
 const main = document.querySelector("main");
-let list; // kept, so that the search and the page are still there on coming back
-let view = null;
+let current = null;
 
-function showSignedIn(signedIn) {
-  byId("sign-in").hidden = signedIn;
-  byId("console").hidden = byId("sign-out").hidden = !signedIn;
-  if (signedIn) return;
-  view = list = null;
-  main.replaceChildren();
-  report("view");
-  hangUp();
+const noView = () => ({ node: el("p.card.empty", "There is no such page.") });
+
+function route() {
+  const { path } = here();
+  const id = path.match(/^\/calls\/([\w-]+)$/)?.[1];
+  if (!id) rememberList();
+  if (current?.path === path && current.role === session.role) return current.view.follow?.();
+  current?.leaving.abort();
+  current = null;
+  if (!session.role) return main.replaceChildren();
+  const leaving = new AbortController();
+  const view = (id ? callView : (VIEWS[path] ?? noView))(leaving.signal, id);
+  current = { path, role: session.role, leaving, view };
+  const hadFocus = main.contains(document.activeElement);
+  main.replaceChildren(view.node);
+  if (hadFocus) main.focus({ preventScroll: true });
+  scrollTo(0, 0);
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === `#${id ? "/" : path}` ? "page" : null;
+  }
 }
 
-async function enter(token) {
-  try {
-    if (token) await request("POST", "api/session", { headers: { Authorization: `Bearer ${token}` } });
-    offerAgents((await get("api/agents")).agents);
-  } catch (error) {
-    const isWrong = error.status === 401;
-    byId("sign-in-error").textContent = isWrong ? (token ? "That is not the token." : "") : error.message;
-    showSignedIn(false);
-    return;
-  }
-  byId("sign-in-error").textContent = byId("token").value = "";
-  showSignedIn(true);
+function onSession() {
+  offerAgents(session.agents);
+  if (session.role === (current?.role ?? null)) return;
+  if (session.role !== "admin") hangUp();
   route();
 }
 
 /** The token in the link that `serve` prints. It is taken out of the address and the history. */
 function takeToken() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token) history.replaceState(null, "", "#/");
-  return token;
+  if (!token) return;
+  history.replaceState(null, "", "#/");
+  signInByLink(token);
 }
 
-function route() {
-  const id = location.hash.match(/^#\/calls\/(\w+)$/)?.[1];
-  view = id ? callView(id) : (list ??= listView());
-  main.replaceChildren(view.node);
-  scrollTo(0, 0);
-  refreshView(true);
-}
-
-async function refreshView(first) {
-  const asked = view;
-  const problem = await view?.refresh(first).then(() => "", (error) => error.message);
-  if (asked === view) report("view", problem);
-}
-
-async function refreshHealth() {
-  const health = await get("health").catch(() => null);
-  const tone = !health ? "bad" : health.status === "ok" ? "good" : "warn";
-  const pills = [[`pill.${tone}`, !health ? "Unreachable" : tone === "good" ? "Healthy" : words(health.status)]];
-  if (health) {
-    const models = Object.entries(health.models);
-    const down = models.filter(([, state]) => state !== "up");
-    pills.push(
-      ["fact", `${health.calls} of ${health.max_calls} calls`],
-      ["fact", `${models.length - down.length} of ${models.length} models up`],
-      ["fact", `loop lag ${health.loop_lag_ms} ms`],
-      ["fact", `node ${health.node}`],
-    );
-    report("models", down.map(([name, state]) => `${name}: ${state}`).join("; "));
-    report("records", health.records !== "ok" && `Records: ${health.records}`);
-  }
-  draw(byId("health"), pills, ([kind, text]) => el(`span.${kind}`, text));
-}
-
-async function keepFresh() {
-  if (!document.hidden) await Promise.all([refreshHealth(), refreshView(false)]);
-  setTimeout(keepFresh, REFRESH_MS);
-}
-
-addEventListener("signedout", () => showSignedIn(false));
+const signInByLink = watchSession(onSession);
 addEventListener("hashchange", () => {
-  const token = takeToken();
-  if (token) enter(token);
-  else if (view) route();
+  takeToken();
+  route();
 });
-byId("sign-in").onsubmit = (event) => {
-  event.preventDefault();
-  enter(byId("token").value.trim());
-};
-byId("sign-out").onclick = () =>
-  request("DELETE", "api/session").then(
-    () => showSignedIn(false),
-    (error) => report("view", error.message),
-  );
-enter(takeToken());
-keepFresh();
+takeToken();
+watchHealth();
+publishHeight(byId("dock"), "--dock");

@@ -2,6 +2,8 @@
 
 export const byId = (id) => document.getElementById(id);
 
+const present = (children) => children.flat().filter((child) => child != null && child !== false);
+
 /** `el("p.muted", {title: "…"}, "text", child)`. Children that are null or false are left out. */
 export function el(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -12,15 +14,35 @@ export function el(selector, ...children) {
     Object.assign(node, properties);
     Object.assign(node.style, style);
   }
-  node.append(...children.flat().filter((child) => child != null && child !== false));
+  node.append(...present(children));
   return node;
+}
+
+/** As `el`, for SVG, where everything is an attribute. */
+export function svg(selector, attributes, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  node.classList.add(...classes.filter(Boolean));
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...present(children));
+  return node;
+}
+
+/** Writing the same text again would end a selection, and be read aloud again. */
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
 }
 
 const drawn = new WeakMap();
 
-/** Draw items in a parent. Those that have not changed keep their node, its focus and selection. */
+/**
+ * Draw items in a parent. Those that have not changed keep their node, its focus and selection.
+ * If the focused one goes, the focus passes to a link that replaces it, or else to the parent: never to a button.
+ */
 export function draw(parent, items, render) {
   const old = drawn.get(parent) ?? new Map();
+  const focused = document.activeElement;
+  const focusedAt = [...parent.children].findIndex((child) => child.contains(focused));
   const nodes = new Map();
   for (const item of items) {
     let key = JSON.stringify(item);
@@ -34,29 +56,27 @@ export function draw(parent, items, render) {
     else parent.insertBefore(node, next);
   }
   drawn.set(parent, nodes);
+  if (focused !== document.activeElement) restoreFocus(parent, focused, focusedAt);
 }
 
-const problems = new Map();
-
-/** Show what is wrong with one thing at the top of the page, or with no text, take it away. */
-export function report(subject, text) {
-  if (text) problems.set(subject, text);
-  else problems.delete(subject);
-  draw(byId("problems"), new Set(problems.values()), (problem) => el("p", problem));
+function restoreFocus(parent, lost, at) {
+  const isTwin = (link) => link.getAttribute("href") === lost.getAttribute("href");
+  const twin = [...parent.querySelectorAll("a[href]")].find(isTwin);
+  const heir = lost.isConnected ? lost : (twin ?? parent.children[at]?.querySelector("a[href]") ?? parent);
+  if (heir.tabIndex < 0) heir.tabIndex = -1;
+  heir.focus({ preventScroll: true });
 }
 
-/** A button that shows its failure, and cannot be pressed again while it works. */
-export function action(selector, label, work) {
-  const button = el(selector, label);
-  button.onclick = async () => {
-    button.disabled = true;
-    try {
-      await work();
-    } catch (error) {
-      report("action", error.message);
-      setTimeout(() => report("action"), 8000);
-    }
-    button.disabled = false;
-  };
-  return button;
+/** Offer `[value, label]` pairs. An unchanged list is left alone, as it may be open. */
+export function offer(select, choices, chosen = select.value) {
+  draw(select, choices, ([value, label]) => el("option", { value }, label));
+  if (select.value !== chosen && choices.some(([value]) => value === chosen)) select.value = chosen;
+}
+
+/** Keep a node's height in a CSS variable, for what has to stay clear of it. */
+export function publishHeight(node, variable, signal) {
+  const publish = () => document.documentElement.style.setProperty(variable, `${node.offsetHeight}px`);
+  const observer = new ResizeObserver(publish);
+  observer.observe(node);
+  signal?.addEventListener("abort", () => observer.disconnect());
 }

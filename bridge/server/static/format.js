@@ -3,9 +3,46 @@
 import { now } from "./api.js";
 import { el } from "./dom.js";
 
-const FAULTS = /^(interrupted|no_stream|line_|model_failed|internal_error|dial_failed)/;
-const LIMITS = /^(silence|time_limit|cost_limit|shutdown|busy|no_answer|machine)/;
-const DAY_AND_TIME = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" };
+const DAY_AND_TIME = { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" };
+const THIS_YEAR = new Intl.DateTimeFormat(undefined, DAY_AND_TIME);
+const ANY_YEAR = new Intl.DateTimeFormat(undefined, { ...DAY_AND_TIME, year: "numeric" });
+
+/** Every way in which a call ends, with its tone: a fault is bad, and a missed caller a warning. */
+export const ENDINGS = {
+  caller_hung_up: "",
+  agent_hung_up: "",
+  operator_hung_up: "",
+  transferred: "",
+  left_message: "",
+  refused: "warn",
+  silence: "warn",
+  time_limit: "warn",
+  cost_limit: "warn",
+  shutdown: "warn",
+  busy: "warn",
+  no_answer: "warn",
+  machine: "warn",
+  dial_failed: "bad",
+  no_stream: "bad",
+  line_lost: "bad",
+  line_stalled: "bad",
+  line_flooded: "bad",
+  line_malformed: "bad",
+  model_failed: "bad",
+  internal_error: "bad",
+  interrupted: "bad",
+};
+const LABELS = { interrupted: "Bridge crashed", refused: "Turned away" };
+const REFUSALS = {
+  full: "The bridge was full",
+  overloaded: "The bridge was overloaded",
+  draining: "The bridge was shutting down",
+  models_full: "Every model was full",
+  no_agent: "There was no such agent",
+  rejected: "The start hook said no",
+  hook_failed: "The start hook failed",
+  no_media_port: "No media port was free",
+};
 
 export const words = (code) => code.charAt(0).toUpperCase() + code.slice(1).replaceAll("_", " ");
 export const clock = (s) => `${Math.floor(s / 60)}:${String(Math.floor(s % 60)).padStart(2, "0")}`;
@@ -13,15 +50,28 @@ export const delay = (ms) => (ms == null ? "–" : ms < 1e3 ? `${ms} ms` : `${(m
 export const isLive = (call) => call.state === "live" || call.state === "ringing";
 export const party = (call) => (call.direction === "outbound" ? call.to : call.from) || "Unknown";
 export const link = (call) => `#/calls/${call.id}`;
+export const count = (n) => n.toLocaleString();
+export const counted = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+export const refusalOf = (why) => REFUSALS[why] ?? words(why);
+export const ending = (code) => ({ label: LABELS[code] ?? words(code), tone: ENDINGS[code] ?? "" });
+export const valueOf = (value) =>
+  typeof value === "string"
+    ? value
+    : ({ true: "Yes", false: "No" }[JSON.stringify(value)] ?? JSON.stringify(value));
 
-export function cost({ cost_usd: usd, unpriced }) {
-  return usd == null ? "–" : `${unpriced.length ? "≥ " : ""}$${usd.toFixed(usd < 1 ? 4 : 2)}`;
+export function dollars(usd, digits = 2) {
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits };
+  return usd == null ? "–" : `$${usd.toLocaleString(undefined, options)}`;
 }
 
-export function started(call) {
-  const date = new Date(call.started_at);
-  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
-  return date.toLocaleString(undefined, { ...DAY_AND_TIME, year });
+export function cost({ cost_usd: usd, unpriced }) {
+  return `${usd != null && unpriced.length ? "≥ " : ""}${dollars(usd, usd < 1 ? 4 : 2)}`;
+}
+
+export function moment(timestamp) {
+  const date = new Date(timestamp);
+  if (isNaN(date)) return timestamp;
+  return (date.getFullYear() === new Date().getFullYear() ? THIS_YEAR : ANY_YEAR).format(date);
 }
 
 export function lengthS(call) {
@@ -29,11 +79,15 @@ export function lengthS(call) {
   return Math.max(call.duration_s, sinceStart);
 }
 
-export function outcome(call) {
-  const code = call.end_reason ?? call.state;
-  const tone = isLive(call) ? "live" : FAULTS.test(code) ? "bad" : LIMITS.test(code) ? "warn" : "";
-  return el(`span.pill.${tone}`, words(code));
+/** A call's or a dial's state, or how it ended. */
+export function statePill(call) {
+  if (isLive(call) || call.state === "calling") return el("span.pill.live", words(call.state));
+  const { label, tone } = ending(call.state === "queued" ? "queued" : (call.end_reason ?? call.state));
+  return el(`span.pill.${tone}`, label);
 }
+
+// The isolates keep a right-to-left text from turning the label around it.
+const quoted = (text) => (text ? `: \u2068${text}\u2069` : "");
 
 const EVENTS = {
   reply: (e) => ["delay", `Answered after ${delay(e.delay_ms)}`],
@@ -46,10 +100,22 @@ const EVENTS = {
   backchannel: () => ["quiet", "Paused for an \u201cmm-hm\u201d, then went on"],
   keys: (e) => ["keys", `Keys ${e.keys}`],
   tool: (e) => [
-    /ok|repeated/.test(e.outcome) ? "tool" : "fault",
+    { error: "fault", timeout: "fault", cancelled: "quiet" }[e.outcome] ?? "tool",
     `${e.name}: ${e.outcome} in ${delay(e.duration_ms)}`,
   ],
-  transfer: (e) => ["tool", `Transfer to ${e.destination}: ${e.outcome.replaceAll("_", " ")}`],
+  transfer: (e) => [
+    e.outcome === "connected" ? "tool" : "fault",
+    `Transfer to ${e.destination}: ${e.outcome.replaceAll("_", " ")}`,
+  ],
+  hand_over: (e) => ["tool", `Handed over to ${e.agent}`],
+  message: (e) => ["tool", e.recorded ? "Recorded a message" : "Took a message"],
+  listened_in: () => ["operator", "An operator listened in"],
+  taken_over: () => ["operator", "An operator took over"],
+  handed_back: (e) => ["operator", `The operator handed back${quoted(e.text)}`],
+  operator_message: (e) => ["operator", `An operator told the agent${quoted(e.text) || " something"}`],
+  stream_lost: () => ["fault", "The carrier's stream was lost"],
+  stream_restored: () => ["tool", "The carrier's stream is back"],
+  taken_back: (e) => ["fault", `Taken back after ${e.from_node} crashed`],
   model_ready: (e) => ["quiet", `${e.model} ready in ${delay(e.setup_ms)}`],
   model_failed: (e) => ["fault", `${e.model} failed (${e.fault}) ${e.detail}`],
   recovery: (e) => ["tool", `Recovered on ${e.model} in ${delay(e.setup_ms)}`],

@@ -8,19 +8,28 @@ const FRAME_BYTES = 160;
 class Handset extends AudioWorkletProcessor {
   #queue = []; // audio and marks; the bridge sends only a few seconds ahead
   #played = 0; // bytes of the queue's first item
+  #queuedBytes = 0;
   #toSpeaker = [];
   #frame = [];
   #peaks = { caller: 0, agent: 0 };
   #up = new Resampler(LINE_HZ, sampleRate, (sample) => this.#toSpeaker.push(sample));
   #down = new Resampler(sampleRate, LINE_HZ, (sample) => this.#send(sample));
 
-  constructor() {
+  constructor({ processorOptions: { mostQueuedS } }) {
     super();
     this.port.onmessage = ({ data: { type, audio, name } }) => {
-      if (type === "audio") this.#queue.push(new Uint8Array(audio));
-      else if (type === "mark") this.#queue.push(name);
-      else if (type === "flush") [this.#queue, this.#played] = [[], 0];
+      if (type === "flush" || this.#queuedBytes > mostQueuedS * LINE_HZ) this.#flush();
+      if (type === "mark") this.#queue.push(name);
+      if (type === "audio") {
+        this.#queue.push(new Uint8Array(audio));
+        this.#queuedBytes += audio.byteLength;
+      }
     };
+  }
+
+  #flush() {
+    this.#queue = [];
+    this.#played = this.#queuedBytes = 0;
   }
 
   process([[microphone]], [[speaker]]) {
@@ -36,6 +45,7 @@ class Handset extends AudioWorkletProcessor {
       if (typeof first === "string") this.port.postMessage({ mark: first });
       else if (this.#played < first.length) return this.#measured("agent", decode(first[this.#played++]));
       this.#queue.shift();
+      this.#queuedBytes -= this.#played;
       this.#played = 0;
     }
     return 0;

@@ -1,28 +1,37 @@
-// The phone in the page: joins the microphone and the speaker to a socket at /api/phone.
+// The phone in the page: a call to an agent, over the socket at /api/phone.
 
-import { address } from "./api.js";
-import { byId, el } from "./dom.js";
-import { link, words } from "./format.js";
+import { act, rest } from "./action.js";
+import { AudioLine, lackOfAudio } from "./audio-line.js";
+import { byId, el, offer, setText } from "./dom.js";
+import { ending, link, refusalOf } from "./format.js";
 
-const KEYS = "123456789*0#";
-const MOST_UNSENT_BYTES = 40_000; // five seconds
-const MICROPHONE = { audio: { channelCount: 1, echoCancellation: true } };
-const MICROPHONE_ERRORS = {
-  NotAllowedError: "Allow this page to use the microphone, then call again.",
-  NotFoundError: "No microphone was found.",
+const KEYS = [..."123456789*0#"];
+const CONNECTED = "Connected. Speak over the agent to interrupt it.";
+const ADVICE = {
+  draining: "Call again when it is back.",
+  full: "Call again when one has ended, or raise server.max_calls.",
+  overloaded: "Call again in a moment.",
+  models_full: "Call again when one has ended.",
+  no_agent: "Choose another.",
+  rejected: "See what hooks.call_start answers.",
+  hook_failed: "The bridge's log says why.",
 };
 
-let call = null; // what has to be closed again: { context, microphone, socket }
+const panel = byId("phone");
+let line = null;
+let isMuted = false;
 
-function show(state, status) {
-  byId("phone").dataset.state = state;
-  byId("phone-status").textContent = status;
-  byId("call").textContent = state === "idle" ? "Call" : "End call";
-  byId("call").className = state === "idle" ? "primary" : "danger";
-  byId("agent").disabled = state !== "idle";
-  byId("mute").ariaPressed = "false";
-  for (const button of document.querySelectorAll(".in-call button")) button.disabled = state !== "talking";
-  if (state === "idle") showLevels({ caller: 0, agent: 0 });
+/** `state` is calling, talking, troubled, or over; or idle, which hides the panel. */
+function show(state, status = "") {
+  const hadFocus = panel.contains(document.activeElement);
+  const isOver = state === "over" || state === "idle";
+  panel.dataset.state = state;
+  setText(byId("phone-status"), status);
+  byId("agent").disabled = byId("call").disabled = !isOver;
+  for (const button of panel.querySelectorAll("#keypad button, #mute")) button.disabled = state === "calling";
+  if (!isOver) return;
+  rest(byId("call"));
+  if (hadFocus) byId("call").focus({ preventScroll: true });
 }
 
 function showLevels(peaks) {
@@ -31,77 +40,76 @@ function showLevels(peaks) {
   }
 }
 
+function showMuted(muted) {
+  isMuted = muted;
+  byId("mute").textContent = isMuted ? "Unmute" : "Mute";
+  byId("mute").classList.toggle("danger", isMuted);
+}
+
 export function offerAgents(agents) {
-  const option = ({ name, model }) => el("option", { value: name }, `${name} (${model.split("/")[0]})`);
-  byId("agent").replaceChildren(...agents.map(option));
+  offer(
+    byId("agent"),
+    agents.map(({ name, model }) => [name, `${name} (${model.split("/")[0]})`]),
+  );
 }
 
-export function hangUp(status = "You hung up.") {
-  const ended = call;
-  call = null;
-  if (!ended) return;
-  release(ended);
-  show("idle", status);
-}
-
-function release({ context, microphone, socket }) {
-  socket?.close(1000);
-  microphone?.getTracks().forEach((track) => track.stop());
-  if (context.state !== "closed") context.close();
+/** With no `status`, the panel goes too. */
+export function hangUp(status) {
+  line?.close();
+  line = null;
+  show(status ? "over" : "idle", status);
 }
 
 async function dial() {
-  if (!navigator.mediaDevices) return show("idle", "The microphone needs https, or localhost.");
-  const mine = (call = { context: new AudioContext() });
+  if (lackOfAudio()) return show("over", lackOfAudio());
+  let isConnected = false;
+  const showTrouble = (trouble) => {
+    if (trouble) show(isConnected ? "troubled" : "calling", trouble);
+    else if (isConnected) show("talking", isMuted ? "Muted. The agent cannot hear you." : CONNECTED);
+  };
+  const mine = (line = new AudioLine({
+    message(message) {
+      if (message.type === "call") {
+        isConnected = true;
+        showTrouble("");
+        location.hash = link(message);
+      } else if (message.type === "ended") {
+        hangUp(`The call ended: ${ending(message.reason).label}.`);
+      } else if (message.type === "refused") {
+        hangUp(`The call was refused. ${refusalOf(message.reason)}. ${ADVICE[message.reason] ?? ""}`.trim());
+      }
+    },
+    second: () => mine.send({ type: "ping", name: "" }),
+    trouble: showTrouble,
+    microphoneLost: () =>
+      hangUp("The microphone was lost, so the call was ended. Plug it in, then call again."),
+    lost: hangUp,
+    levels: showLevels,
+  }));
+  showMuted(false);
+  showLevels({ caller: 0, agent: 0 });
   show("calling", "Calling…");
+  byId("end-call").focus({ preventScroll: true });
+  rest(byId("end-call"));
   try {
-    mine.microphone = await navigator.mediaDevices.getUserMedia(MICROPHONE);
-    await mine.context.audioWorklet.addModule("console/handset.js");
-    if (call === mine) connect(mine);
+    await mine.prepare();
+    await mine.openMicrophone();
+    mine.connect("api/phone", { agent: byId("agent").value });
   } catch (error) {
-    if (call === mine) hangUp(MICROPHONE_ERRORS[error.name] ?? error.message);
+    if (line === mine) hangUp(error.message);
   }
-  if (call !== mine) release(mine); // hung up while the browser was asking for permission
 }
 
-function connect(mine) {
-  const mono = { channelCount: 1, channelCountMode: "explicit", outputChannelCount: [1] };
-  const handset = new AudioWorkletNode(mine.context, "handset", mono);
-  mine.context.createMediaStreamSource(mine.microphone).connect(handset).connect(mine.context.destination);
-  const url = address("api/phone", { agent: byId("agent").value });
-  const socket = (mine.socket = new WebSocket(url.href.replace(/^http/, "ws")));
-  socket.binaryType = "arraybuffer";
+const press = (name) => line?.send({ type: "key", name });
 
-  handset.port.onmessage = ({ data: { frame, peaks, mark } }) => {
-    if (socket.readyState !== WebSocket.OPEN) return;
-    if (socket.bufferedAmount > MOST_UNSENT_BYTES) return hangUp("The connection is too slow.");
-    socket.send(frame ?? JSON.stringify({ type: "mark", name: mark }));
-    if (peaks) showLevels(peaks);
-  };
-  socket.onmessage = ({ data }) => {
-    const message = typeof data === "string" ? JSON.parse(data) : { type: "audio", audio: data };
-    if (message.type === "call") {
-      show("talking", "Connected. Speak over the agent to interrupt it.");
-      location.hash = link(message);
-    } else if (message.type === "ended") hangUp(`The call ended: ${words(message.reason)}.`);
-    else if (message.type === "refused") hangUp(`The call was refused: ${words(message.reason)}.`);
-    else handset.port.postMessage(message);
-  };
-  socket.onclose = () => call === mine && hangUp("The connection was lost.");
-}
-
-function press(name) {
-  if (call?.socket?.readyState === WebSocket.OPEN) call.socket.send(JSON.stringify({ type: "key", name }));
-}
-
-byId("keypad").append(...[...KEYS].map((key) => el("button", { onclick: () => press(key) }, key)));
+byId("keypad").append(...KEYS.map((key) => el("button", { onclick: () => press(key) }, key)));
 addEventListener("keydown", ({ key, target, repeat, ctrlKey, metaKey }) => {
-  if ([...KEYS].includes(key) && !(repeat || ctrlKey || metaKey || target.matches("input"))) press(key);
+  if (KEYS.includes(key) && !(repeat || ctrlKey || metaKey || target.matches("input, select"))) press(key);
 });
-byId("call").onclick = () => (call ? hangUp() : dial());
+act(byId("call"), () => void dial()); // not awaited: the browser may ask for permission for ever
+act(byId("end-call"), () => hangUp("You hung up."));
+act(byId("dismiss"), () => hangUp());
 byId("mute").onclick = () => {
-  const [track] = call.microphone.getAudioTracks();
-  track.enabled = !track.enabled;
-  byId("mute").ariaPressed = String(!track.enabled);
+  showMuted(!isMuted);
+  line.isMuted = isMuted;
 };
-show("idle", byId("phone-status").textContent);

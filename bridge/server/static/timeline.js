@@ -6,16 +6,27 @@ import { clock, delay, describe, isLive, lengthS } from "./format.js";
 const LEAST_PX_PER_S = 12; // a longer call scrolls
 const TICKS_S = [1, 2, 5, 10];
 const LIVE_STEP_S = 20; // the axis of a live call grows in steps, so that it mostly stands still
-const LEGEND = { delay: "Reply delay", barge: "Barge-in", tool: "Tool", keys: "Keys", fault: "Fault" };
+const LEGEND = {
+  delay: "Reply delay",
+  barge: "Barge-in",
+  tool: "Tool",
+  keys: "Keys",
+  operator: "Operator",
+  fault: "Fault",
+};
 
 export function timeline(seek) {
   const shapes = el("div");
   const playhead = el("div.playhead", { hidden: true });
   const plot = el("div.plot", shapes, playhead);
   const scroller = el("div.scroller", { tabIndex: 0, role: "group", ariaLabel: "Timeline" }, plot);
-  const names = el("div.lanes", ["Caller", "Agent", "Events"].map((name) => el("span", name)));
+  const names = el(
+    "div.lanes",
+    ["Caller", "Agent", "Events"].map((name) => el("span", name)),
+  );
   const keys = Object.entries(LEGEND).map(([kind, name]) => el(`span.${kind}`, el("i.dot"), name));
   let axisS = 1;
+  let wasLive = false;
   const percent = (s) => `${(100 * s) / axisS}%`;
 
   plot.onclick = ({ clientX }) => {
@@ -25,7 +36,7 @@ export function timeline(seek) {
 
   function shape({ kind, from, to, title = "", text }) {
     const style = { left: percent(from), width: to == null ? "" : percent(Math.max(0, to - from)) };
-    return el(`div.shape.${kind}`, { title, style }, !!text && el("span", text));
+    return el(`div.shape.${kind}`, { title, style }, !!text && el("span", { dir: "auto" }, text));
   }
 
   function moveTo(atS, follow) {
@@ -43,11 +54,17 @@ export function timeline(seek) {
     const items = [
       ...ticks(axisS, Math.max(LEAST_PX_PER_S, scroller.clientWidth / axisS)),
       ...call.transcript.map((line) => bar(line, endS)),
+      ...takeOvers(call.events, endS),
       ...call.events.map(describe).map(marker),
     ];
-    draw(shapes, items.map((item) => ({ ...item, axisS })), shape);
+    draw(
+      shapes,
+      items.map((item) => ({ ...item, axisS })),
+      shape,
+    );
     if (isLive(call)) moveTo(endS, atEnd);
-    else playhead.hidden = true;
+    else if (wasLive) playhead.hidden = true;
+    wasLive = isLive(call);
   }
 
   return { node: el("div", el("div.timeline", names, scroller), el("div.legend", keys)), update, moveTo };
@@ -61,6 +78,14 @@ function* ticks(axisS, pxPerS) {
 function bar({ speaker, status, starts_s, ends_s, text }, endS) {
   const to = ends_s ?? (status === "open" ? endS : starts_s);
   return { kind: `speech.${speaker}.${status}`, from: starts_s, to, title: text ?? "", text };
+}
+
+function* takeOvers(events, endS) {
+  const changes = events.filter(({ type }) => type === "taken_over" || type === "handed_back");
+  for (const [at, { type, at_s: from }] of changes.entries()) {
+    if (type === "taken_over")
+      yield { kind: "speech.operator", from, to: changes[at + 1]?.at_s ?? endS, text: "Operator" };
+  }
 }
 
 function marker(event) {

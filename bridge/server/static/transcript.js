@@ -4,6 +4,7 @@ import { draw, el } from "./dom.js";
 import { clock, describe, words } from "./format.js";
 
 const MARKS = { cut: "cut off", unplayed: "never played", open: "playing" };
+const EARLY_S = 0.05; // a player may stop just short of where it was sent
 
 export function spokenLine(line, seek) {
   const silent = !line.text && !line.unheard_text;
@@ -36,8 +37,47 @@ function happening(event, seek) {
   return el(`li.event.${event.kind}`, time(event, seek), el("i.dot"), what);
 }
 
-export function drawTranscript(list, call, seek) {
-  const events = call.events.filter((event) => event.type !== "reply").map(describe);
-  const items = [...call.transcript, ...events].sort((a, b) => a.starts_s - b.starts_s);
-  draw(list, items, (item) => (item.speaker ? spokenLine : happening)(item, seek));
+const reveal = (node) => node?.scrollIntoView({ block: "nearest" });
+
+function isInView(node) {
+  const { top, bottom } = node.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
+/** It follows the newest line, or the one that plays, unless the reader has scrolled away from it. */
+export function transcript() {
+  const list = el("ol.transcript");
+  let items = [];
+  let playing = null;
+
+  function update(call, seek) {
+    const canSeek = !!seek;
+    const events = call.events.filter((event) => event.type !== "reply").map(describe);
+    items = [...call.transcript, ...events].sort((a, b) => a.starts_s - b.starts_s);
+    const render = ({ item }) => (item.speaker ? spokenLine : happening)(item, seek);
+    draw(
+      list,
+      items.map((item) => ({ item, canSeek })),
+      render,
+    );
+  }
+
+  /** Call it before the page changes, and what it returns afterwards. */
+  function keepNewestInView() {
+    const bottom = () => list.getBoundingClientRect().bottom;
+    const [wasFollowing, bottomBefore] = [!list.lastChild || isInView(list.lastChild), bottom()];
+    return () => wasFollowing && bottom() !== bottomBefore && reveal(list.lastChild);
+  }
+
+  function markPlaying(atS, mayScroll) {
+    const line = list.children[items.findLastIndex((item) => item.speaker && item.starts_s <= atS + EARLY_S)];
+    if (line === playing) return;
+    const wasFollowing = playing && isInView(playing);
+    if (playing) playing.ariaCurrent = null;
+    playing = line;
+    if (line) line.ariaCurrent = "true";
+    if (wasFollowing && mayScroll) reveal(line);
+  }
+
+  return { node: list, update, keepNewestInView, markPlaying };
 }
