@@ -15,7 +15,7 @@ from bridge.records.stored_calls import Kind, StoredCall
 
 CALLS_IN_A_BLOCK = 4000
 PARTS = frozenset({"sums", "labels", "delays_ms"})  # that a reader may do without
-_READ_AT_ONCE = 16
+_READ_AT_ONCE = 8
 
 figure_blocks = sa.Table(
     "figure_blocks",
@@ -50,9 +50,16 @@ def read(db: sa.Connection, wanted: Sequence[Extent], parts: Collection[str]) ->
     """The calls in these extents, each once, even if a block is split or changed meanwhile."""
     names = "kinds", "heads", *parts
     query = sa.select(*(figure_blocks.c[name] for name in names))
+    if db.dialect.name != "sqlite":
+        sa.event.listen(db, "before_cursor_execute", _ask_for_binary)
     for some in batched(wanted, _READ_AT_ONCE, strict=False):
         keys = sa.or_(*(_KEY.between(each.first_serial, each.last_serial) for each in some))
         yield from map(_decoded, db.execute(query.where(keys)).mappings().all())
+
+
+def _ask_for_binary(db: sa.Connection, cursor: Any, *statement: object) -> None:
+    """As text, PostgreSQL sends bytes in hex, which takes longer than adding them up."""
+    cursor.format = 1
 
 
 def replace(db: sa.Connection, serials: Collection[int], found: Sequence[StoredCall]) -> None:

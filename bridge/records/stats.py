@@ -75,8 +75,9 @@ class _Tally:
         agents, agent_codes = block.agent_codes()
         in_periods = self._inner_edges_us.searchsorted(heads["started_us"], "right")
         # A run is the calls of one cell, which a block keeps side by side.
-        is_start = np.diff(agent_codes, prepend=-1) | np.diff(in_periods, prepend=-1) != 0
-        starts, runs = np.flatnonzero(is_start), is_start.cumsum() - 1
+        places = agent_codes * (len(self._inner_edges_us) + 1) + in_periods
+        starts = np.flatnonzero(np.append(True, places[1:] != places[:-1]))
+        runs = np.arange(len(starts)).repeat(np.append(starts[1:], len(places)) - starts)
         is_priced = mask & ~np.isnan(sums["cost_usd"])
         columns = {name: sums[name] * mask for name in _ADDED_UP}
         columns |= {"calls": mask, "priced": is_priced}
@@ -142,16 +143,19 @@ class _Tally:
 
 
 def _count_pairs(runs: Array, codes: Array) -> Iterator[tuple[int, int, int]]:
-    pairs, counts = np.unique(runs << 16 | codes, return_counts=True)
-    return zip((pairs >> 16).tolist(), (pairs & 0xFFFF).tolist(), counts.tolist(), strict=True)
+    width = int(codes.max(initial=0)) + 1
+    counts = np.bincount(runs * width + codes)
+    pairs = np.flatnonzero(counts)
+    return zip(*(x.tolist() for x in (*np.divmod(pairs, width), counts[pairs])), strict=True)
 
 
 def _percentiles(delays_ms: list[Array]) -> Row:
     """By nearest rank, so each is the delay of a real reply."""
-    histogram = np.zeros(2**16, int)
-    for some in batched(delays_ms, 32, strict=False):
-        counts = np.bincount(np.concatenate(some))
-        histogram[: len(counts)] += counts
+    histogram = np.zeros(1, int)
+    for some in batched(delays_ms, 16, strict=False):
+        longer = np.bincount(np.concatenate(some), minlength=len(histogram))
+        longer[: len(histogram)] += histogram
+        histogram = longer
     ranks = histogram.cumsum()
     return {
         name: int(ranks.searchsorted(-(-ranks[-1] * percent // 100))) if ranks[-1] else None

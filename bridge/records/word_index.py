@@ -70,8 +70,11 @@ def _by_part(db: sa.Connection, serials: Iterable[int]) -> dict[str, list[tuple[
 def matching(db: sa.Connection, query: Query, among: range) -> Serials:
     """The indexed calls that match, and perhaps some outside that range too."""
     if db.dialect.name != "sqlite":
-        # With less, the index would only name pages, and each of their rows would be read.
-        db.exec_driver_sql("SET LOCAL work_mem = '64MB'; SET LOCAL enable_seqscan = off")
+        # The planner takes every prefix for common, and would scan. With less memory, the index
+        # would only name pages, and each of their rows would be tested.
+        db.exec_driver_sql(
+            "SET LOCAL work_mem = '64MB'; SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+        )
         wanted = _expression(query, "'{}'", ":*", " & ", " | ")
         return serials_where(
             db,
