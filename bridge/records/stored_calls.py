@@ -127,7 +127,7 @@ class StoredCall:
         for event in self.events:
             if event.type == "tool":
                 yield Text("tool", event.at_s, _listed(event.arguments))
-            elif event.type == "operator_message":
+            elif event.type in ("operator_message", "handed_back"):
                 yield Text("operator", event.at_s, _listed(event.text))
         yield Text("agent_name", None, _listed(self.summary.agents or self.kind.agent))
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from operator import itemgetter
 
 from aiohttp import web
 from aiohttp.abc import AbstractStreamWriter
@@ -21,13 +22,15 @@ from bridge.server.answers import PRIVATE, answer, error, filled_in
 from bridge.server.browser_line import take_call
 from bridge.server.dial_api import DialApi
 from bridge.server.guard import guarded
-from bridge.server.live_list import LiveList
+from bridge.server.peer_api import PeerApi
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler
 
 READ_DEADLINE_S = 60  # for a client to take a piece of an export
 _EXPORT_REST_S = 0.001  # about as long as a piece takes, which leaves half the time to the calls
 _OF_ALL_LIVE = {"state", "limit", "time_zone"}
+_ONLY_PAGE: Row = {"offset": 0, "next": None, "previous": None, "pending": 0}
+_NOTHING_STORED: Row = {"complete": False, "transcript": [], "events": []}
 _NO_SUCH_CALL = "There is no such call."
 
 
@@ -60,7 +63,7 @@ class Api:
     ) -> None:
         self._switchboard, self._dialler, self._fleet = switchboard, dialler, fleet
         self._records, self._database = records, records.database
-        self._live = LiveList(switchboard, records, fleet)
+        self._peers = PeerApi(switchboard, fleet)
         self._dials = DialApi(switchboard, dialler, records.database)
 
     def routes(self) -> Sequence[web.RouteDef]:
@@ -96,12 +99,21 @@ class Api:
     async def _list(self, request: web.Request) -> web.Response:
         wanted = _selection(request.query)
         only_live = wanted.state == "live" and wanted.model_fields_set <= _OF_ALL_LIVE
-        is_asked = self._fleet.is_from_peer(request)  # by a sibling's `LiveList`
-        if only_live and (is_asked or not self._records.is_current):  # hang-up must stay possible
-            page = await self._live.page(wanted.limit, with_siblings=not is_asked)
-            return self._with_setting(page)
+        is_peer = self._fleet.is_from_peer(request)
+        if only_live and (is_peer or not self._records.is_current):  # hang-up must stay possible
+            others = [] if is_peer else await self._peers.live_pages(wanted.limit)
+            return self._with_setting(await self._live_page(wanted.limit, others))
         await self._records.catch_up()
         return self._with_setting(await reading.page(self._database, wanted))
+
+    async def _live_page(self, limit: int, others: list[Row]) -> Row:
+        """This process's calls from memory, merged with those pages."""
+        own = list(reversed(self._switchboard.calls.values()))
+        calls = await self._records.live_overviews(own[:limit])
+        calls += [call for page in others for call in page["calls"]]
+        calls.sort(key=itemgetter("started_at"), reverse=True)
+        total = len(own) + sum(page["total"] for page in others)
+        return {"calls": calls[:limit], "total": total} | _ONLY_PAGE
 
     async def _stats(self, request: web.Request) -> web.Response:
         wanted = _selection(request.query)
@@ -114,14 +126,15 @@ class Api:
 
     async def _show(self, request: web.Request) -> web.Response:
         call_id = request.match_info["id"]
-        if self._fleet.is_from_peer(request):
-            live = await self._live.one(call_id, with_siblings=False)
-            return answer(live) if live else error(404, _NO_SUCH_CALL)
-        await self._records.catch_up()
-        if not self._records.is_current and (
-            live := await self._live.one(call_id, with_siblings=True)
-        ):
-            return answer(live)
+        if not (is_peer := self._fleet.is_from_peer(request)):
+            await self._records.catch_up()
+        if is_peer or not self._records.is_current:
+            if call := self._switchboard.calls.get(call_id):
+                return answer((await self._records.live_overviews([call]))[0] | _NOTHING_STORED)
+            if is_peer:
+                return error(404, _NO_SUCH_CALL)
+            if found := await self._peers.live_call(call_id):
+                return answer(found[1])
         record = await reading.one(self._database, call_id)
         if record is None:
             await self._dialler.catch_up()

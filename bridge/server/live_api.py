@@ -1,10 +1,8 @@
 """The routes of `/api` that act on a live call, whichever process has it."""
 
-import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
-from urllib.parse import quote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -26,6 +24,7 @@ from bridge.server.dial_api import DialApi
 from bridge.server.event_stream import EventStream
 from bridge.server.guard import guarded
 from bridge.server.operator_socket import MAX_TEXT_CHARS, OperatorSocket
+from bridge.server.peer_api import PeerApi
 from bridge.settings import Table, suggestion
 from bridge.switchboard import Switchboard
 from bridge.switchboard.dialler import Dialler
@@ -57,6 +56,7 @@ class LiveApi:
         self._switchboard, self._dialler, self._fleet = switchboard, dialler, fleet
         self._records, self._database = records, records.database
         self._dials = DialApi(switchboard, dialler, records.database)
+        self._peers = PeerApi(switchboard, fleet)
         self._events = EventStream(records.feed, fleet)
         self._listeners: dict[Call, set[OperatorSocket]] = {}
         switchboard.observers.append(self._observe)
@@ -67,8 +67,7 @@ class LiveApi:
             ("POST", "/api/calls/{id}/message", self._on_call(self._message)),
             ("POST", "/api/calls/{id}/transfer", self._on_call(self._transfer)),
             ("GET", "/api/calls/{id}/listen", self._on_call(self._listen)),
-            ("GET", "/api/calls/{id}/here", self._is_here),
-            ("GET", "/api/events", lambda request: self._events.serve(request, self._login)),
+            ("GET", "/api/events", lambda request: self._events.serve(request, self._peers.login)),
         ]
         return guarded(routes, self._switchboard)
 
@@ -133,12 +132,6 @@ class LiveApi:
 
     # Finding the call.
 
-    @property
-    def _login(self) -> dict[str, str]:
-        """For peers: the request itself may have only a cookie."""
-        token = self._switchboard.config.server.admin_token
-        return {"Authorization": f"Bearer {token.get_secret_value() if token else ''}"}
-
     def _on_call(self, act: _Act) -> Handler:
         return lambda request: self._act_on(request, request.match_info["id"], act)
 
@@ -166,21 +159,8 @@ class LiveApi:
 
     async def _ask_around(self, call_id: str) -> str | None:
         """For a call that has no record yet, and for when records are off or out of reach."""
-
-        async def has_it(process: str) -> str | None:
-            path = f"/api/calls/{quote(call_id, safe='', errors='replace')}/here"
-            with contextlib.suppress(Unreachable, TimeoutError):
-                asking = self._fleet.ask(process, "GET", path, self._login)
-                async with timeout(_LOOK_UP_S), asking as answer:
-                    return process if answer.status == 204 else None
-            return None
-
-        answers = await asyncio.gather(*map(has_it, self._fleet.processes()))
-        return next(filter(None, answers), None)
-
-    async def _is_here(self, request: web.Request) -> web.Response:
-        is_here = request.match_info["id"] in self._switchboard.calls
-        return web.Response(status=204 if is_here and self._fleet.is_from_peer(request) else 404)
+        found = await self._peers.live_call(call_id)
+        return found[0] if found else None
 
 
 async def _refusal(request: web.Request, status: int, reason: str) -> web.StreamResponse:
