@@ -21,6 +21,11 @@ groups:
         expr: increase(callbridge_worker_restarts_total[15m]) > 0
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.instance }} has replaced a worker; see its log"}
+      - alert: CallbridgePeerUnreachable  # it lasts, so it is not a crash that is over
+        expr: rate(callbridge_passed_requests_total{outcome="unreachable"}[5m]) > 0
+        for: 15m
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} cannot pass requests on; see fleet in /health"}
       - alert: CallbridgeModelDown
         expr: callbridge_model_up == 0
         for: 1m

@@ -1,11 +1,12 @@
 import argparse
 import json
 
-from . import capacity, compare, crowd, faults, kills, sizes, soak, strain, workers, writes
+from . import capacity, compare, crowd, faults, kills, relay, sizes, soak, strain, workers, writes
 
 parser = argparse.ArgumentParser("scripts/bench")
 commands = parser.add_subparsers(required=True)
-for module in (compare, capacity, sizes, faults, soak, crowd, strain, workers, kills, writes):
+MODULES = (compare, capacity, sizes, faults, soak, crowd, strain, workers, relay, kills, writes)
+for module in MODULES:
     name = module.__name__.rpartition(".")[2]
     command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
     module.add_arguments(command)

@@ -128,7 +128,7 @@ class Fleet:
             node.start()
             stack.callback(node.kill)
         for node in self.nodes:
-            await self._until_ready(rig.http, node.url, node.log_path)
+            await self.until_ready(node)
 
         authority, self.tls = trustme.CA(), ssl.create_default_context()
         authority.configure_trust(self.tls)
@@ -143,7 +143,7 @@ class Fleet:
         connector = aiohttp.TCPConnector(ssl=self.tls, force_close=True, limit=0)
         self.http = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
         await self._until_ready(self.http, f"https://{self.address}", log_path)
-        self.clock = Clock(self.score)
+        self.clock = Clock(self.score, max_lag_ms=5000)  # a node that starts may take its core
         stack.callback(asyncio.create_task(self.clock.run()).cancel)
 
     async def _tables(self, workers):
@@ -160,6 +160,9 @@ class Fleet:
             "hooks": {"call_end": {"url": await serve(self._on_webhook)}},
             "agents": {"default": agent | {"model": model, "tools": [book]}},
         }
+
+    async def until_ready(self, node):
+        await self._until_ready(self.rig.http, node.url, node.log_path)
 
     @staticmethod
     async def _until_ready(http, url, log_path):

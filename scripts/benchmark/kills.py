@@ -33,18 +33,23 @@ async def keep_calling(fleet, chance, after_s, is_over):
 
 
 async def keep_killing(fleet, chance, options):
-    """Any worker that has calls, and a whole node, in turn."""
+    """Any worker that has calls, and a whole node, in turn.
+
+    A kill is put off while a node is still starting, since with both down no call can be saved.
+    """
     a, b = fleet.nodes
     victims = itertools.cycle([None, a, None, b])
-    began = now() + RAMP_S
-    for count, node in enumerate(itertools.islice(victims, options.kills), 1):
-        await asyncio.sleep(began + count * options.every_s - now())
+    await asyncio.sleep(RAMP_S)
+    for node in itertools.islice(victims, options.kills):
+        await asyncio.sleep((fleet.killed_at or now()) + options.every_s - now())
         if node:
             fleet.score.counts["nodes_killed"] += 1
             fleet.killed_at = now()
-            node.kill()
+            await asyncio.to_thread(node.kill)
             await asyncio.sleep(options.down_s)
             node.start()
+            await fleet.until_ready(node)
+            fleet.score.delays["down"].append(now() - fleet.killed_at)
         elif workers := await asyncio.to_thread(lambda: a.busy_workers() + b.busy_workers()):
             fleet.score.counts["workers_killed"] += 1
             fleet.killed_at = now()
@@ -91,6 +96,7 @@ def figures(fleet, records):
     return {
         "calls": len(fleet.callers),
         **{name: score.counts[name] for name in ("workers_killed", "nodes_killed")},
+        "node_down_s_max": score.percentile("down", 1),
         **{name: faults[name] for name in ("calls_lost", "calls_refused")},
         "callers_brought_back": len(score.delays["agent"]),
         **{

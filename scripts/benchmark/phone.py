@@ -68,8 +68,9 @@ class Phone:
 class Clock:
     """Ticks each phone every 20 ms, the phones spread over twenty 1 ms slots."""
 
-    def __init__(self, score):
+    def __init__(self, score, max_lag_ms=1000):
         self.score, self.slots = score, [[] for _ in range(20)]
+        self.max_lag_ms = max_lag_ms
 
     def add(self, phone):
         self.slots[phone.number % 20].append(phone)
@@ -82,9 +83,9 @@ class Clock:
         while True:
             await asyncio.sleep(0.001)
             due = int((now() - start) * 1000)
-            if due - done > 1000:
+            if due - done > self.max_lag_ms:
                 raise SystemExit(
-                    "the rig fell a second behind: use fewer calls or a quieter machine"
+                    "the rig fell too far behind: use fewer calls or a quieter machine"
                 )
             for slot in range(done, due):
                 self.score.delays["rig_lag"].append(int((now() - start) * 1000) - slot - 1)

@@ -72,10 +72,20 @@ async def test_dials_that_a_node_may_have_queued_are_not_sent_again(balanced):
 
 
 async def test_a_full_node_gets_requests_only_when_all_are_full(balanced):
-    a, b, _, post = balanced
+    a, b, stop_a, post = balanced
     a.is_ready = False
     await until(lambda: a.refused_checks >= 2)
     assert [await post(CALLBACK) for _ in range(2)] == [200] * 2 and not a.bodies
     b.is_ready = False
     await until(lambda: b.refused_checks >= 2)
     assert [await post(CALLBACK) for _ in range(2)] == [200] * 2 and a.bodies
+    await stop_a()
+    assert [await post(CALLBACK) for _ in range(2)] == [200] * 2
+
+
+async def test_a_full_node_gets_the_callback_when_the_last_ready_one_has_just_died(balanced):
+    _, b, stop_a, post = balanced
+    b.is_ready = False
+    await until(lambda: b.refused_checks >= 2)
+    await stop_a()
+    assert await post(CALLBACK) == 200
