@@ -4,9 +4,9 @@ import gc
 
 import pytest
 import structlog
-import uvloop
 from hypothesis import settings
 
+from bridge.wire.loop import Loop
 from tests.harness import Harness
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -14,7 +14,7 @@ settings.load_profile("seeded")
 
 
 def pytest_asyncio_loop_factories(config, item):
-    return {"uvloop": uvloop.new_event_loop}
+    return {"uvloop": Loop}
 
 
 @pytest.fixture(autouse=True)
