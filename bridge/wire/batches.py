@@ -1,9 +1,11 @@
 """Reads many sockets in one go, as waking up for each frame costs more than handling it."""
 
 import asyncio
-import selectors
+import contextlib
+import select
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 POLL_EVERY_S = 0.003  # the most that this adds to a delay
 MIN_SOCKETS = 20  # with fewer, frames come less often than that, and each is read at once
@@ -19,24 +21,29 @@ class BatchReader:
         unwatch: Callable[[int], object],
     ) -> None:
         self._loop, self._watch, self._unwatch = loop, watch, unwatch
-        self._selector = selectors.DefaultSelector()
         self._readers: dict[int, Callable[[], object]] = {}
         self._is_watched = self._is_polled = False
 
+    @cached_property
+    def _epoll(self) -> select.epoll:
+        return select.epoll()  # `selectors` would cost as much again for each frame
+
     def add(self, fd: int, reader: Callable[[], object]) -> None:
-        self._selector.register(fd, selectors.EVENT_READ)
+        self._epoll.register(fd, select.EPOLLIN)
         self._readers[fd] = reader
         if not (self._is_watched or self._is_polled):
             self._plan()
 
     def remove(self, fd: int) -> bool:
         if was_there := self._readers.pop(fd, None) is not None:
-            self._selector.unregister(fd)
+            with contextlib.suppress(OSError):  # closing it has done that
+                self._epoll.unregister(fd)
         return was_there
 
     def close(self) -> None:
         self._readers.clear()
-        self._selector.close()
+        if self._is_watched or self._is_polled:
+            self._epoll.close()
 
     def _plan(self) -> None:
         self._is_polled = len(self._readers) >= MIN_SOCKETS
@@ -45,17 +52,17 @@ class BatchReader:
         if self._is_watched is self._is_polled:
             self._is_watched = not self._is_polled
             if self._is_watched:
-                self._watch(self._selector.fileno(), self._read)
+                self._watch(self._epoll.fileno(), self._read)
             else:
-                self._unwatch(self._selector.fileno())
+                self._unwatch(self._epoll.fileno())
 
     def _read(self) -> None:
         """It reads again while there is more, since a reader may take one datagram at a time."""
         self._plan()
         readers, until = self._readers, time.monotonic() + POLL_EVERY_S
-        while ready := self._selector.select(0):
-            for key, _ in ready:
-                if reader := readers.get(key.fd):
+        while ready := self._epoll.poll(0):
+            for fd, _ in ready:
+                if reader := readers.get(fd):
                     reader()
             if not self._is_polled or time.monotonic() > until:
                 return

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -54,7 +55,7 @@ class Loop(uvloop.Loop):
 
 def read_in_batches(fd: int) -> None:
     """For a socket that carries audio, and has its reader. It holds until that is removed."""
-    if isinstance(loop := asyncio.get_running_loop(), Loop):
+    if sys.platform == "linux" and isinstance(loop := asyncio.get_running_loop(), Loop):
         loop.read_in_batches(fd)
 
 
