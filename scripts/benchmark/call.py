@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from time import perf_counter as now
 
 import audioop
@@ -18,11 +19,12 @@ END_OF_TURN_FRAMES = 25  # a model needs 500 ms of quiet to end the caller's tur
 class Call(Phone):
     """Replies last 3 s and 6 s in turn; the caller talks over every long one after 4 s."""
 
-    def __init__(self, number, line_class, speech, score):
+    def __init__(self, number, line_class, speech, score, has_room=False):
         super().__init__(number, line_class)
-        self.frames, self.score = caller_frames(speech, self.line.format), score
+        self.frames, self.score = caller_frames(speech, self.line.format, has_room), score
         self.model, self.paired = None, asyncio.Event()
         loud = [at for at in range(75) if is_loud(self.frames[at], self.line.format)]
+        self.last_loud, self.waiting = loud[-1], deque()  # frames that the model has yet to get
         self.end_of_turn = loud[-1] + END_OF_TURN_FRAMES
         self.lead_in = 25 + number * 37 % TURN_FRAMES  # spreads the calls' turns evenly
         self.step, self.turn, self.sent_ms = -1, number % 2, 0
@@ -68,9 +70,19 @@ class Call(Phone):
                 self.score.delays["listen"].append((now() - self.spoke_at) * 1e3)
                 self.spoke_at = None
                 self.turn_ms = duration_ms * (1 - first_above(pcm, LOUD) / len(pcm))
+                while self.waiting and self.waiting[0][0]:  # the rest of the turn before
+                    self._note_arrival()
         elif self.finished_at is not None and self.turn_ms > self.end_of_turn * 20:
             self.score.delays["listen"].append((now() - self.finished_at) * 1e3)
             self.finished_at = None
+        if self.spoke_at is None:
+            while self.waiting and self.waiting[0][0] * 20 + 10 < self.turn_ms:
+                self._note_arrival()
+
+    def _note_arrival(self):
+        step, sent_at = self.waiting.popleft()
+        kind = "speech_frame" if step <= self.last_loud else "other_frame"
+        self.score.delays[kind].append((now() - sent_at) * 1e3)
 
     def tick(self):
         """Send the next 20 ms of the caller and do what the script has due."""
@@ -79,6 +91,7 @@ class Call(Phone):
         elif self.model:
             self.step = (self.step + 1) % TURN_FRAMES
             self._script(self.model, self.step)
+            self.waiting.append((self.step, now()))
         self.sent_ms += 20
         self.score.counts["ms_sent"] += 20
         self.line.send_frame(self.frames[self.step])

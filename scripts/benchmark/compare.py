@@ -38,6 +38,7 @@ def add_call_arguments(parser):
     parser.add_argument("--warmup", type=float, default=9)
     parser.add_argument("--audio", choices=("auto", "pcm16"), default="auto")
     parser.add_argument("--speech", default=HERE / "caller.wav", help="8 kHz mono 16-bit WAV")
+    parser.add_argument("--room", action="store_true", help="a faint voice between the turns")
     add_config_argument(parser)
 
 
@@ -132,7 +133,8 @@ def pair_with_first(waiting, renewing=()):
 async def measure(target, options):
     command, line, provider, audio = _plan(target, options)
     waiting, score = deque(), Score()
-    calls = [Call(number, LINES[line], options.speech, score) for number in range(options.calls)]
+    script = LINES[line], options.speech, score, options.room
+    calls = [Call(number, *script) for number in range(options.calls)]
     find_call = pair_with_first(waiting, calls)
     async with Bridge.surroundings(lambda _: MODELS[provider](find_call)) as bridge:
         await start(bridge, command, line, provider, audio, options.set)
@@ -165,7 +167,15 @@ async def measure(target, options):
 
 def call_figures(score, calls):
     counts = score.counts
-    delays = ("listen", "reply", "talk_over", "truncate_error", "reply_lost")
+    delays = (
+        "listen",
+        "speech_frame",
+        "other_frame",
+        "reply",
+        "talk_over",
+        "truncate_error",
+        "reply_lost",
+    )
     totals = ("replies", "replies_with_gaps", "barge_ins", "barge_ins_without_truncate")
     return {
         **{f"{x}_ms_p{p}": score.percentile(x, p / 100) for x in delays for p in (50, 99)},

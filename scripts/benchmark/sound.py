@@ -10,6 +10,7 @@ import audioop
 
 MULAW = ("mulaw", 8000)
 LOUD = 2000
+ROOM_LEVEL = 92  # -51 dBFS
 TURN_FRAMES = 300  # one turn every 6 s
 
 
@@ -44,7 +45,7 @@ def tone(audio_format, duration_ms, level=8000):
 
 
 @cache
-def caller_frames(path, audio_format):
+def caller_frames(path, audio_format, has_room=False):
     """One turn in 20 ms frames: up to 1.5 s of speech from its first loud sample, then noise."""
     with wave.open(str(path)) as file:
         if (file.getframerate(), file.getnchannels(), file.getsampwidth()) != (8000, 1, 2):
@@ -56,7 +57,11 @@ def caller_frames(path, audio_format):
     noise = random.Random(0)
     pcm = pcm[onset : onset + 75 * 320]
     count = TURN_FRAMES * 160 - len(pcm) // 2
-    pcm += struct.pack(f"<{count}h", *(int(noise.gauss(0, 30)) for _ in range(count)))
+    between = struct.pack(f"<{count}h", *(int(noise.gauss(0, 30)) for _ in range(count)))
+    if has_room:  # somebody talks far from the phone
+        faint = audioop.mul(audioop.reverse(pcm, 2), 2, ROOM_LEVEL / audioop.rms(pcm, 2))
+        between = audioop.add(between, (faint * TURN_FRAMES)[: len(between)], 2)
+    pcm += between
     audio = from_pcm(
         audioop.ratecv(pcm + bytes(320), 2, 1, 8000, audio_format[1], None)[0], audio_format
     )
