@@ -28,7 +28,7 @@ class Receptionist(Fragile):
         super().__init__(find_call)
         self.told, self.tools_due = "", []
         self.is_asked_to_greet = self.has_spoken = False
-        self.missed = None  # the questions that were asked before it, if it is not the first
+        self.asked_before = None  # the questions that were asked before it, if it is not the first
 
     def on_json(self, event):
         if event["type"] in ("conversation.item.create", "response.create"):
@@ -81,6 +81,7 @@ class Caller(Phone):
         self.frames = caller_frames(HERE / "caller.wav", MULAW)
         self.is_ended_by_agent, self.has_had_goodbye = number % 2 == 1, False
         self.model = self.last_slot = self.cut_at = None
+        self.forgotten = set()  # questions that a session has lacked, which count once
         self.asked = self.ticks = self.answer_ms = 0
         self.step, self.was_greeted = 75, False
         self.heard_at = self.spoke_at = now()
@@ -109,16 +110,24 @@ class Caller(Phone):
         pass
 
     def on_session(self, model):
-        model.missed = self.asked if self.was_greeted else None
+        model.asked_before = self.asked if self.was_greeted else None
         model.tools_due = [self.last_slot] if self.last_slot else []
 
     def on_first_reply(self, model):
         counts = self.fleet.score.counts
         counts["second_greetings"] += model.is_asked_to_greet and self.was_greeted
-        if model.missed:
+        if model.asked_before:
             told = model.instructions + model.told
-            lacks = [n for n in range(1, model.missed + 1) if QUESTION.format(n) not in told]
-            kind = "whole" if not lacks else "but_last" if lacks == [model.missed] else "with_gaps"
+            due = {*range(1, model.asked_before + 1)} - self.forgotten
+            lacks = {n for n in due if QUESTION.format(n) not in told}
+            self.forgotten |= lacks
+            kind = (
+                "whole"
+                if not lacks
+                else "but_last"
+                if lacks == {model.asked_before}
+                else "with_gaps"
+            )
             counts[f"history_{kind}"] += 1
 
     def on_stream_started(self):
@@ -130,7 +139,7 @@ class Caller(Phone):
         self.clear()
         self.step, self.answer_ms = 75, 0
         if not line.was_closed_cleanly:
-            self.cut_at = self.cut_at or self.fleet.killed_at or now()
+            self.cut_at = self.cut_at or max(self.fleet.kills_at, default=now())
 
     def play(self, audio):
         if audio[:80] in tone(MULAW, 400):  # the model's voice, not the holding sound

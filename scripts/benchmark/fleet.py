@@ -107,7 +107,7 @@ class Fleet:
     async def running(cls, options):
         fleet = cls()
         fleet.score, fleet.callers = Score(), []
-        fleet.killed_at = None  # the latest kill
+        fleet.kills_at = []
         fleet.bookings = defaultdict(list)  # idempotency keys, by call and slot
         fleet.webhooks = defaultdict(list)  # ids and records, by call
         fleet._by_number, fleet._by_sid = {}, {}

@@ -41,18 +41,18 @@ async def keep_killing(fleet, chance, options):
     victims = itertools.cycle([None, a, None, b])
     await asyncio.sleep(RAMP_S)
     for node in itertools.islice(victims, options.kills):
-        await asyncio.sleep((fleet.killed_at or now()) + options.every_s - now())
+        await asyncio.sleep(max(fleet.kills_at, default=now()) + options.every_s - now())
         if node:
             fleet.score.counts["nodes_killed"] += 1
-            fleet.killed_at = now()
+            fleet.kills_at.append(now())
             await asyncio.to_thread(node.kill)
             await asyncio.sleep(options.down_s)
             node.start()
             await fleet.until_ready(node)
-            fleet.score.delays["down"].append(now() - fleet.killed_at)
+            fleet.score.delays["down"].append(now() - fleet.kills_at[-1])
         elif workers := await asyncio.to_thread(lambda: a.busy_workers() + b.busy_workers()):
             fleet.score.counts["workers_killed"] += 1
-            fleet.killed_at = now()
+            fleet.kills_at.append(now())
             chance.choice(workers).kill()
 
 
@@ -91,7 +91,9 @@ def figures(fleet, records):
         if found := list(faults_of(caller, records[sid], fleet.webhooks[sid])):
             faults.update(found)
             reasons = [(record["id"], record["end_reason"]) for record in records[sid]]
-            print(sid, *found, f"({caller.leg.ending}; records: {reasons})", file=sys.stderr)
+            after_s = min((caller.leg.ended_at - at for at in fleet.kills_at), key=abs, default=0)
+            how = f"{caller.leg.ending}, {after_s:+.2f} s from a kill"
+            print(sid, *found, f"({how}; records: {reasons})", file=sys.stderr)
     keys, shares = fleet.bookings.values(), {"p50": 0.5, "p99": 0.99, "max": 1}
     return {
         "calls": len(fleet.callers),

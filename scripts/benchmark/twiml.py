@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import uuid
 from datetime import UTC, datetime
+from time import perf_counter as now
 from urllib.parse import urljoin, urlsplit
 from xml.etree import ElementTree
 
@@ -50,7 +51,8 @@ class Leg:
         return self.ending is not None
 
     def end(self, ending):
-        self.ending = self.ending or ending
+        if not self.is_over:
+            self.ending, self.ended_at = ending, now()
         self._ended.set()
 
     async def run(self):
