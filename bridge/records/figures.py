@@ -72,7 +72,7 @@ class Block:
                 labelled.setdefault(field, []).append((row, value))
         labels = {}
         for field, pairs in labelled.items():
-            values, codes = _coded([value for _, value in pairs])
+            values, codes = coded([value for _, value in pairs])
             labels[field] = Labels(values, np.array([row for row, _ in pairs], SHORT), codes)
         arrays = np.array(heads, HEAD), np.array(sums, SUMS), np.array(all_delays_ms, SHORT)
         return cls(list(kinds), *arrays, labels).only(np.ones(len(found), bool))
@@ -158,10 +158,10 @@ def _flattened(outcome: dict[str, Any], prefix: str = "") -> Iterator[tuple[str,
             )
 
 
-def _coded[T](each: list[T]) -> tuple[list[T], Array]:
+def coded[T](each: list[T]) -> tuple[list[T], Array]:
     codes: dict[T, int] = {}
-    coded = np.array([codes.setdefault(value, len(codes)) for value in each], SHORT)
-    return list(codes), coded
+    in_turn = np.array([codes.setdefault(value, len(codes)) for value in each], SHORT)
+    return list(codes), in_turn
 
 
 def _used[T](values: list[T], codes: Array) -> tuple[list[T], Array]:
@@ -172,5 +172,5 @@ def _used[T](values: list[T], codes: Array) -> tuple[list[T], Array]:
 def _merged[T](
     values: list[T], codes: Array, more_values: list[T], more_codes: Array
 ) -> tuple[list[T], Array]:
-    merged, new_codes = _coded(values + more_values)
+    merged, new_codes = coded(values + more_values)
     return merged, np.concatenate([codes, new_codes[len(values) :][more_codes]])

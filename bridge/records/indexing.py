@@ -13,7 +13,7 @@ from bridge.records.database import Database
 from bridge.records.schema import calls, metadata, pending_erasures
 from bridge.records.worker import throttled
 
-OUTLINED = 0  # the mark of a call whose figures are in its block, but for those from its events
+OUTLINED = 0  # the mark of a call that a migration put in its block, with only its time and kind
 _CALLS_AT_ONCE = 500
 _MAX_ENTRIES_AT_ONCE = 50_000
 

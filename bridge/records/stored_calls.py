@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import batched
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import sqlalchemy as sa
@@ -90,6 +90,11 @@ class Kind(NamedTuple):
     end_reason: str | None  # "interrupted" if its process died, and None while it is live
     refusal: str | None
 
+    @classmethod
+    def of(cls, agent: str, state: str, end_reason: str | None, end_detail: str = "") -> Self:
+        refusal = end_detail if end_reason == "refused" else None
+        return cls(agent, state, state if state == "interrupted" else end_reason, refusal)
+
 
 class Text(NamedTuple):
     place: str
@@ -106,8 +111,7 @@ class StoredCall:
         self.started_us: int
         self.serial, self.id, self.started_us, agent, state, ending, self._facts = row[:7]
         self.summary, self.review = _decode_summary(row[7]), _decode_review(row[8] or "{}")
-        refusal = self.summary.end_detail if ending == "refused" else None
-        self.kind = Kind(agent, state, state if state == "interrupted" else ending, refusal)
+        self.kind = Kind.of(agent, state, ending, self.summary.end_detail)
         self.lines: list[_Line] = []
         self.events: list[_Event] = []
 

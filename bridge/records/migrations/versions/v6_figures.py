@@ -1,11 +1,12 @@
 """Calls' figures in blocks, the queue that keeps them and the words current, and lost refusals."""
 
+import numpy as np
 from alembic import op
-from sqlalchemy import BigInteger, Column, Integer, LargeBinary, select
+from sqlalchemy import BigInteger, Column, Integer, LargeBinary, text
 
-from bridge.records import blocks, stored_calls
-from bridge.records.figures import Block
-from bridge.records.schema import calls
+from bridge.records import blocks
+from bridge.records.figures import HEAD, SHORT, SUMS, Block, coded
+from bridge.records.stored_calls import Kind
 
 revision = "6"
 down_revision = "5"
@@ -18,6 +19,10 @@ _CHANGES = {"insert": "INSERT", "update": f"UPDATE OF {_WATCHED}", "delete": "DE
 _QUEUE = (
     "INSERT INTO unindexed_calls (serial, mark) VALUES ({}, {}) "
     "ON CONFLICT (serial) DO UPDATE SET mark = excluded.mark"
+)
+_NEXT_CALLS = text(
+    "SELECT serial, started_us, agent, state, end_reason FROM calls "
+    "WHERE serial > :last ORDER BY serial LIMIT :count"
 )
 
 
@@ -66,12 +71,17 @@ def _create_triggers(action: str) -> None:
 
 
 def _outline_calls() -> None:
-    """Count each call by its own row. Its events and words take far longer, so they are queued."""
-    db, serial, last = op.get_bind(), calls.c.serial, -1
+    """Only what a list needs, as nothing can be written meanwhile. The rest is queued."""
+    db, last = op.get_bind(), -1
     op.execute(
         "INSERT INTO unindexed_calls SELECT serial, 0 FROM calls WHERE open_until_us IS NULL"
     )
-    some = select(serial).order_by(serial).limit(blocks.CALLS_IN_A_BLOCK)
-    while serials := db.scalars(some.where(serial > last)).all():
-        found = stored_calls.read(db, serial.between(serials[0], last := serials[-1]))
-        blocks.insert(db, serials[0], Block.of(found))
+    while rows := db.execute(_NEXT_CALLS, {"last": last, "count": blocks.CALLS_IN_A_BLOCK}).all():
+        serials, times_us, *columns = zip(*rows, strict=True)
+        kinds, codes = coded(list(zip(*columns, strict=True)))
+        heads, sums = np.zeros(len(rows), HEAD), np.zeros(len(rows), SUMS)
+        heads["serial"], heads["started_us"], heads["kind"] = serials, times_us, codes
+        sums["cost_usd"] = np.nan
+        block = Block([Kind.of(*kind) for kind in kinds], heads, sums, np.empty(0, SHORT), {})
+        blocks.insert(db, serials[0], block)
+        last = serials[-1]
