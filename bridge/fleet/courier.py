@@ -5,6 +5,7 @@ import contextlib
 import socket
 from collections.abc import AsyncIterator, Iterable, Mapping
 
+import structlog
 from aiohttp import web
 
 from bridge.carriers.base.peers import Unreachable
@@ -20,6 +21,8 @@ from bridge.wire.websocket import WebSocket
 
 MAX_HOPS = 4
 _ASK_DEADLINE_S = 5
+
+log = structlog.get_logger()
 
 
 class Courier:
@@ -56,6 +59,7 @@ class Courier:
             if failure.is_known:
                 passage.without_call.append(process)
                 self.outcomes["unreachable"] += 1
+                log.info("a request could not be passed on", to=process)
             raise
         if purpose is not Purpose.HELLO:  # its sender counts the request that follows
             self.outcomes["delivered"] += 1
