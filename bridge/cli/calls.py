@@ -146,7 +146,7 @@ def _print_list(page: Row) -> None:
 async def _print_stats(database: Database, wanted: Selection, form: str) -> None:
     if form == "csv":
         raise CommandError("`calls stats` gives text or jsonl.")
-    totals = await database.read(stats.totals, wanted)
+    totals = await database.search(stats.totals, wanted)
     _mention_pending(totals)
     if form == "jsonl":
         sys.stdout.buffer.write(msgspec.json.encode(totals) + b"\n")

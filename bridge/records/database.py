@@ -37,8 +37,8 @@ class OtherDisks:
 class Database:
     """Runs each job as one transaction in a thread, and raises `StoreError` if it fails or is late.
 
-    Writes, reads, the dial queue, the fleet, maintenance and the node's lock have a thread each, so
-    that slow work cannot delay fast work. A job that was reported late may still be committed.
+    Each kind of job has its own thread, so that slow work cannot delay fast work. A job that was
+    reported late may still be committed.
     """
 
     def __init__(self, settings: RecordSettings, data_dir: Path) -> None:
@@ -55,6 +55,7 @@ class Database:
         self._writer, self._reader = Worker("writer"), Worker("reader")
         self._maintenance_worker, self._lock_worker = Worker("maintenance"), Worker("node lock")
         self._queue_worker, self._fleet_worker = Worker("dial queue"), Worker("fleet")
+        self._search_worker = Worker("search")
 
     async def write[**P, T](
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -68,6 +69,14 @@ class Database:
     ) -> T:
         return await self._transact(
             self._reader, READ_DEADLINE_S, lambda db: job(db, *args, **kwargs)
+        )
+
+    async def search[**P, T](
+        self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a read that may look at every call."""
+        return await self._transact(
+            self._search_worker, READ_DEADLINE_S, lambda db: job(db, *args, **kwargs)
         )
 
     async def maintain[**P, T](
@@ -120,6 +129,7 @@ class Database:
             self._lock_worker,
             self._queue_worker,
             self._fleet_worker,
+            self._search_worker,
         ):
             worker.stop()
         self.audio.close()

@@ -41,7 +41,7 @@ async def export(database: Database, wanted: Selection, form: str) -> AsyncItera
 
 async def _pages(database: Database, wanted: Selection) -> AsyncIterator[list[Row]]:
     """The calls are found once, so a page costs the same however many there are."""
-    matches = await database.read(_find, wanted)
+    matches = await database.search(_find, wanted)
     for at in range(0, matches.size or 1, _CALLS_AT_ONCE):
         rows = await database.read(reading.rows_of, matches.at(slice(at, at + _CALLS_AT_ONCE)))
         playable = await reading.playable_recordings(database, rows)

@@ -82,7 +82,8 @@ async def page(database: Database, wanted: Selection) -> Row:
             _add_excerpts(db, records, Query(wanted.q))
         return rows, records, place
 
-    rows, records, place = await database.read(read)
+    is_quick = wanted.state == "live" and not wanted.q  # and an operator may be about to hang up
+    rows, records, place = await (database.read if is_quick else database.search)(read)
     await confirm_recordings(database, rows, records)
     return {"calls": records} | place
 

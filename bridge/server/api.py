@@ -118,7 +118,7 @@ class Api:
     async def _stats(self, request: web.Request) -> web.Response:
         wanted = _selection(request.query)
         await self._records.catch_up()
-        return self._with_setting(await self._database.read(stats.totals, wanted))
+        return self._with_setting(await self._database.search(stats.totals, wanted))
 
     def _with_setting(self, body: Row) -> web.Response:
         """So that a reader can tell "no calls" from "none are kept"."""
