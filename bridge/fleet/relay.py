@@ -6,6 +6,7 @@ import socket
 import struct
 
 from bridge.legs.schedule import Timer
+from bridge.wire.loop import read_in_batches
 
 STALL_DEADLINE_S = 30  # beyond what the call's own process allows, so that it gives the reason
 _PIECE_BYTES = 64 << 10
@@ -25,7 +26,7 @@ class Relay:
         self._sockets = client, peer
         self._stalls = {each: Timer(loop, self.reset) for each in self._sockets}
         self.ended: asyncio.Future[None] = loop.create_future()
-        loop.add_reader(client.fileno(), self._copy, client, peer)
+        self._read_from(client, peer)
         self._send_rest(peer, client, for_client)
 
     def reset(self) -> None:
@@ -33,6 +34,10 @@ class Relay:
             with contextlib.suppress(OSError):
                 each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self._close()
+
+    def _read_from(self, source: socket.socket, sink: socket.socket) -> None:
+        self._loop.add_reader(source.fileno(), self._copy, source, sink)
+        read_in_batches(source.fileno())
 
     def _copy(self, source: socket.socket, sink: socket.socket) -> None:
         piece, sent = b"", 0
@@ -63,7 +68,7 @@ class Relay:
             self._stalls[sink].start(STALL_DEADLINE_S)
         else:
             self._loop.remove_writer(sink.fileno())
-            self._loop.add_reader(source.fileno(), self._copy, source, sink)
+            self._read_from(source, sink)
             self._stalls[sink].stop()
 
     def _reset_after_last_words(self, broken: socket.socket) -> None:
