@@ -28,10 +28,33 @@ def test_every_key_is_documented():
     assert keys - set(re.findall(r"\w+", " ".join(as_code))) == set()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_link_leads_somewhere(page):
-    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def anchors(page):
+    """The ids that GitHub gives a page's headings."""
+    prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+    headings = re.findall(r"^#+ (.+)", prose, re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+        path, _, anchor = link.partition("#")
+        target = page.parent / (path or page.name)
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            yield link
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.stem)
+def test_every_link_leads_to_a_file_and_its_heading(page):
+    assert list(broken_links(page)) == []
+
+
+def test_a_missing_file_or_heading_is_noticed(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text(
+        "## A call's `[end.hook]`\n```sh\n# comment\n```\n"
+        "[1](#a-calls-endhook) [2](a.md#a-calls-endhook) [3](#comment) [4](a.md#gone) [5](b.md)"
+    )
+    assert list(broken_links(page)) == ["#comment", "a.md#gone", "b.md"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
