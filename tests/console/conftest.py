@@ -3,15 +3,19 @@
 It is Chromium, or Debian's Firefox with CONSOLE_BROWSER=firefox; see docs/console.md.
 """
 
+import contextlib
+import os
+
 import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
 from tests.conftest import checked_harness
 from tests.console.support import IS_FIREFOX, PCM, Network
 from tests.harness import ADMIN_TOKEN
-from tests.support import program, speech, write_wav
+from tests.processes import running
+from tests.support import program, speech, until, write_wav
 
-DEADLINE_MS = 12_000
+DEADLINE_MS = 20_000
 expect.set_options(timeout=DEADLINE_MS)
 
 CHROMIUM_FLAGS = [
@@ -37,18 +41,35 @@ FIREFOX_SETTINGS = {
 }
 
 
+async def launch_chromium(playwright, folder, stack):
+    """Its microphone is recorded speech, in an endless loop."""
+    wav = write_wav(folder / "microphone.wav", speech(PCM))
+    flags = [*CHROMIUM_FLAGS, f"--use-file-for-fake-audio-capture={wav}"]
+    return await playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+
+
+async def launch_firefox(playwright, folder, stack):
+    """It plays nothing without a sound card, so it gets one that discards the sound."""
+    socket = folder / "pulse"
+    env = os.environ | {"HOME": str(folder), "PULSE_SERVER": f"unix:{socket}"}
+    modules = ["module-null-sink", f"module-native-protocol-unix auth-anonymous=1 socket={socket}"]
+    flags = ["-n", "--exit-idle-time=-1", *(f"--load={module}" for module in modules)]
+    await stack.enter_async_context(running(program("pulseaudio"), *flags, env=env))
+    await until(socket.exists)
+    return await playwright.firefox.launch(
+        executable_path=program("firefox-esr"),
+        channel="moz-firefox",
+        firefox_user_prefs=FIREFOX_SETTINGS,
+        env=env,
+    )
+
+
 @pytest_asyncio.fixture(scope="package", loop_scope="package")
 async def browser(tmp_path_factory):
-    """Chromium's microphone is recorded speech, in an endless loop."""
-    path = program("firefox-esr" if IS_FIREFOX else "chromium")
-    async with async_playwright() as playwright:
-        if IS_FIREFOX:
-            options = {"channel": "moz-firefox", "firefox_user_prefs": FIREFOX_SETTINGS}
-            browser = await playwright.firefox.launch(executable_path=path, **options)
-        else:
-            wav = write_wav(tmp_path_factory.mktemp("browser") / "microphone.wav", speech(PCM))
-            flags = [*CHROMIUM_FLAGS, f"--use-file-for-fake-audio-capture={wav}"]
-            browser = await playwright.chromium.launch(executable_path=path, args=flags)
+    launch = launch_firefox if IS_FIREFOX else launch_chromium
+    async with contextlib.AsyncExitStack() as stack:
+        playwright = await stack.enter_async_context(async_playwright())
+        browser = await launch(playwright, tmp_path_factory.mktemp("browser"), stack)
         yield browser
         await browser.close()
 

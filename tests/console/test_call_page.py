@@ -19,6 +19,7 @@ from tests.console.support import (
     press,
     ready,
     rows,
+    stop_clock,
     store,
 )
 from tests.fakes.carrier import CALLER
@@ -79,13 +80,9 @@ async def test_hanging_up_twice_is_one_action(harness, browse):
     posts, dialogs = [], []
     page.on("request", lambda request: request.method != "GET" and posts.append(request.url))
     page.on("dialog", lambda dialog: (dialogs.append(dialog), dialog.dismiss())[1])
-    box = await (await ready(button(page, "Hang up"))).bounding_box()
-    await page.mouse.move(box["x"] + box["width"] - 20, box["y"] + 10)
-    await page.mouse.down()
-    await page.mouse.up()
-    await ready(button(page, "Delete"))  # which is now under the pointer
-    await page.mouse.down(click_count=2)
-    await page.mouse.up(click_count=2)
+    await (await ready(button(page, "Hang up"))).dblclick()
+    # With a quicker bridge, the second click lands on the button that takes its place.
+    await (await ready(button(page, "Delete"))).dispatch_event("click", {"detail": 2})
     await expect(page.locator("h1 .pill")).to_have_text("Operator hung up")
     assert (len(posts), dialogs) == (1, [])
     await expect(page.locator("#problems")).to_be_empty()
@@ -119,6 +116,24 @@ async def test_a_long_live_call_keeps_what_matters_in_view(harness, browse, widt
     await page.evaluate("scrollTo(0, 300)")  # to read something earlier
     await talk(5)
     assert await page.evaluate("scrollY") == 300
+
+
+async def test_after_a_stall_a_call_is_followed_as_closely_as_before(harness, browse):
+    bridge = await harness.bridge()
+    call = begin(bridge)
+    page = await browse(bridge, address_of(call))
+    await expect(page.locator("h1 .pill")).to_have_text("Live")
+    await stop_clock(page)
+    for text, stall_s in (("Before.", 0), ("During.", 10)):
+        page.network.flowing.clear()
+        call.says("caller", text)
+        await come_back(page)
+        await later(page, stall_s)
+        page.network.flowing.set()
+        await expect(page.locator(".line").last).to_contain_text(text)
+    call.end()
+    await later(page)
+    await expect(page.locator("h1 .pill")).to_have_text("Caller hung up")
 
 
 async def test_playing_from_a_late_line_marks_it_with_the_player_in_view(harness, browse):

@@ -120,7 +120,7 @@ const EVENTS = {
   model_failed: (e) => ["fault", `${e.model} failed (${e.fault}) ${e.detail}`],
   recovery: (e) => ["tool", `Recovered on ${e.model} in ${delay(e.setup_ms)}`],
   underrun: (e) => ["fault", `The line ran dry for ${delay(e.gap_ms)}`],
-  notice: (e) => ["quiet", `${words(e.name)} ${e.detail}`],
+  notice: (e) => ["quiet", [words(e.name), e.detail].filter(Boolean).join(": ")],
 };
 
 /** An event's style, its label, and when it began. */

@@ -143,7 +143,7 @@ function agentRow({ agent, figures, query }) {
 export function overviewView(signal) {
   const filters = filterBar(signal, USUAL_PERIOD, () => frame.markStale());
   const [tiles, rankings, agents, notice] = [
-    el("div.tiles"),
+    el("div.tiles.all"),
     el("div.rankings"),
     el("div.numbers"),
     el("p.notice"),

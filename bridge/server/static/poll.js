@@ -14,6 +14,7 @@ export function poll({ ask, show, fail, everyMs, signal }) {
   const subject = Symbol();
   let timer;
   let latest = 0;
+  let lastTookMs = 0;
 
   async function refresh() {
     clearTimeout(timer);
@@ -25,13 +26,15 @@ export function poll({ ask, show, fail, everyMs, signal }) {
     );
     if (mine !== latest) return;
     const tookMs = performance.now() - askedAt;
+    const usualMs = Math.min(tookMs, lastTookMs); // one slow answer is a stall, and no reason to ask less
+    lastTookMs = error ? 0 : tookMs;
     const isExplained = error?.status === 401; // by the sign-in form
     report(subject, error && !isExplained && `${error.message}${error.mayPass ? " Trying again." : ""}`);
     try {
       if (error) fail?.(error);
       else show(answer);
     } finally {
-      const periodMs = Math.max(typeof everyMs === "function" ? everyMs() : everyMs, tookMs / MOST_BUSY);
+      const periodMs = Math.max(typeof everyMs === "function" ? everyMs() : everyMs, usualMs / MOST_BUSY);
       const waitMs = error?.mayPass ? RETRY_MS : periodMs - tookMs;
       if (mine === latest) timer = setTimeout(() => document.hidden || refresh(), waitMs);
     }
