@@ -10,6 +10,7 @@ import shlex
 import sys
 import unicodedata
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 from urllib.parse import urlsplit
@@ -132,6 +133,12 @@ def _likely_meant(word: str, choices: list[str]) -> str | None:
     return close[0] if close else next(longer, None)
 
 
+def variable(name: str, info: ValidationInfo) -> str | None:
+    """From the environment or `.env`, as the config that is being read sees them."""
+    value: str | None = (info.context or {}).get("environment", {}).get(name)
+    return value or None
+
+
 def beside_config(name: str | Path, info: ValidationInfo) -> Path:
     """A file that should exist, as the config that is being read means its name."""
     path = _config_path(name, info)
@@ -193,6 +200,14 @@ def needs_extra(extra: str) -> str:
     is_checkout = (root / "pyproject.toml").is_file()
     what = ["-e", f"{root}[{extra}]"] if is_checkout else [f"/path/to/callbridge[{extra}]"]
     return f"needs its extra; run: {shlex.join([sys.executable, '-m', 'pip', 'install', *what])}"
+
+
+def import_extra(module: str, extra: str) -> None:
+    """Import it with the config, so that no call pays for that. Raises `ValueError` if missing."""
+    try:
+        import_module(module)
+    except ImportError:
+        raise ValueError(needs_extra(extra)) from None
 
 
 def is_loopback(host: str | None) -> bool:

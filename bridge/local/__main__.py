@@ -18,6 +18,7 @@ from bridge.local.remote_chat import RemoteChat
 from bridge.local.responder import LocalResponder
 from bridge.settings import is_loopback
 from bridge.wire.outgoing import new_http_client
+from bridge.wire.resolver import family_of
 
 
 def _load(options: Namespace, http: aiohttp.ClientSession) -> LocalResponder:
@@ -42,8 +43,7 @@ def _listen(host: str, port: int, key: str) -> socket.socket:
     if not key and not is_loopback(host):
         raise ResponderError(f"set {KEY_VARIABLE} to listen on {host}")
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        return socket.create_server((host, port), family=family_of(host))
     except (OSError, OverflowError) as error:
         raise ResponderError(f"cannot listen on {host}:{port}: {error}") from None
 

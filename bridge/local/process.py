@@ -19,12 +19,12 @@ import structlog
 
 from bridge.echo.responder import ResponderError
 from bridge.echo.server import url_of
+from bridge.legs.restarts import RestartPauses
 from bridge.local.options import CHAT_KEY_VARIABLE, KEY_VARIABLE
 
 COMMAND = [sys.executable, "-P", "-m", "bridge.local"]
 _START_TIMEOUT_S = 3600  # the first start downloads the models
-_MAX_PAUSE_S = 30
-_STEADY_S = 60
+_STEADY_S = 60  # a child that has run for this long is replaced at once
 
 log = structlog.get_logger()
 
@@ -77,7 +77,7 @@ class LocalProcess:
         self._listener.close()
 
     async def _supervise(self, started: asyncio.Future[None]) -> None:
-        now, pause_s = asyncio.get_running_loop().time, 0
+        now, pauses = asyncio.get_running_loop().time, RestartPauses(_STEADY_S)
         while True:
             began_at = now()
             try:
@@ -91,10 +91,9 @@ class LocalProcess:
                 if not started.done():
                     started.set_exception(ResponderError(problem))
                     return
-            pause_s = 0 if now() - began_at > _STEADY_S else pause_s
+            pause_s = pauses.after(now() - began_at)
             log.error("local model stopped; starting it again", detail=problem, in_s=pause_s)
             await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s + 1, _MAX_PAUSE_S)
 
     @contextlib.asynccontextmanager
     async def _child(self) -> AsyncIterator[asyncio.subprocess.Process]:

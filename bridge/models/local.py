@@ -1,7 +1,7 @@
 """The voice agent that needs no key. It runs in bridge/local, and speaks OpenAI's protocol."""
 
 from dataclasses import fields, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -23,6 +23,7 @@ class LocalSettings(ModelSettings):
     """The server starts the model as a child process, unless `url` names one that is running."""
 
     uses_proxy = False
+    is_english_only = True  # the lines in `local/dialogue.py` are in English
 
     url: SocketUrl = EMBEDDED_URL
     name: str = Field(Models.name, min_length=1)
@@ -37,8 +38,6 @@ class LocalSettings(ModelSettings):
     @property
     def traits(self) -> ModelTraits:
         return replace(self._dialect.traits, takes_tools=False)
-
-    is_english_only: ClassVar[bool] = True  # its fixed lines are
 
     @property
     def label(self) -> str:

@@ -69,7 +69,7 @@ def _unwrapped(function: Callable[..., Any]) -> tuple[Any, set[str]]:
 
 
 def _with_usable_hint(parameter: inspect.Parameter, original: Any) -> inspect.Parameter:
-    """Each is resolved alone: the hint of `call` or of the result may be for type checkers only."""
+    """Resolves this hint alone, as the others may name what only a type checker imports."""
     if parameter.annotation is parameter.empty:
         raise ValueError("has no type hint")
     scope = getattr(original, "__globals__", None) or vars(inspect.getmodule(original) or object)

@@ -18,6 +18,8 @@ from bridge.tools.settings import ToolSettings
 from bridge.tools.threads import threads_of
 from bridge.wire.webhooks import MAX_ANSWER_BYTES, WebhookError
 
+log = structlog.get_logger()
+
 
 class DeclaredTools:
     """The `Toolbox` of one agent."""
@@ -56,7 +58,6 @@ class DeclaredTools:
             task = asyncio.current_task()
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise  # the deadline or the end of the call, not something that the tool awaited
-            log = structlog.get_logger()
             log.error("tool crashed", call=request.facts.id, tool=request.name, exc_info=error)
             raise ToolError("The tool failed.") from error
 
@@ -106,7 +107,6 @@ async def _call_function(tool: ToolSettings, request: ToolRequest) -> Any:
     try:
         encoded = msgspec.json.encode(output, enc_hook=partial(to_jsonable_python, fallback=str))
     except Exception as error:
-        log = structlog.get_logger()
         log.error(
             "tool result unreadable", call=request.facts.id, tool=request.name, exc_info=error
         )

@@ -65,7 +65,7 @@ class Child:
         return f"it ended with status {status}" if status else ""
 
     async def _kill_once_hung(self) -> None:
-        """The ping asks for its metrics, so that little of them is lost if it dies."""
+        """Asking for its metrics serves as the ping, so few counts are lost if it dies."""
         try:
             while True:
                 with contextlib.suppress(StartError):

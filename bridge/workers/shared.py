@@ -14,7 +14,7 @@ _CELL_BYTES = 8
 
 
 def private_folder() -> tempfile.TemporaryDirectory[str]:
-    """Not on a disk if that can be helped, as a write to its memory could then wait for one."""
+    """In RAM where possible: writing to a file that is mapped from a disk can block."""
     parent = _IN_MEMORY if os.access(_IN_MEMORY, os.W_OK) else None
     return tempfile.TemporaryDirectory(prefix="callbridge-", dir=parent, ignore_cleanup_errors=True)
 
@@ -59,7 +59,7 @@ class SharedMachine(Machine):
         return _mapped(self.folder / name, size)
 
     def offer(self, takes_calls: bool) -> None:
-        """A worker says this again and again, so that a hung one drops out of `loads` by itself."""
+        """An offer lapses unless it is repeated, so a hung worker drops out of `loads`."""
         self._offers_until_ms[self.worker] = _now_ms() + _OFFER_MS if takes_calls else 0
 
     def limit_calls(self, max_calls: int) -> None:

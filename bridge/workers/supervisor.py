@@ -16,6 +16,7 @@ from bridge import output
 from bridge.carriers.base.carrier import PublicUrls
 from bridge.carriers.base.front import Front
 from bridge.config import Config
+from bridge.legs.restarts import RestartPauses
 from bridge.legs.schedule import timeout
 from bridge.records import writing
 from bridge.records.backend import StoreError
@@ -35,7 +36,6 @@ REPORT_DEADLINE_S = 0.5
 _START_DEADLINE_S = 120
 _RELOAD_DEADLINE_S = 60  # a worker has a shorter one of its own, and a hung one is killed sooner
 _STOP_DEADLINE_S = 30
-_MAX_PAUSE_S = 30
 _STEADY_S = 5  # a worker that has served for this long is replaced at once
 
 log = structlog.get_logger()
@@ -139,15 +139,15 @@ class Supervisor:
 
     async def _keep(self, number: int) -> None:
         """Run that worker, and run it again whenever it ends."""
-        now, pause_s = asyncio.get_running_loop().time, 0
+        now, pauses = asyncio.get_running_loop().time, RestartPauses(_STEADY_S)
         while True:
             try:
                 async with self._worker(number) as child:
                     began_at = now()
                     problem = await child.wait()
-                    pause_s = 0 if now() - began_at > _STEADY_S else pause_s
+                    served_s = now() - began_at
             except (StartError, OSError) as error:
-                problem = str(error)
+                problem, served_s = str(error), 0
             if not self._started.done():
                 self._started.set_exception(StartError(problem or f"worker {number} was stopped"))
             if not self._is_started:
@@ -156,10 +156,10 @@ class Supervisor:
                 log.error("worker stopped", worker=number, detail=problem)
             if self._is_ending:
                 return
+            pause_s = pauses.after(served_s)
             log.info("starting a worker again", worker=number, in_s=pause_s)
             self._restarts += 1
             await asyncio.sleep(pause_s)
-            pause_s = min(2 * pause_s + 1, _MAX_PAUSE_S)
 
     @contextlib.asynccontextmanager
     async def _worker(self, number: int) -> AsyncIterator[Child]:
@@ -248,7 +248,7 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 async def _migrate(config: Config) -> None:
-    """Before the workers, which would race to do it. They report a database that fails."""
+    """Done here, or the workers would race to do it. A failure is left for them to report."""
     if config.records.enabled:
         async with contextlib.AsyncExitStack() as stack:
             database = Database(config.records, config.server.data_dir)

@@ -35,7 +35,7 @@ def merged_metrics(families: Iterable[Metric]) -> list[Metric]:
 
 
 def without_gauges(families: Iterable[Metric]) -> list[Metric]:
-    """What still counts when its worker is dead."""
+    """Counters and histograms, which stay in the totals when their worker has died."""
     return [family for family in families if family.type != "gauge"]
 
 

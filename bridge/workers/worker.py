@@ -28,7 +28,7 @@ from bridge.workers.rpc import Gone, Rpc
 from bridge.workers.shared import SharedMachine
 
 _OFFER_EVERY_S = 0.1
-_SUPERVISOR_DEADLINE_S = 0.9  # longer than it waits for a worker, and shorter than a probe waits
+_SUPERVISOR_DEADLINE_S = 0.9  # over its `REPORT_DEADLINE_S`, and under a health probe's 1 s
 
 log = structlog.get_logger()
 
@@ -124,7 +124,7 @@ class Worker:
         self._is_started.set()
 
     async def _keep_offering(self) -> None:
-        """Whether the node is full is left to `loads`, which knows it sooner."""
+        """It offers even when the node is full: `loads` checks that, from the current counts."""
         board = self._service.switchboard
         while True:
             is_late = board.lag.is_over(board.config.server.max_lag_ms)

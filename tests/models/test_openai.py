@@ -173,7 +173,7 @@ async def test_a_preview_server_is_asked_for_no_retired_model(session, table, qu
 )
 async def test_check_tries_azures_transcriber(harness, monkeypatch, table, fails, text):
     if "options" in table:
-        monkeypatch.setattr("bridge.models.realtime.inspection.ANSWER_WAIT_S", 0.2)
+        monkeypatch.setattr("bridge.models.base.trial.ANSWER_WAIT_S", 0.2)
     fake = await harness.fake(FakeAzure)
     fake.transcribers = ("mine",)
     azure = models.settings_class("azure").model_validate(fake.table() | table)

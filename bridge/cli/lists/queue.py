@@ -45,7 +45,7 @@ class QueuedList:
         await self._check_each([row for row in rows if not row.problem and not row.receipt])
 
     async def _check_by_kind(self, rows: list[Row], prefix_chars: int) -> None:
-        """The bridge judges new dials by their prefix and times, so one can stand for its like.
+        """Check one row of each prefix and times, since the bridge judges new dials by those.
 
         That spares it some 20 s of work on 100,000 rows. Keys outlive a deleted list, so the
         first rows are all checked, in case this one is not new after all.

@@ -21,7 +21,7 @@ class Requests:
         self._prompts: deque[str] = deque(maxlen=MAX_HELD_PROMPTS)
         self._outputs: dict[str, dict[str, Any]] = {}
         self.holds_commit = False
-        self.due = False  # a response must come, and has not begun
+        self.due = False  # a response is expected, and has not begun
 
     def prompt(self, text: str) -> None:
         self._prompts.append(text)

@@ -21,7 +21,7 @@ from bridge.models.backboard.wire import OPENAI, Event, Format, UsageMeter, deco
 from bridge.models.base.error_watch import ErrorWatch
 from bridge.models.base.hosted import HostedCalls
 from bridge.models.base.session import SocketSession
-from bridge.models.base.settings import ModelSettings
+from bridge.models.base.settings import ModelSettings, value_at
 from bridge.models.base.tool_ban import ToolBan
 from bridge.models.base.tool_rounds import ToolRounds
 from bridge.models.realtime import wire as realtime_wire
@@ -73,7 +73,7 @@ class BackboardSession(SocketSession):
         self._error_watch = ErrorWatch(
             self.schedule, self._responses.progress, self._responses.give_up
         )
-        configured = realtime_wire.field_at(setup, "provider_options", "tool_choice")
+        configured = value_at(setup, "provider_options.tool_choice")
         self._tool_ban = ToolBan(self._set_tool_choice, configured)
         self._meter = UsageMeter()
         self._hosted = HostedCalls(self.schedule, self.emit)
@@ -218,9 +218,8 @@ class BackboardSession(SocketSession):
                 fault = Fault.UNREACHABLE
             self.fail(fault, detail, error.retry_after_s)
         elif code not in _SHUTDOWN_ERRORS and self._loop.time() < self._expects_cancel_error_until:
-            self._expects_cancel_error_until = (
-                0  # the response ended while our cancel was on its way
-            )
+            # The response ended while our cancel was on its way.
+            self._expects_cancel_error_until = 0
         else:  # its message may quote what was said, so it is not for the log
             if self._responses.is_running_or_due:
                 self._error_watch.start(error.as_ending())

@@ -1,7 +1,6 @@
 """What providers share that chain a recogniser, a text model and a voice behind one socket."""
 
 from abc import abstractmethod
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -10,8 +9,9 @@ import msgspec
 from bridge.legs import model
 from bridge.legs.model import ModelListener, ResponseEnded, ToolCalled
 from bridge.models.base import hosted
+from bridge.models.base.held_prompts import HeldPrompts
 from bridge.models.base.implicit import ImplicitResponses
-from bridge.models.base.session import MAX_HELD_PROMPTS, MAX_TEXT_CHARS, SocketSession
+from bridge.models.base.session import MAX_TEXT_CHARS, SocketSession
 from bridge.models.base.settings import ModelSettings
 from bridge.models.base.tool_rounds import ToolRounds
 
@@ -45,13 +45,14 @@ class CascadeSession(SocketSession):
         self._hosted = hosted.HostedCalls(self.schedule, self.emit)
         self._hosted_ids: set[str] = set()
         self._now = self.schedule.now
-        self._held_prompts: deque[str] = deque(maxlen=MAX_HELD_PROMPTS)
+        self._held_prompts = HeldPrompts(
+            self.schedule, self.emit, lambda: self.rounds.has_open_calls
+        )
         self._is_stopped = False  # the call has cut the running response
         self._gap_s = STALLED_AUDIO_GAP_S  # without audio, after which the reply is over
         self._audio_at = self._billed_until = 0.0
         self._quiet = self.schedule.timer(self._on_quiet)
         self._beat = self.schedule.timer(self._on_beat)
-        self._working = self.schedule.timer(self._report_working)
         self._text_in_flight = self.schedule.timer(lambda: None)
 
     @abstractmethod
@@ -63,7 +64,7 @@ class CascadeSession(SocketSession):
     # From the call.
 
     def prompt(self, text: str) -> None:
-        self._held_prompts.append(text)
+        self._held_prompts.add(text)
         self._send_prompts()
 
     def stop_response(self) -> None:
@@ -73,24 +74,14 @@ class CascadeSession(SocketSession):
         if self.rounds.answer(call_id, reply=reply):
             self.send_result(call_id, name, msgspec.json.encode(output).decode())
             if self.rounds.close_answered():
-                self.end_response()  # nothing on the wire need set the answer apart from it
+                self.end_response()  # the wire may not mark where the answer to them begins
             self._send_prompts()
 
     def _send_prompts(self) -> None:
-        if not self._held_prompts or (self.responses.active and not self._is_stopped):
-            return
-        if not self.rounds.has_open_calls:
-            self.send_text("\n".join(self._held_prompts))
-            self._held_prompts.clear()
+        is_speaking = self.responses.active and not self._is_stopped
+        if not is_speaking and (text := self._held_prompts.take()) is not None:
+            self.send_text(text)
             self._text_in_flight.start(_OWN_INTERRUPTION_S)
-        elif not self._working.running:
-            self._report_working()
-
-    def _report_working(self) -> None:
-        """The call awaits an answer to the held prompt, and must not take the wait for a fault."""
-        if self._held_prompts and self.rounds.has_open_calls:
-            self._working.start(hosted.WORKING_EVERY_S)
-            self.emit(model.Working())
 
     # For the subclass, as it reads the wire.
 
@@ -122,7 +113,7 @@ class CascadeSession(SocketSession):
             self.report_reply_text(self.reply_text)
 
     def report_reply_text(self, text: str) -> None:
-        """Of the latest reply, running or not."""
+        """Report the text of the latest reply, running or not."""
         self.emit(model.Transcribed("agent", self.responses.reply_id, text[:MAX_TEXT_CHARS]))
 
     def expect_last_audio(self) -> None:

@@ -111,7 +111,7 @@ class Login:
         self._timer = asyncio.get_running_loop().call_later(pause_s, _renew, weakref.ref(self))
 
     async def _fetch(self) -> Token:
-        """In a thread of its own: a pool's could be all taken, and would hold up the exit."""
+        """In a thread of its own, as a pool may be full, and its threads delay the exit."""
         if not self._free_threads.acquire(blocking=False):
             raise LoginFailed(Fault.UNREACHABLE, f"{_MAX_THREADS} requests are unanswered already")
         result: Future[Token | LoginFailed] = Future()

@@ -73,6 +73,18 @@ def new_id() -> str:
     return uuid.uuid4().hex[:12]
 
 
+def http_failure(status: int, detail: str, retry_after_header: str, otherwise: Fault) -> Failed:
+    """What a provider's HTTP refusal means. `otherwise` is for a status of no fixed meaning."""
+    header = retry_after_header if status in _HTTP_COME_BACK_LATER else ""
+    return Failed(_HTTP_FAULTS.get(status, otherwise), detail, retry_after.from_header(header))
+
+
+def fault_named_in(text: str, faults_by_pattern: Mapping[str, Fault]) -> Fault | None:
+    """For a provider whose errors have words and no code. The first pattern that is found wins."""
+    faults = faults_by_pattern.items()
+    return next((fault for words, fault in faults if re.search(words, text, re.IGNORECASE)), None)
+
+
 def pcm_format(mime_type: str, default_rate_hz: int) -> AudioFormat | None:
     """None unless it is PCM16 at a rate that can be played."""
     kind, _, codec = (mime_type or "audio").lower().partition(";")[0].strip().partition("/")
@@ -149,7 +161,7 @@ class SocketSession:
             self.skip_undecodable(message)
 
     def skip_undecodable(self, message: bytes) -> None:
-        """It is malformed only if we read its type: others may use our field names differently."""
+        """Malformed if its type has a handler. Other types may use our field names differently."""
         try:
             ours = self.handlers.get(decode_type(message).type) is not None
         except BAD_JSON:
@@ -247,6 +259,7 @@ class SocketSession:
         except LoginFailed as error:
             self.fail(error.fault, error.detail)
         except ConnectFailed as error:
-            fault = _HTTP_FAULTS.get(error.http_status, Fault.UNREACHABLE)
-            header = error.retry_after if error.http_status in _HTTP_COME_BACK_LATER else ""
-            self.fail(fault, str(error), retry_after.from_header(header))
+            failed = http_failure(
+                error.http_status, str(error), error.retry_after, Fault.UNREACHABLE
+            )
+            self.fail(failed.fault, failed.detail, failed.retry_after_s)

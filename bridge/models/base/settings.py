@@ -18,7 +18,7 @@ from pydantic import (
 from bridge.audio.formats import MULAW, AudioFormat
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.models.base.login import Login, TokenSource
-from bridge.settings import Remote, Secret, SocketUrl, Table, WrongKey
+from bridge.settings import Remote, Secret, SocketUrl, Table, WrongKey, variable
 
 NULL = "@null"  # TOML has no null
 REALTIME_OWNED_OPTIONS = {
@@ -134,7 +134,7 @@ class ModelSettings(Remote):
     def _key_from_environment(cls, table: Any, info: ValidationInfo) -> Any:
         if not isinstance(table, dict) or "api_key" in table or cls.key_variable is None:
             return table
-        key = (info.context or {}).get("environment", {}).get(cls.key_variable)
+        key = variable(cls.key_variable, info)
         return table | {"api_key": key} if key else table
 
     @field_validator("audio", mode="before")
@@ -162,6 +162,13 @@ def _touches(table: Any, path: list[str]) -> bool:
     if not path or not isinstance(table, dict):
         return True
     return path[0] in table and _touches(table[path[0]], path[1:])
+
+
+def value_at(table: Any, path: str) -> Any:
+    """What nested tables hold at that dotted path. None if any step is missing or no table."""
+    for key in path.split("."):
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
 
 
 def merged(table: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

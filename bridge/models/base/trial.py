@@ -2,59 +2,92 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
-from bridge.legs.model import Failed, Model, ModelEvent, Ready, ResponseEnded, SessionSpec
+from bridge.legs.model import (
+    Failed,
+    Model,
+    ModelEvent,
+    ModelListener,
+    Ready,
+    ResponseEnded,
+    SessionSpec,
+)
 from bridge.models.base.settings import ModelSettings
 
-_ANSWER_WAIT_S = 60
+ANSWER_WAIT_S = 30.0
+_SPEECH_WAIT_S = 60.0  # a model on the CPU may be slow to begin
+
+# Given an event, or a piece of audio: what is wrong, "" if the model works, or None to wait on.
+Judge = Callable[[ModelEvent | bytes], str | None]
 
 
-class _TrialListener:
-    def __init__(self) -> None:
-        loop = asyncio.get_running_loop()
+class _Listener:
+    def __init__(self, judge: Judge) -> None:
+        self._judge, loop = judge, asyncio.get_running_loop()
         self.opened: asyncio.Future[Ready | Failed] = loop.create_future()
-        self.problem: asyncio.Future[str] = loop.create_future()  # empty once it has spoken
+        self.problem: asyncio.Future[str] = loop.create_future()
 
     def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
-        self._conclude("")
+        self._conclude(self._judge(audio))
 
     def on_model_event(self, event: ModelEvent) -> None:
         if isinstance(event, Ready | Failed) and not self.opened.done():
             self.opened.set_result(event)
-        if isinstance(event, Failed | ResponseEnded):
-            self._conclude(event.detail or "it said nothing")
+        if isinstance(event, Failed):
+            self._conclude(event.detail or event.fault)
+        else:
+            self._conclude(self._judge(event))
 
-    def _conclude(self, problem: str) -> None:
-        if not self.problem.done():
+    def _conclude(self, problem: str | None) -> None:
+        if problem is not None and not self.problem.done():
             self.problem.set_result(problem)
 
 
 @contextlib.asynccontextmanager
-async def _trying(
-    settings: ModelSettings, spec: SessionSpec
-) -> AsyncIterator[tuple[Model, _TrialListener]]:
-    trial = _TrialListener()
-    model = settings.open(spec, trial)
+async def _closing[M: Model](session: M) -> AsyncIterator[M]:
     try:
-        yield model, trial
+        yield session
     finally:
-        model.close()
-        await model.wait_closed()
+        session.close()
+        await session.wait_closed()
 
 
 async def try_session(settings: ModelSettings, spec: SessionSpec) -> Ready | Failed:
     """Returns within the model's `connect_timeout_s`, and the few seconds of its closing."""
-    async with _trying(settings, spec) as (_, trial):
-        return await trial.opened
+    listener = _Listener(lambda event: None)
+    async with _closing(settings.open(spec, listener)):
+        return await listener.opened
+
+
+async def find_problem[M: Model](
+    open_session: Callable[[ModelListener], M],
+    ask: Callable[[M], None],
+    judge: Judge,
+    wait_s: float | None = None,
+) -> str:
+    """Opens a session and asks it something. Returns what went wrong, or nothing."""
+    listener, wait_s = _Listener(judge), wait_s or ANSWER_WAIT_S
+    async with _closing(open_session(listener)) as session:
+        await listener.opened  # which the session's own deadline bounds
+        if not listener.problem.done():
+            ask(session)
+        try:
+            return await asyncio.wait_for(listener.problem, wait_s)
+        except TimeoutError:
+            return f"no answer within {wait_s:g} s"
 
 
 async def try_question(settings: ModelSettings, spec: SessionSpec, question: str) -> str:
     """Why the model does not answer it, or nothing if it begins to."""
-    async with _trying(settings, spec) as (model, trial):
-        if isinstance(await trial.opened, Ready):
-            model.prompt(question)
-        try:
-            return await asyncio.wait_for(trial.problem, _ANSWER_WAIT_S)
-        except TimeoutError:
-            return f"it gave no answer within {_ANSWER_WAIT_S} s"
+    open_session = partial(settings.open, spec)
+    return await find_problem(
+        open_session, lambda session: session.prompt(question), _judge_speech, _SPEECH_WAIT_S
+    )
+
+
+def _judge_speech(event: ModelEvent | bytes) -> str | None:
+    if isinstance(event, ResponseEnded):
+        return event.detail or "it said nothing"
+    return "" if isinstance(event, bytes) else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bridge.legs.tools import END_CALL, ToolSpec
+from bridge.models.base.settings import value_at
 from bridge.models.elevenlabs import tools
 
 TOOL_IDS = "conversation_config.agent.prompt.tool_ids"
@@ -39,12 +40,6 @@ class Change:
     @property
     def can_be_made(self) -> bool:
         return bool(self.values or self.tool)
-
-
-def value_at(table: Any, path: str) -> Any:
-    for key in path.split("."):
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
 
 
 def nested(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,18 +12,16 @@ from yarl import URL
 
 from bridge.legs.model import Failed, Fault
 from bridge.legs.schedule import timeout
-from bridge.models.base import retry_after
-from bridge.models.base.settings import ModelSettings
+from bridge.models.base.session import http_failure
+from bridge.models.base.settings import ModelSettings, value_at
 from bridge.models.elevenlabs import tools
-from bridge.models.elevenlabs.agent import TOOL_IDS, Needs, changes_to, nested, value_at
+from bridge.models.elevenlabs.agent import TOOL_IDS, Needs, changes_to, nested
 from bridge.wire.messages import BAD_JSON
-from bridge.wire.proxy import ProxySettingError
 from bridge.wire.webhooks import WebhookError, read_bounded
 
 _MAX_ANSWER_BYTES = 4 << 20
 _TOOLS_PAGE = 100
 _SHARE_FOR_READING = 0.5  # of `connect_timeout_s`; the rest is enough to go on without the agent
-_FAULTS = {401: Fault.BAD_KEY, 402: Fault.NO_QUOTA, 403: Fault.BAD_KEY, 429: Fault.BUSY}
 
 # Calls that begin together must not each create the same tools.
 _locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
@@ -109,7 +108,7 @@ class Api:
             if answer.status != 200:
                 raise ApiError(_failure(answer, content))
             return msgspec.json.decode(content, type=dict[str, Any])
-        except (aiohttp.ClientError, OSError, ProxySettingError, WebhookError, *BAD_JSON) as error:
+        except (aiohttp.ClientError, OSError, WebhookError, *BAD_JSON) as error:
             raise ApiError(Failed(Fault.UNREACHABLE, str(error) or type(error).__name__)) from None
 
 
@@ -121,13 +120,12 @@ def _failure(answer: aiohttp.ClientResponse, content: bytes) -> Failed:
         detail = None
     if isinstance(detail, list):  # the fields that it refuses
         detail = "; ".join(f"{value_at(each, 'loc')}: {value_at(each, 'msg')}" for each in detail)
-    fault = _FAULTS.get(status, Fault.REJECTED if 400 <= status < 500 else Fault.UNREACHABLE)
-    if value_at(detail, "status") == "quota_exceeded":  # which comes as a 401
-        fault = Fault.NO_QUOTA
     words = value_at(detail, "message") or detail
-    header = answer.headers.get("Retry-After", "") if status in (429, 503) else ""
-    return Failed(
-        fault,
+    failure = http_failure(
+        status,
         f"HTTP {status}: {words}" if words else f"HTTP {status}",
-        retry_after.from_header(header),
+        answer.headers.get("Retry-After", ""),
+        Fault.REJECTED if 400 <= status < 500 else Fault.UNREACHABLE,
     )
+    is_spent = value_at(detail, "status") == "quota_exceeded"  # which comes as a 401
+    return replace(failure, fault=Fault.NO_QUOTA) if is_spent else failure

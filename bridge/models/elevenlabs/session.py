@@ -1,6 +1,5 @@
 """The conversation of ElevenLabs Agents."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ from pybase64 import b64encode
 from bridge.legs import model
 from bridge.legs.model import Failed, Fault, ModelListener, PastTurn, Skipped
 from bridge.models.base.cascade import CascadeSession
+from bridge.models.base.session import fault_named_in
 from bridge.models.base.settings import ModelSettings
 from bridge.models.elevenlabs import wire
 from bridge.wire.websocket import Closure
@@ -80,7 +80,7 @@ class ElevenLabsSession(CascadeSession):
         self._opening = Opening(settings.url, {})
         self._audio_id = 0  # the `event_id` of the latest audio, which is that of its turn
         self._first_live_id = 0  # audio with a lower one was interrupted
-        self._has_whole_text = False  # the running reply, or else the next
+        self._has_whole_text = False  # the text of the running or the next reply has all come
         self._lacks_text = False  # the last reply ended before any of its text had come
         self._open_calls: set[str] = set()
         self.handlers = dict.fromkeys(_IGNORED) | {
@@ -161,7 +161,7 @@ class ElevenLabsSession(CascadeSession):
                 self.set_reply_text(self.reply_text + "".join(piece.alignment.chars))
 
     def _on_agent_text(self, event: wire.Event) -> None:
-        """That of an interrupted reply follows the interruption, cut to what ElevenLabs played."""
+        """An interrupted reply's text comes after the interruption, cut to what was played."""
         said = event.agent_response_event
         if self._lacks_text and said.event_id in (0, self._audio_id):
             self._lacks_text = False
@@ -253,21 +253,17 @@ class ElevenLabsSession(CascadeSession):
         """One that ends the session is followed by a close, though maybe by an ordinary one."""
         error = event.error_event
         words = event.message or error.message or error.reason or error.error_name or "an error"
-        if fault := _fault_in(words) or (None if self.is_ready else Fault.UNREACHABLE):
-            self.fail(fault, words)
+        fault = fault_named_in(words, _FAULTS_BY_WORDS)
+        if fault or not self.is_ready:
+            self.fail(fault or Fault.UNREACHABLE, words)
         else:
             self.emit(model.Notice("model_error", self.loggable(error.error_name or ""), words))
 
     def fault_for(self, closure: Closure) -> Fault:
         if closure.code == _QUEUE_TIMED_OUT:
             return Fault.BUSY
-        if fault := _fault_in(closure.reason):
+        if fault := fault_named_in(closure.reason, _FAULTS_BY_WORDS):
             return fault
         if closure.code in _REFUSAL_CODES and not self.is_ready:
             return Fault.REJECTED
         return super().fault_for(closure)
-
-
-def _fault_in(words: str) -> Fault | None:
-    faults = (f for pattern, f in _FAULTS_BY_WORDS.items() if re.search(pattern, words, re.I))
-    return next(faults, None)

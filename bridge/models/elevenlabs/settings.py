@@ -11,7 +11,7 @@ from yarl import URL
 
 from bridge.legs import languages
 from bridge.legs.model import Failed, Fault, Model, ModelListener, ModelTraits, SessionSpec
-from bridge.models.base.settings import Finding, ModelSettings
+from bridge.models.base.settings import Finding, ModelSettings, value_at
 from bridge.models.elevenlabs import wire
 from bridge.models.elevenlabs.agent import (
     FIRST_MESSAGE,
@@ -21,7 +21,6 @@ from bridge.models.elevenlabs.agent import (
     Needs,
     changes_to,
     nested,
-    value_at,
 )
 from bridge.models.elevenlabs.api import Api, ApiError
 from bridge.models.elevenlabs.session import ElevenLabsSession, Opening
@@ -99,7 +98,7 @@ class ElevenLabsSettings(ModelSettings):
         return Opening(url, needs.initiation, value_at(agent, MAX_DURATION_S), warning)
 
     async def _read_agent(self, api: Api) -> tuple[dict[str, Any], str]:
-        """The agent, or a warning. That need not cost a call, since it may well be in order."""
+        """The agent, or a warning if it cannot be read. Calls go on then, as it may be fine."""
         try:
             return await api.read_agent(), ""
         except ApiError as error:

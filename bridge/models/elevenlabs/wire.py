@@ -18,7 +18,6 @@ _SPEAKERS = {"caller": "Caller", "agent": "You"}
 
 
 class Metadata(msgspec.Struct, frozen=True, gc=False):
-    conversation_id: str = ""
     user_input_audio_format: str = "pcm_16000"
     agent_output_audio_format: str = "pcm_16000"
 

@@ -1,7 +1,6 @@
 """The conversation of Gemini Live."""
 
 import re
-from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -11,13 +10,13 @@ from pybase64 import b64encode
 from bridge.audio.formats import PCM_16K, PCM_24K
 from bridge.legs import model
 from bridge.legs.model import Fault, ModelListener, ResponseEnded, SessionSpec, Skipped
-from bridge.models.base import hosted
+from bridge.models.base.held_prompts import HeldPrompts
 from bridge.models.base.implicit import ImplicitResponses
 from bridge.models.base.session import (
     LIMITS,
-    MAX_HELD_PROMPTS,
     TAIL_S,
     SocketSession,
+    fault_named_in,
     new_id,
     pcm_format,
 )
@@ -69,8 +68,9 @@ class GeminiSession(SocketSession):
         self._responses = ImplicitResponses(self.emit, listener.on_reply_audio)
         self._mime_type = "audio/pcm;rate=24000"
         self._manual_turn = bytearray() if spec.manual_turns else None
-        self._held_prompts: deque[str] = deque(maxlen=MAX_HELD_PROMPTS)
-        self._working = self.schedule.timer(self._report_working)
+        self._held_prompts = HeldPrompts(
+            self.schedule, self.emit, lambda: tools_block and self._rounds.has_open_calls
+        )
         self._rounds = ToolRounds(self.on_too_many_tool_calls)
         self._awaits_response = False  # we have asked for one, and it has not begun
         self._sent_text = False  # we asked by text, which Gemini reports as an interruption
@@ -79,7 +79,7 @@ class GeminiSession(SocketSession):
         self._reports_speech = False  # it has sent `voiceActivity`
         self._stopped = False  # the call has cut the running response, and Gemini has no cancel
         self._tail = self.schedule.timer(lambda: None)  # while it runs, audio is of a cut reply
-        self._caller_answered = False  # so their next words are a new turn
+        self._caller_answered = False  # the model has answered, so the next words are a new turn
 
     # From the call.
 
@@ -90,7 +90,7 @@ class GeminiSession(SocketSession):
             self._manual_turn += audio
 
     def prompt(self, text: str) -> None:
-        self._held_prompts.append(text)
+        self._held_prompts.add(text)
         self._send_prompts()
 
     def commit_turn(self) -> None:
@@ -130,21 +130,10 @@ class GeminiSession(SocketSession):
 
     def _send_prompts(self) -> None:
         """Text would cut a reply short and cancel a blocking tool call, so it waits for both."""
-        if not self._held_prompts or (self._responses.active and not self._stopped):
-            return
-        if self._tools_block and self._rounds.has_open_calls:
-            if not self._working.running:
-                self._report_working()
-            return
-        self.send({"realtimeInput": {"text": "\n".join(self._held_prompts)}})
-        self._held_prompts.clear()
-        self._awaits_response = self._sent_text = True
-
-    def _report_working(self) -> None:
-        """The call awaits an answer to the held prompt, and must not take the wait for a fault."""
-        if self._held_prompts and self._rounds.has_open_calls:
-            self._working.start(hosted.WORKING_EVERY_S)
-            self.emit(model.Working())
+        is_speaking = self._responses.active and not self._stopped
+        if not is_speaking and (text := self._held_prompts.take()) is not None:
+            self.send({"realtimeInput": {"text": text}})
+            self._awaits_response = self._sent_text = True
 
     # From the server.
 
@@ -214,7 +203,7 @@ class GeminiSession(SocketSession):
         if content.model_turn and not self._tail.running:
             for part in content.model_turn.parts:
                 if (blob := part.inline_data) is None:
-                    self.emit(model.Working())  # a thought
+                    self.emit(model.Working())  # a part without audio is the model's thinking
                 elif blob.audio and (
                     blob.mime_type == self._mime_type or self._switch_format(blob)
                 ):
@@ -307,9 +296,8 @@ class GeminiSession(SocketSession):
 
     def fault_for(self, closure: Closure) -> Fault:
         """Gemini has no error message: every error is a close."""
-        for words, fault in _FAULTS_BY_REASON.items():
-            if re.search(words, closure.reason, re.IGNORECASE):
-                return fault
+        if fault := fault_named_in(closure.reason, _FAULTS_BY_REASON):
+            return fault
         if closure.code not in _REFUSAL_CODES:
             return super().fault_for(closure)
         if self.is_ready:  # the settings were fine, so a fresh session may well work

@@ -8,7 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from bridge.legs.model import Model, ModelListener, ModelTraits, SessionSpec
 from bridge.legs.tools import ToolSpec
-from bridge.models.base.settings import HostedTools, ModelSettings
+from bridge.models.base.settings import HostedTools, ModelSettings, value_at
 from bridge.models.gemini.habits import Habits
 from bridge.models.gemini.schema import gemini_schema
 from bridge.models.gemini.session import GeminiSession
@@ -79,9 +79,7 @@ class GeminiSettings(ModelSettings):
 
     @property
     def _habits(self) -> Habits:
-        level: Any = self.options
-        for key in ("generationConfig", "thinkingConfig", "thinkingLevel"):
-            level = level.get(key) if isinstance(level, dict) else None
+        level = value_at(self.options, "generationConfig.thinkingConfig.thinkingLevel")
         return Habits.of(self.name, str(level))
 
     @property

@@ -1,12 +1,19 @@
 """Gemini on Vertex AI: its address, its model paths and its login."""
 
-from importlib import import_module
 from typing import Annotated, Any, Self
 
 from pydantic import ValidationInfo, model_validator
 
 from bridge.models.base.login import Token
-from bridge.settings import ConfigPath, Table, WrongKey, needs_extra, read_text, shaped
+from bridge.settings import (
+    ConfigPath,
+    Table,
+    WrongKey,
+    import_extra,
+    read_text,
+    shaped,
+    variable,
+)
 
 DEFAULT_MODEL = "gemini-live-2.5-flash"
 _FILE_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -52,15 +59,12 @@ class Vertex(Table):
     @classmethod
     def _file_from_environment(cls, table: Any, info: ValidationInfo) -> Any:
         """The library would not see a variable that is set in .env."""
-        file = (info.context or {}).get("environment", {}).get(_FILE_VARIABLE)
+        file = variable(_FILE_VARIABLE, info)
         return {"credentials_file": file} | table if file and isinstance(table, dict) else table
 
     @model_validator(mode="after")
     def _can_log_in(self) -> Self:
-        try:
-            import_module("bridge.models.gemini.google_auth")  # now, so that no call pays for it
-        except ImportError:
-            raise ValueError(needs_extra("vertex")) from None
+        import_extra("bridge.models.gemini.google_auth", "vertex")
         if self.credentials_file:
             try:
                 read_text(self.credentials_file)

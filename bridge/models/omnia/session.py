@@ -141,9 +141,7 @@ class OmniaSession(SocketSession):
             case _:
                 self.emit(Skipped("unknown"))
 
-    def _on_connected(
-        self,
-    ) -> None:
+    def _on_connected(self) -> None:
         self._is_connected = True
         # An empty frame opens the audio session, so that no audio is read at the wrong rate.
         proposal = {"codec": "pcm", "sample_rate": self._input.rate_hz, "channels": 1}

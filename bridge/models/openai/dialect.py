@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 from bridge.audio.formats import ALAW, MULAW, PCM_24K
 from bridge.legs.languages import base_of
 from bridge.legs.model import ModelTraits, SessionSpec
+from bridge.models.base.settings import value_at
 from bridge.models.realtime import wire
 from bridge.models.realtime.voice import Voice
 from bridge.models.realtime.wire import Formats, StatedFormats, UnknownFormat
@@ -82,8 +83,8 @@ class Dialect:
         if session.get("input_audio_format") and not session.get("audio"):
             raise UnknownFormat('it speaks the preview; set provider = "openai-preview"')
         return (
-            wire.read_format(wire.field_at(session, "audio", "input", "format")),
-            wire.read_format(wire.field_at(session, "audio", "output", "format")),
+            wire.read_format(value_at(session, "audio.input.format")),
+            wire.read_format(value_at(session, "audio.output.format")),
         )
 
     def _voice(self) -> dict[str, Any]:

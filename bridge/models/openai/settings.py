@@ -26,13 +26,14 @@ from bridge.models.base.settings import (
     OpenAIHostedTools,
     Transcriber,
 )
+from bridge.models.base.trial import find_problem
 from bridge.models.openai.dialect import Dialect, PreviewDialect, TurnDetection
 from bridge.models.openai.session import OpenAISession
 from bridge.models.realtime.entra import Entra, with_entra
-from bridge.models.realtime.inspection import find_problem
 from bridge.models.realtime.voice import Voice
-from bridge.settings import SocketUrl
+from bridge.settings import SocketUrl, variable
 
+_AZURE_KEY_VARIABLE = "AZURE_OPENAI_API_KEY"
 _OWNED_OPTIONS = REALTIME_OWNED_OPTIONS | {
     "type": "",
     "modalities": "",
@@ -100,7 +101,7 @@ class PreviewSettings(ModelSettings):
 class AzureSettings(ModelSettings):
     """`name` is the deployment. A URL with an `api-version` means the preview vocabulary."""
 
-    key_variable: ClassVar[str | None] = "AZURE_OPENAI_API_KEY"
+    key_variable: ClassVar[str | None] = _AZURE_KEY_VARIABLE
     owned_options: ClassVar[Mapping[str, str]] = _OWNED_OPTIONS
 
     name: str = Field("gpt-realtime-2.1", min_length=1)
@@ -150,9 +151,8 @@ class AzureSettings(ModelSettings):
     @classmethod
     def _logs_in(cls, table: Any, info: ValidationInfo) -> Any:
         """With `auth = "entra"`, a key is a token that the user renews."""
-        has_key = (info.context or {}).get("environment", {}).get(cls.key_variable)
-        has_key = has_key or (isinstance(table, dict) and "api_key" in table)
-        return with_entra(table, has_token=bool(has_key))
+        has_key = isinstance(table, dict) and "api_key" in table
+        return with_entra(table, has_token=has_key or bool(variable(_AZURE_KEY_VARIABLE, info)))
 
     @model_validator(mode="after")
     def _fits_vocabulary(self) -> Self:
@@ -165,7 +165,7 @@ def _send_a_turn(session: OpenAISession) -> None:
     session.send({"type": "input_audio_buffer.commit"})  # `commit_turn` would buy a response
 
 
-def _judge_transcript(event: ModelEvent) -> str | None:
+def _judge_transcript(event: ModelEvent | bytes) -> str | None:
     if isinstance(event, Notice) and event.kind in ("transcript_failed", "model_error"):
         return event.detail or event.kind
     return "" if isinstance(event, Transcribed) else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from bridge.legs import prompts
 
-MAX_NOTE_BYTES = 500  # it takes 500 tokens, and a token has a byte at least
+MAX_NOTE_BYTES = 500  # the limit is 500 tokens, and no token is shorter than a byte
 _GREETING = prompts.GREET.removesuffix(".]")
 _FOR_BACKEND = tuple(
     example.partition("0")[0]

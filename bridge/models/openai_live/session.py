@@ -14,7 +14,7 @@ from bridge.legs.model import Fault, ModelListener, Notice, ResponseEnded
 from bridge.models.base.error_watch import ErrorWatch
 from bridge.models.base.implicit import ImplicitResponses
 from bridge.models.base.session import RunningTotal, SocketSession, decode_type
-from bridge.models.base.settings import ModelSettings
+from bridge.models.base.settings import ModelSettings, value_at
 from bridge.models.base.tool_ban import ToolBan
 from bridge.models.base.tool_rounds import MAX_OPEN_CALLS, ToolRounds
 from bridge.models.openai_live import prompting, wire
@@ -67,7 +67,7 @@ class LiveSession(SocketSession):
         self._new_calls: list[str] = []  # of the backend's running response
         self._continuation_due = False  # we have continued the backend, and it has yet to end
         self._continues_silently = False  # no result of that round wanted a reply
-        self._text_waits = False  # for the backend to be run on it
+        self._text_waits = False  # the backend has been given text, and not yet been run
         self._was_told_to_greet = False
         self._backend_events = 0
         self._error_watch = ErrorWatch(
@@ -149,7 +149,7 @@ class LiveSession(SocketSession):
         self._run_backend()
 
     def _run_backend(self) -> None:
-        """On results even if no reply is wanted, because until then it takes no other work."""
+        """Results are run even if no reply is wanted, as until then it takes no other work."""
         is_free = not (self._rounds.has_open_calls or self._responses.backend_running)
         if is_free and (self._rounds.is_answered or self._text_waits):
             self._continues_silently = not (self._rounds.close_answered() or self._text_waits)
@@ -175,7 +175,7 @@ class LiveSession(SocketSession):
         self.send({"type": "session.start", "session": self._session})
 
     def _on_started(self, event: wire.Event) -> None:
-        stated = realtime.field_at(event.session, "audio", "format")
+        stated = value_at(event.session, "audio.format")
         if not self._is_our_format(stated):
             self.fail(Fault.REJECTED, f"it chose the audio format {stated}")
             return

@@ -18,15 +18,15 @@ from bridge.legs.model import (
     Usage,
 )
 from bridge.models.base.settings import Finding, ModelSettings, OpenAIHostedTools, g711_or
+from bridge.models.base.trial import find_problem
 from bridge.models.openai_live.session import LiveSession
 from bridge.models.realtime.entra import Entra, with_entra
-from bridge.models.realtime.inspection import find_problem
 from bridge.models.realtime.voice import Voice
 from bridge.models.realtime.wire import ROLES, format_object, function_object, message_item
 from bridge.settings import SocketUrl, Table, WrongKey
 
 _MAX_INPUT_ITEMS = 128
-_MAX_INPUT_BYTES = 16_000  # it takes 8,192 tokens, and hardly any text has under two bytes a token
+_MAX_INPUT_BYTES = 16_000  # the limit is 8,192 tokens, and a token is seldom under two bytes
 _ITEM_BYTES = 16
 _MAX_NOTE_CHARS = 3000
 _TEST_QUESTION = "This is a test of the connection. Call no tool, and answer with one word."
@@ -125,7 +125,7 @@ class LiveSettings(ModelSettings):
         return self
 
 
-def _judge_backend(event: ModelEvent) -> str | None:
+def _judge_backend(event: ModelEvent | bytes) -> str | None:
     match event:
         case Notice(kind="model_error"):
             return event.detail or event.kind

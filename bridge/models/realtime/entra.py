@@ -1,14 +1,13 @@
 """Logging in to Azure with Microsoft Entra ID, in place of an API key."""
 
 import re
-from importlib import import_module
 from typing import Any, Self
 
 from pydantic import ValidationInfo, model_validator
 
 from bridge.legs.model import Fault
 from bridge.models.base.login import LoginFailed, Token
-from bridge.settings import Secret, Table, WrongKey, needs_extra
+from bridge.settings import Secret, Table, WrongKey, import_extra, variable
 
 _VARIABLES = {key: f"AZURE_{key.upper()}" for key in ("tenant_id", "client_id", "client_secret")}
 _HTTP_LIMITS = {"connection_timeout": 5, "read_timeout": 10, "retry_total": 0}  # `Login` retries
@@ -62,15 +61,11 @@ class Entra(Table):
         """The library would not see .env. A table that names an identity takes no part of one."""
         if not isinstance(table, dict) or table.keys() & _VARIABLES.keys():
             return table
-        environment = (info.context or {}).get("environment", {})
-        return table | {k: value for k, v in _VARIABLES.items() if (value := environment.get(v))}
+        return table | {k: value for k, v in _VARIABLES.items() if (value := variable(v, info))}
 
     @model_validator(mode="after")
     def _can_log_in(self) -> Self:
-        try:
-            import_module("azure.identity")  # now, so that no call pays for it
-        except ImportError:
-            raise ValueError(needs_extra("azure")) from None
+        import_extra("azure.identity", "azure")
         for key in ("tenant_id", "client_id") if self.client_secret else ():
             if not getattr(self, key):
                 raise WrongKey(key, f"is missing; a client secret needs it ({_VARIABLES[key]})")

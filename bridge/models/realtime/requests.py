@@ -19,11 +19,11 @@ class ResponseQueue:
         self._rounds = ToolRounds(on_too_many_calls)
         self._wanted = False  # for a prompt or a round of tools
         self._turn_waits = False  # a turn has ended, and the server will not answer it by itself
-        self._requested = False  # and the response has yet to begin
+        self._requested = False  # a response has been asked for, and has yet to begin
         self._server_will_respond = False  # to the turn that it has just ended
         self._may_retry = False  # the last request was for more than a turn, and no turn followed
         self._speech_demanded = False  # of the next request
-        self.forbids_tools = False  # the latest request does
+        self.forbids_tools = False  # whether the latest request forbids tool calls
         self.active: str | None = None  # the id of the running response
         self.caller_speaking = False
 

@@ -176,9 +176,8 @@ class RealtimeSession(SocketSession):
         self.formats = (heard or self.requested_formats[0], spoken or self.requested_formats[1])
         self._updating = False
         self.reader.output_bytes_per_s = self.formats[1].bytes_per_s
-        refused = (
-            self.formats != self.requested_formats
-        )  # read first, since `ready` may change the request
+        # Read first, since `ready` may change the request.
+        refused = self.formats != self.requested_formats
         if self.is_ready:
             self.emit(model.FormatsChanged(*self.formats))
         else:

@@ -12,6 +12,7 @@ from bridge.legs.languages import base_of
 from bridge.legs.model import Fault, PastTurn, ResponseEnded, SessionSpec, Speaker, Usage
 from bridge.legs.tools import ToolSpec
 from bridge.models.base import retry_after
+from bridge.models.base.settings import value_at
 
 FATAL_ERRORS = {  # by code or type
     "invalid_api_key": Fault.BAD_KEY,
@@ -193,17 +194,11 @@ class UnknownFormat(Exception):
     """The server states an audio format that we cannot use."""
 
 
-def field_at(table: Any, *path: str) -> Any:
-    for key in path:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table
-
-
 def read_format(stated: Any) -> AudioFormat | None:
     """None if it states none. Raises `UnknownFormat`."""
     if not stated:
         return None
-    kind, rate_hz = field_at(stated, "type"), field_at(stated, "rate")
+    kind, rate_hz = value_at(stated, "type"), value_at(stated, "rate")
     if kind in ("audio/pcmu", "audio/pcma"):
         return MULAW if kind == "audio/pcmu" else ALAW
     if (kind == "audio/pcm" or (rate_hz and not kind)) and (rate_hz or 24000) in RATES_HZ:
@@ -212,7 +207,7 @@ def read_format(stated: Any) -> AudioFormat | None:
 
 
 def seconds_left(session: Any) -> float | None:
-    expires_at = field_at(session, "expires_at")
+    expires_at = value_at(session, "expires_at")
     left_s = expires_at - time.time() if isinstance(expires_at, int | float) else 0
     return left_s if left_s > 0 else None
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bridge.audio.formats import AudioFormat
 from bridge.legs.model import Fault, ModelListener, ResponseEnded, SessionSpec, Skipped
 from bridge.models.base.session import with_query
-from bridge.models.base.settings import ModelSettings, merged
+from bridge.models.base.settings import ModelSettings, merged, value_at
 from bridge.models.realtime.responses import AUDIO_EVENTS
 from bridge.models.realtime.session import RealtimeSession
 from bridge.models.realtime.wire import (
@@ -15,7 +15,6 @@ from bridge.models.realtime.wire import (
     Formats,
     Item,
     StatedFormats,
-    field_at,
     read_format,
 )
 from bridge.models.xai.audio import OPUS, call_format, wire_format
@@ -26,7 +25,7 @@ if TYPE_CHECKING:  # Opus is an optional extra
     from bridge.audio.opus import OpusDecoder, OpusEncoder
 
 CANCEL_WAIT_S = 1.0  # for its `response.done`, which may never come
-SPEECH_FOLLOWS_S = 0.3  # the end of a response that speech has stopped
+SPEECH_FOLLOWS_S = 0.3  # how soon xAI reports speech that has stopped a response
 
 
 class XaiSession(RealtimeSession):
@@ -85,19 +84,19 @@ class XaiSession(RealtimeSession):
 
     def stated_formats(self, session: Mapping[str, Any]) -> StatedFormats:
         def read(side: str, requested: AudioFormat) -> AudioFormat | None:
-            stated = field_at(session, "audio", side, "format")
+            stated = value_at(session, f"audio.{side}.format")
             return requested if stated and self._is_opus(session, side) else read_format(stated)
 
         return read("input", self.requested_formats[0]), read("output", self.requested_formats[1])
 
     def _is_opus(self, session: Any, side: str) -> bool:
-        """We asked for it, and the server has named nothing else."""
-        stated = field_at(session, "audio", side, "format", "type")
+        """Whether we asked for Opus on that side, and the server has named no other format."""
+        stated = value_at(session, f"audio.{side}.format.type")
         return getattr(self._audio_choices, side) == "opus" and stated in (None, OPUS["type"])
 
     def on_session_updated(self, event: Event) -> None:
         ours_and_theirs = (self._session, event.session)
-        if all(field_at(s, "audio", "input", "transport") != "json" for s in ours_and_theirs):
+        if all(value_at(s, "audio.input.transport") != "json" for s in ours_and_theirs):
             self._send_packet = self.socket.send_binary
         if not self._is_opus(event.session, "input"):
             self._encoder = None
@@ -127,7 +126,7 @@ class XaiSession(RealtimeSession):
             self._send_packet(packet)
 
     def on_binary(self, message: bytes) -> None:
-        """Taken whatever the transport, since a change of that waits for the next response."""
+        """Binary audio is always accepted: a change of transport takes effect a response late."""
         if self._decoder is None:
             self.reader.on_reply_audio(message)
         else:
@@ -193,7 +192,7 @@ class XaiSession(RealtimeSession):
             self._manual.clear()
 
     def send_cancel(self) -> None:
-        """By its id, since a late cancel could hit the next reply."""
+        """It names the response, since a late cancel could hit the next one."""
         self._cancel_wait.start(CANCEL_WAIT_S)
         named = {"response_id": self.queue.active} if self.queue.active else {}
         self.send({"type": "response.cancel", **named})

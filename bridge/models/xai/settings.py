@@ -1,7 +1,6 @@
 """xAI's settings, and the session object that they become."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -17,7 +16,7 @@ from bridge.models.base.settings import (
 from bridge.models.realtime.wire import instructions_and_tools
 from bridge.models.xai.audio import AUDIO_CHOICES
 from bridge.models.xai.session import XaiSession
-from bridge.settings import SocketUrl, Table, WrongKey, needs_extra
+from bridge.settings import SocketUrl, Table, WrongKey, import_extra
 
 
 class Transports(Table):
@@ -88,7 +87,7 @@ class XaiSettings(ModelSettings):
             raise WrongKey("url", "would put all callers in one conversation; drop conversation_id")
         if "opus" in (self.audio.input, self.audio.output):
             try:
-                import_module("bridge.audio.opus")  # now, so that no call pays for it
-            except ImportError:
-                raise WrongKey("audio", f'"opus" {needs_extra("opus")}') from None
+                import_extra("bridge.audio.opus", "opus")
+            except ValueError as error:
+                raise WrongKey("audio", f'"opus" {error}') from None
         return self

@@ -5,8 +5,7 @@ from typing import Any
 
 import aiohttp
 
-from bridge.models.base.settings import ModelSettings
-from bridge.models.elevenlabs.agent import value_at
+from bridge.models.base.settings import ModelSettings, value_at
 from bridge.models.elevenlabs.api import Api, ApiError
 from bridge.models.elevenlabs.settings import ElevenLabsSettings
 
