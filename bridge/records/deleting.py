@@ -106,9 +106,9 @@ async def _delete(
             deleted += len(rows)
             errors = await _erase_recordings(database, [x.recording for x in rows if x.recording])
             error = errors[0] if errors else error
+        await database.other_disks.erase()  # first, or SQLite's log would keep the files' names
     finally:
         await _erase_words(database)
-    await database.other_disks.erase()
     if error:
         problem = "a call is deleted, but its recording cannot be deleted yet"
         raise StoreError(f"{problem}: {error.strerror}", f"{problem}: {error}")
