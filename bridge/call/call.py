@@ -68,6 +68,7 @@ class Call:
         """`find_role` gives the agent that a hand-over names, or None if it has no room."""
         self.facts, self.control, self.bill, self.find_role = facts, control, bill, find_role
         self.ticket, self.past = ticket or Ticket(0, facts.id), past
+        self.epoch = past.epoch if past else 0
         self.log = structlog.get_logger().bind(call=facts.id)
         self.line: Line | None = None
         self.end_reason: EndReason | None = None
@@ -111,7 +112,7 @@ class Call:
         self.bill.carry_over(past.cost_usd)
 
     def checkpoint(self, *, with_content: bool) -> Checkpoint:
-        state = self.state
+        state, transfer = self.state, self.transfer
         return Checkpoint(
             replace(self.facts),
             list(self.transcript.notes) if with_content else None,
@@ -119,7 +120,7 @@ class Call:
             state.hand_overs,
             state.time_limit_s,
             state.had_line,
-            state.transfer if self.is_transferring else None,
+            transfer if with_content or not transfer else replace(transfer, summary=""),
             state.goodbye,
         )
 
@@ -173,6 +174,10 @@ class Call:
     @property
     def is_transferring(self) -> bool:
         return self.state.ending is Ending.TRANSFERRING
+
+    @property
+    def transfer(self) -> Transfer | None:
+        return self.state.transfer if self.is_transferring else None
 
     @property
     def is_line_broken(self) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from bridge.call.transcript import Entry
 from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import Transfer
 from bridge.legs.model import Usage
 
 
@@ -31,7 +32,7 @@ class Checkpoint(Struct):
     hand_overs: int = 0
     time_limit_s: float | None = None  # from the start of the call; None until it is answered
     had_line: bool = False
-    transfer: str | None = None  # the destination that was being rung
+    transfer: Transfer | None = None  # that was ringing
     goodbye: EndReason | None = None  # the call was already being ended
 
 

@@ -30,6 +30,7 @@ from bridge.call.sessions import SessionOpened
 from bridge.call.transcript import Transcript
 from bridge.legs import prompts
 from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.line import Transfer
 from bridge.legs.model import (
     ModelTraits,
     ResponseEnded,
@@ -148,7 +149,7 @@ class State:
         self.time_limit_s: float | None = None  # from the start; the first agent's holds
         self.had_line = self.is_resumed = False  # resumed: the talk began in another process
         self.is_line_held = self.is_line_broken = self.is_taken_over = False
-        self.transfer: str | None = None  # the latest one's destination
+        self.transfer: Transfer | None = None  # the latest
         self._goodbye: EndReason | None = None
         self.has_unanswered_speech = False
         self.has_held_response = self.has_held_end = False
@@ -161,6 +162,8 @@ class State:
         self.transfer, self.is_line_broken = checkpoint.transfer, True
         if checkpoint.goodbye:
             self._goodbye, self.ending = checkpoint.goodbye, Ending.FORCED_GOODBYE
+        elif checkpoint.transfer:
+            self.ending = Ending.TRANSFERRING
 
     # Questions.
 
@@ -370,7 +373,7 @@ class State:
 
     @on(StartTransfer)
     def _on_transfer(self, start: StartTransfer) -> None:
-        self.ending, self.transfer = Ending.TRANSFERRING, start.transfer.name
+        self.ending, self.transfer = Ending.TRANSFERRING, start.transfer
 
     # The session.
 

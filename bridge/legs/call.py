@@ -38,6 +38,10 @@ class Call(Protocol):
     def is_transferring(self) -> bool: ...
 
     @property
+    def transfer(self) -> Transfer | None:
+        """The one that is ringing, or was when its last process died."""
+
+    @property
     def is_line_broken(self) -> bool:
         """From `on_line_broken`, or from when it is taken back, until `on_carrier_back`."""
 
@@ -66,7 +70,7 @@ class Call(Protocol):
     def on_transfer_begun_late(
         self, transfer: Transfer, outcome: Awaitable[TransferOutcome]
     ) -> None:
-        """The carrier has started a transfer that was given up on. The call waits for `outcome`."""
+        """It was given up on, or begun by another process. The call waits for `outcome`."""
 
     def clip(self, name: str) -> Clip:
         """A shipped recording, or what the agent has in its place."""
@@ -176,6 +180,12 @@ class Admission(Protocol):
     def has_ended(self, ticket: Ticket) -> bool:
         """Whether that call has lately ended in this process."""
 
+    def has_outlived(self, ticket: Ticket) -> bool:
+        """Whether this process took that call back after the ticket was made."""
+
+    def last_resort_for(self, call: Call) -> str | None:
+        """Where its caller is to go if no agent can have them."""
+
     def give_up(self, call: Call, reason: EndReason, detail: str) -> Refused:
         """End a call that cannot have a stream. Returns where its caller is to go, if anywhere."""
 
@@ -195,13 +205,14 @@ class Whereabouts(NamedTuple):
     process: str  # that had it last
     epoch: int
     is_over: bool  # or not to be had with the ticket that was shown
+    is_transferring: bool
 
 
 class TakeBacks(Protocol):
     """How a carrier gets a call that another process had."""
 
-    async def is_still_ours(self, call: Call) -> bool:
-        """False if another process has taken it, while this one was frozen or cut off."""
+    async def is_still_ours(self, call: Call) -> bool | None:
+        """Store it, and say whether no other process has taken it. None if no record tells."""
 
     async def locate(self, ticket: Ticket) -> Whereabouts | None:
         """None if it has no record, or the records are off or out of reach."""

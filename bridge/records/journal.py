@@ -57,8 +57,7 @@ class Journal:
         self._call, self._settings, facts = call, settings, call.facts
         earlier = call.past.record if call.past else {}
         self._masker = Masker(earlier.get("secrets")) if settings.mask_digits else None
-        self._epoch = call.past.epoch if call.past else 0
-        self._numbers_from = self._epoch * NUMBERS_PER_EPOCH
+        self._numbers_from = call.epoch * NUMBERS_PER_EPOCH
         self._earlier_entries: int = earlier.get("entry_count", 0)
         self._earlier_node: str | None = earlier.get("node")
         self._kept: checkpoints.Kept | None = None  # as it was last given out
@@ -89,7 +88,7 @@ class Journal:
             "id": facts.id,
             "started_us": started_us,
             "node": node,
-            "epoch": self._epoch,
+            "epoch": call.epoch,
             "agent": facts.agent,
             "party": party_of(facts.to_number if facts.outbound else facts.from_number),
             "facts": _json(known | content),

@@ -48,7 +48,10 @@ _FEED_EVERY_S = 0.2
 _TAKE_BACK_DEADLINE_S = 2  # after that the caller is better served by an agent with no memory
 _RETURN_WITHIN_S = 3  # after a start: by then the carriers of the last run's calls have asked again
 # After one of these, a process that takes the call back would do wrong by an outdated record.
-_URGENT = {CallStarted, events.LineAttached, events.ToolFinished, events.HandedOver, CallEnded}
+_URGENT = {
+    *(CallStarted, events.LineAttached, events.ToolFinished, events.HandedOver),
+    *(events.TransferFinished, CallEnded),
+}
 _URGENT_WITHIN_S = 0.1
 _LAST_WRITE_S = 8
 _LAST_REVIEWS_S = 5
@@ -240,22 +243,24 @@ class RecordService:
                 self._catching_up = asyncio.create_task(self._write())
             await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
 
-    async def secure(self, call: Call) -> bool:
-        """Store the call as it is now, if that is quick. False if another process has taken it."""
-        if not (call.facts.asks_again and self.is_current):
-            return True
-        with contextlib.suppress(TimeoutError):
-            async with timeout(_CATCH_UP_S):
-                await self.store_now(call)
-                seen = await self.locate(call.ticket)
-                return seen is None or seen.epoch <= (call.past.epoch if call.past else 0)
-        return True
+    async def secure(self, call: Call) -> bool | None:
+        """Store the call as it is now, if that is quick.
+
+        False if another process has taken it, and None if that cannot be known.
+        """
+        if call.facts.asks_again and self.is_current:
+            with contextlib.suppress(TimeoutError):
+                async with timeout(_CATCH_UP_S):
+                    await self.store_now(call)
+                    if seen := await self.locate(call.ticket):
+                        return seen.epoch <= call.epoch
+        return None
 
     async def locate(self, ticket: Ticket) -> Whereabouts | None:
         with contextlib.suppress(StoreError, TimeoutError):
             async with timeout(_TAKE_BACK_DEADLINE_S):
                 if self.policy.settings.enabled:
-                    return await self.database.read(taking_back.locate, ticket)
+                    return await self.database.locate(taking_back.locate, ticket)
         return None
 
     async def claim(self, ticket: Ticket, seen: Whereabouts, epoch: int) -> Past | None:

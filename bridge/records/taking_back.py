@@ -30,8 +30,8 @@ _SET_LINE = entries.update().filter_by(
 def locate(db: sa.Connection, ticket: Ticket) -> Whereabouts | None:
     if (row := db.execute(_HOLDER, {"call_id": ticket.call_id}).first()) is None:
         return None
-    is_to_be_had = row.state != "ended" and checkpoints.unseal(row.checkpoint, ticket)
-    return Whereabouts(row.node, row.epoch, not is_to_be_had)
+    kept = None if row.state == "ended" else checkpoints.unseal(row.checkpoint, ticket)
+    return Whereabouts(row.node, row.epoch, kept is None, bool(kept and kept[0].transfer))
 
 
 def claim(

@@ -60,7 +60,7 @@ class Switchboard:
         self._admitting: dict[_Leg, asyncio.Task[Call]] = {}
         self._by_leg: dict[_Leg, Call] = {}
         self._ended_legs: FIFOCache[_Leg, None] = FIFOCache(_REMEMBERED_ENDINGS)
-        self._ended_ids: FIFOCache[str, None] = FIFOCache(_REMEMBERED_ENDINGS)
+        self._ended_epochs: FIFOCache[str, int] = FIFOCache(_REMEMBERED_ENDINGS)  # by id
         self._is_closing = False  # the time for draining is over
         self._tasks: set[asyncio.Task[Any]] = set()
         self._kept: set[asyncio.Task[Any]] = set()
@@ -165,10 +165,17 @@ class Switchboard:
         return call if is_its else None
 
     def has_ended(self, ticket: Ticket) -> bool:
-        return ticket.call_id in self._ended_ids
+        return ticket.call_id in self._ended_epochs
+
+    def has_outlived(self, ticket: Ticket) -> bool:
+        call = self.calls.get(ticket.call_id)
+        return ticket.stream < (call.epoch if call else self._ended_epochs.get(ticket.call_id, 0))
+
+    def last_resort_for(self, call: CarriedCall) -> str | None:
+        return call.last_resort or self.config.server.overflow_to
 
     def give_up(self, call: CarriedCall, reason: EndReason, detail: str) -> Refused:
-        if to := call.last_resort or self.config.server.overflow_to:
+        if to := self.last_resort_for(call):
             reason, detail = EndReason.TRANSFERRED, f"to the last resort, as {detail}"
         call.end(reason, detail)
         return Refused(reason, to)
@@ -289,7 +296,7 @@ class Switchboard:
             self._closing.add(call)
             del self.calls[call.facts.id]
             self._recount()
-            self._ended_ids[call.facts.id] = None
+            self._ended_epochs[call.facts.id] = call.epoch
             leg = (call.facts.carrier, call.facts.carrier_call_id)
             # Some signatures never expire, so a recorded webhook must not open a new session.
             # A transferred call, though, may well be routed back here.

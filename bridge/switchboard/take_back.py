@@ -23,7 +23,7 @@ class TakeBacks:
         self._switchboard, self._records = switchboard, records
         self._under_way: dict[str, asyncio.Task[Call | None]] = {}  # a request may come twice
 
-    async def is_still_ours(self, call: CarriedCall) -> bool:
+    async def is_still_ours(self, call: CarriedCall) -> bool | None:
         assert isinstance(call, Call)
         return await self._records.secure(call)
 
@@ -56,6 +56,8 @@ class TakeBacks:
         board = self._switchboard
         if old.call_id in board.calls:
             return board.calls[old.call_id]
+        if board.has_ended(old) and seen and seen.process == board.machine.name:
+            return None  # its end is yet to be stored
         epoch = max(old.stream, seen.epoch if seen else 0) + 1
         ticket = replace(old, worker=board.machine.worker, stream=epoch)
         if seen:

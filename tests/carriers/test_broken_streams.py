@@ -1,15 +1,18 @@
 """A stream breaks, and the process lives: the carrier asks again, and the call goes on."""
 
 import asyncio
+import json
 
 import aiohttp
 import pytest
 
-from bridge.call.events import CallClosed, StreamLost
+from bridge.call.events import CallClosed, StreamLost, TransferFinished
 from bridge.call.rules import limits
+from bridge.carriers.webhook import flow
 from bridge.legs import prompts
 from bridge.legs.facts import EndReason
 from tests.carriers.test_conformance import lines_with, sound_crosses
+from tests.fakes.vonage import FakeVonage
 from tests.records.support import get
 from tests.support import until
 
@@ -151,3 +154,43 @@ async def test_a_shutdown_waits_to_tell_the_carrier_to_hang_up(harness):
     assert not bridge.events(CallClosed)
     assert not await phone.ask_again()
     await stopping
+
+
+@asking_again
+async def test_a_question_whose_answer_was_lost_gets_it_again(harness, carrier):
+    bridge = await harness.bridge(carrier=carrier)
+    phone, _ = await bridge.call()
+
+    async def lose(document):
+        del phone.follow
+
+    phone.follow = lose
+    phone.reset_stream()
+    await phone.ask_again()
+    assert await phone.ask_again()
+
+
+async def test_a_broken_stream_does_not_begin_a_transfer_that_had_failed(harness, monkeypatch):
+    monkeypatch.setattr(flow, "BEGIN_WITHIN_S", 0.01)
+    bridge = await harness.bridge(agent=LAST_RESORT)
+    bridge.carrier.stalls = True
+    phone, model = await bridge.call()
+    await model.speak(20)
+    await model.call_tools(("c1", "transfer_call", {"destination": "desk"}))
+    await bridge.event(TransferFinished)
+    phone.reset_stream()
+    await bridge.event(StreamLost)
+    assert await phone.ask_again()
+
+
+@pytest.mark.parametrize("answerer", ["nobody", "a process with no record"])
+async def test_vonage_finds_the_last_resort_by_itself(harness, answerer):
+    bridge = await harness.bridge(carrier=FakeVonage, agent=LAST_RESORT, records={"enabled": False})
+    phone, _ = await bridge.call()
+    if answerer == "nobody":
+        phone.ask = lambda url, **fields: asyncio.sleep(0, 503)
+    else:
+        unknown = json.dumps(phone.ncco).replace(bridge.seen[0][0].facts.id, "unknown")
+        phone.ncco = json.loads(unknown)
+    assert not await phone.ask_again()
+    assert phone.dial["endpoint"] == [{"type": "phone", "number": DESK[1:]}]

@@ -74,7 +74,7 @@ class VonagePhone(FakePhone):
     async def follow(self, ncco):
         """Returns whether that opened a stream."""
         self.ncco = ncco
-        if isinstance(ncco, int) or not ncco:
+        if isinstance(ncco, int) or not ncco or ncco[0]["action"] != "connect":
             return False
         action, (endpoint,) = ncco[0], ncco[0]["endpoint"]
         if endpoint["type"] != "websocket":
@@ -89,12 +89,16 @@ class VonagePhone(FakePhone):
         return True
 
     async def ask_again(self):
-        (connect,) = self.ncco
+        connect, *rest = self.ncco
         assert connect["eventType"] == "synchronous"  # or the answer would be ignored
         leg = {"uuid": "the-sockets-leg", "to": connect["endpoint"][0]["uri"]}
-        return await self.follow(
-            await self.ask(connect["eventUrl"][0], status="disconnected", **leg)
-        )
+        ncco = await self.ask(connect["eventUrl"][0], status="disconnected", **leg)
+        while rest and not (ncco and isinstance(ncco, list)):  # with no NCCO, the flow goes on
+            ncco, rest = rest, rest[1:]
+            if ncco[0]["action"] == "notify":
+                nameless = dict.fromkeys(self.fields, "")
+                ncco = await self.ask(ncco[0]["eventUrl"][0], **nameless)
+        return await self.follow(ncco)
 
     async def send(self, event, **fields):
         await self.socket.send_json({"event": f"websocket:{event}"} | fields)

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from bridge.call.events import CallClosed, OptedOut
 from bridge.legs import prompts
-from tests.carriers.test_broken_streams import LAST_RESORT, OVERFLOW
+from tests.carriers.test_broken_streams import DESK, LAST_RESORT, OVERFLOW
 from tests.carriers.test_conformance import FAKES, resolve_name, sound_crosses
 from tests.fakes.carrier import CALLER
 from tests.harness import PUBLIC_URL, merged
@@ -278,3 +278,28 @@ async def test_with_no_records_a_sibling_takes_the_caller(harness):
     assert model.instructions == old.instructions and '"17"' in model.instructions
     await pair.book(model)
     assert len(set(pair.bookings)) == 1  # so the backend can tell that it is a repeat
+
+
+async def test_a_transfer_that_was_ringing_goes_on(harness, receiver):
+    agent = {"transfers": {"desk": {"to": DESK, "confirm_key": "1"}}}
+    others = ("signalwire", "telnyx", "plivo", "vonage")
+    pair = await Pair.start(harness, others, agent, hooks=receiver.hooks)
+    phones = []
+    for carrier in pair.carriers * 2:
+        phone, model = await pair.call(carrier)
+        await model.speak(20, "One moment.")
+        await model.call_tools(("c1", "transfer_call", {"destination": "desk"}))
+        await phone.transfer_target()
+        phones.append(phone)
+    await pair.crash()
+    for phone in phones[:5]:
+        await phone.pick_up_transfer("1")
+        assert phone.put_through
+        assert (await pair.record(phone, is_closed))["end_reason"] == "transferred"
+    for phone in phones[5:]:  # a voicemail answers, and presses no key
+        await phone.pick_up_transfer()
+        assert not phone.put_through
+        record = await pair.record(phone, lambda record: "transfer" in kinds(record))
+        assert record["state"] == "live" and not phone.socket.closed
+        model = pair.bridge.provider.sessions[-1]
+        await until(lambda model=model: "did not go through: no answer" in str(model.texts))

@@ -33,7 +33,9 @@ class Limits(Rule):
         goodbye.start(max(limit_s - _GOODBYE_BEFORE_LIMIT_S, limit_s * 0.8))
 
     @on(Input.ANSWERED, Input.CALLER_BACK, LineAttached)
-    def _await_stream(self) -> None:
+    def _await_stream(self, step: object) -> None:
+        if step is Input.ANSWERED and self._state.ending is Ending.TRANSFERRING:
+            return  # taken back while it rings, which has a deadline of its own
         if self._state.caller is None:
             self._stream_deadline.start(STREAM_DEADLINE_S)
         else:

@@ -1,6 +1,6 @@
 """After a break in the conversation, the agent speaks first."""
 
-from bridge.call.actions import End, Interrupt, Say
+from bridge.call.actions import End, Interrupt, Note, Say
 from bridge.call.dispatch import Messages, on
 from bridge.call.events import HandedBack, StreamLost, TakenBack, TakenOver
 from bridge.call.inputs import Input
@@ -27,8 +27,8 @@ class Resumption(Rule):
     def _on_taken_back(self, taken: TakenBack) -> Messages:
         if reason := self._state.goodbye:
             yield End(reason, "its process died during the goodbye")
-        elif destination := self._state.transfer:
-            self._prompt = prompts.transfer_failed(destination, "failed")
+        elif self._state.transfer:  # if it fails, that is what the agent is asked to speak of
+            yield from () if taken.has_history else (Note(prompts.LOST_THREAD),)
         elif self._state.had_line:
             self._prompt = prompts.LINE_DROPPED if taken.has_history else prompts.LOST_THREAD
 

@@ -52,11 +52,11 @@ _UNHEARD = {"error": "Not run, since the caller did not hear this response out."
 
 
 # Stores a call's checkpoint, within a deadline. False if another process has taken the call.
-Secure = Callable[[], Awaitable[bool]]
+Secure = Callable[[], Awaitable[bool | None]]
 
 
-async def _unstored() -> bool:
-    return True
+async def _unstored() -> None:
+    pass
 
 
 @dataclass(eq=False)
@@ -272,7 +272,7 @@ class ToolRunner:
         request = ToolRequest(
             spec.name, self._own_arguments(run), idempotency_key, self._state.facts
         )
-        if spec.side_effects and not await self.secure():
+        if spec.side_effects and await self.secure() is False:
             raise ToolError("Not run: the call has moved to another process.")
         async with timeout(spec.timeout_s):
             return _without(run.secret, await toolbox.run(request))

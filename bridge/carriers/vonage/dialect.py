@@ -42,6 +42,7 @@ Action = dict[str, Any]
 
 _STREAM_IS_OVER = ("disconnected", "failed", "unanswered", "rejected", "timeout")
 _COMPLETED_WITHIN_S = 2
+_SHORTEST_WAIT_S = 0.1
 # The shortest timeout that Vonage takes. After it, the call listens for the greeting's end itself.
 _BEEP_DETECTION = {"behavior": "continue", "mode": "detect_beep", "beep_timeout": 45}
 _ASKS_WITHIN_S = _COMPLETED_WITHIN_S + 8  # with time for the request to be sent twice
@@ -107,6 +108,9 @@ class VonageDialect(Dialect[VonageSettings]):
     def reports_end(self, webhook: Webhook) -> bool:
         return webhook.method == "POST" and webhook.fields.get("status") in ENDINGS
 
+    def is_inbound(self, webhook: Webhook) -> bool:
+        return False  # its requests after a stream do not name the caller
+
     def asks_what_to_do(self, kind: str, fields: Mapping[str, str]) -> bool:
         is_stream_over = kind == "stream" and fields.get("status") in _STREAM_IS_OVER
         return is_stream_over or kind == "back" or super().asks_what_to_do(kind, fields)
@@ -160,11 +164,19 @@ class VonageDialect(Dialect[VonageSettings]):
         socket["content-type"] = content_type
         if self.signs_streams:
             socket["authorization"] = {"type": "vonage"}
-        return _ncco(_connect(self.own_number(call.facts), socket, self.urls.event(call, "stream")))
+        stream = _connect(self.own_number(call.facts), socket, self.urls.event(call, "stream"))
+        if not (to := self._carrier.admission.last_resort_for(call)):
+            return _ncco(stream)
+        # Vonage goes on to the next action only if a question gets no NCCO, or no answer at all.
+        last_resort = _connect(self.caller_id(call.facts, to), _endpoint(to))
+        return _ncco(stream, self._ask(call, "forward"), last_resort)
+
+    def answer_unknown(self) -> web.Response:
+        return self.acknowledge()
 
     def refuse(self, facts: CallFacts, refusal: Refused) -> web.Response:
         if not (to := refusal.overflow_to):
-            return self.finish()
+            return _ncco()
         return _ncco(_connect(self.caller_id(facts, to), _endpoint(to)))
 
     def forward(self, call: Call, transfer: Transfer) -> web.Response:
@@ -195,7 +207,8 @@ class VonageDialect(Dialect[VonageSettings]):
         return _ncco({"action": "wait", "timeout": _HANG_UP_WITHIN_S})
 
     def finish(self) -> web.Response:
-        return _ncco()
+        """An empty NCCO might count as none, and leave the last resort to run."""
+        return _ncco({"action": "wait", "timeout": _SHORTEST_WAIT_S})
 
     async def end_leg(self, call: Call) -> None:
         await self._act(call, call.facts.carrier_call_id, {"action": "hangup"})
@@ -232,8 +245,10 @@ class VonageDialect(Dialect[VonageSettings]):
         return [action, *self._wait_then_ask(call, _COMPLETED_WITHIN_S, "back")]
 
     def _wait_then_ask(self, call: Call, wait_s: float, kind: str) -> list[Action]:
-        ask = {"action": "notify", "payload": {}, "eventUrl": [self.urls.event(call, kind)]}
-        return [{"action": "wait", "timeout": wait_s}, ask]
+        return [{"action": "wait", "timeout": wait_s}, self._ask(call, kind)]
+
+    def _ask(self, call: Call, kind: str) -> Action:
+        return {"action": "notify", "payload": {}, "eventUrl": [self.urls.event(call, kind)]}
 
     async def _end_destination(self, call: Call, uuid: str) -> None:
         try:

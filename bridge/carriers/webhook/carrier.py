@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from urllib.parse import urlencode
 
 import structlog
 from aiohttp import web
@@ -10,21 +9,18 @@ from aiohttp import web
 from bridge.carriers.base.carrier import Carrier, CarrierContext
 from bridge.carriers.base.peers import Unreachable, owner_in
 from bridge.carriers.webhook.dialect import Dialect, WebhookSettings
+from bridge.carriers.webhook.finder import CallFinder, key_of
 from bridge.carriers.webhook.flow import CallFlow
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call, Refused
-from bridge.legs.facts import CallFacts
 from bridge.legs.line import Transfer, TransferOutcome
-from bridge.legs.ticket import Ticket
 from bridge.wire.upgrade import is_upgrade
-
-_TAKE_BACK_TRIES = 2
 
 log = structlog.get_logger()
 
 
 class WebhookCarrier[SettingsT: WebhookSettings](Carrier[SettingsT]):
-    """Authenticates each request and finds its call, then passes both to the `CallFlow`.
+    """Authenticates each request, and passes it with its call to the `CallFlow`.
 
     Every such carrier is this class with its vendor's `Dialect`.
     """
@@ -39,7 +35,7 @@ class WebhookCarrier[SettingsT: WebhookSettings](Carrier[SettingsT]):
         super().__init__(name, settings, context)
         self._dialect = dialect(self)
         self._flow = CallFlow(self._dialect, context.admission, context.take_backs)
-        self._take_backs = context.take_backs
+        self._finder = CallFinder(self, self._dialect, self._flow, context.take_backs)
 
     def routes(self) -> Sequence[web.RouteDef]:
         webhooks = {"voice": self._voice, "event/{node}/{token}/{kind}": self._event}
@@ -82,24 +78,15 @@ class WebhookCarrier[SettingsT: WebhookSettings](Carrier[SettingsT]):
             raise web.HTTPForbidden(text=f"The signature does not match; {hint}.")
         return webhook
 
-    def _facts(self, webhook: Webhook) -> CallFacts:
-        facts = self._dialect.facts(webhook)
-        facts.asks_again, facts.query = True, urlencode(facts.params)
-        return facts
-
-    def _key_of(self, facts: CallFacts) -> str:
-        """By which the fleet knows what process has a leg."""
-        return f"{self.name}/{facts.carrier_call_id}"
-
     async def _voice(self, request: web.Request) -> web.StreamResponse:
         webhook = await self._verified(request)
-        facts = self._facts(webhook)
+        facts = self._dialect.new_facts(webhook)
         if not facts.carrier_call_id:
             raise web.HTTPBadRequest(text="The webhook names no call.")
         is_over = self._dialect.reports_end(webhook)
         if not self.admission.knows(self.name, facts.carrier_call_id):
             send = self.peers.find if is_over else self.peers.place
-            if (answer := await send(request, self._key_of(facts))) is not None:
+            if (answer := await send(request, key_of(facts))) is not None:
                 return answer
         if is_over:
             return self._flow.on_call_over(facts.carrier_call_id)
@@ -116,54 +103,7 @@ class WebhookCarrier[SettingsT: WebhookSettings](Carrier[SettingsT]):
         return self._flow.on_call(call, webhook.fields)
 
     async def _event(self, request: web.Request) -> web.StreamResponse:
-        webhook, kind = await self._verified(request), request.match_info["kind"]
-        ticket, answer = Ticket.parse(request.match_info["token"]), None
-        for _ in range(_TAKE_BACK_TRIES):
-            if ticket is None or self.admission.has_ended(ticket):
-                break
-            if call := self.admission.find(self.name, ticket):
-                return self._flow.on_callback(call, ticket, kind, webhook.fields)
-            if (answer := await self._find_elsewhere(request, webhook, ticket)) is not None:
-                return answer
-        return self._flow.on_late_callback(ticket, kind)
-
-    async def _find_elsewhere(
-        self, request: web.Request, webhook: Webhook, ticket: Ticket
-    ) -> web.StreamResponse | None:
-        """Ask the process that made the URL, then the one that the record names, then take it back.
-
-        None if another process was taking it back at the same moment.
-        """
-        kind, owner, is_known = request.match_info["kind"], owner_in(request), True
-        if owner != self.peers.name:
-            try:
-                return await self.peers.pass_on(request, owner)
-            except Unreachable as failure:
-                is_known = failure.is_known
-        seen = await self._take_backs.locate(ticket)
-        if seen and not seen.is_over and seen.process not in (owner, self.peers.name):
-            with contextlib.suppress(Unreachable):
-                return await self.peers.pass_on(request, seen.process)
-        # A mere report is no sign that the caller has left a process that is only cut off.
-        is_end = kind == "status" and self._dialect.reports_end(webhook)
-        is_needed = is_end or self._dialect.asks_what_to_do(kind, webhook.fields)
-        facts = self._facts(webhook)
-        can_route = is_known and kind == "forward" and self._dialect.is_inbound_call(webhook)
-        if not (is_needed and (not seen.is_over if seen else can_route)):
-            return self._flow.on_late_callback(ticket, kind)
-        if (answer := await self.peers.place(request)) is not None:
-            return answer
-        try:
-            expected = self._dialect.expected_format
-            call = await self._take_backs.take(
-                ticket, seen, facts if can_route else None, self, expected
-            )
-        except Refused as refusal:
-            return self._flow.on_refused(facts, refusal)
-        if call is None:
-            return None
-        self.admission.spawn(self.peers.claim(self._key_of(call.facts)))
-        return self._flow.on_taken_back(call, ticket, kind, webhook.fields)
+        return await self._finder.answer(request, await self._verified(request))
 
     async def _application_event(self, request: web.Request) -> web.Response:
         """There is nothing to read here: each call reports to a URL of its own."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Annotated, ClassVar
+from urllib.parse import urlencode
 
 from aiohttp import web
 
@@ -96,11 +97,17 @@ class Dialect[SettingsT: WebhookSettings](ABC):
     def facts(self, webhook: Webhook) -> CallFacts:
         """The facts of a new call, taken only from what the signature covers."""
 
+    def new_facts(self, webhook: Webhook) -> CallFacts:
+        """`facts`, with what is the same for every vendor."""
+        facts = self.facts(webhook)
+        facts.asks_again, facts.query = True, urlencode(facts.params)
+        return facts
+
     def reports_end(self, webhook: Webhook) -> bool:
         """Whether a request to the voice URL is about a call that is over, and not a new one."""
         return webhook.fields.get("CallStatus") in ENDINGS
 
-    def is_inbound_call(self, webhook: Webhook) -> bool:
+    def is_inbound(self, webhook: Webhook) -> bool:
         """Whether a callback says that somebody who rang us is still on the line."""
         is_outbound = webhook.fields.get("Direction", "").startswith("outbound")
         return not (is_outbound or self.reports_end(webhook))
@@ -161,6 +168,10 @@ class Dialect[SettingsT: WebhookSettings](ABC):
 
     def acknowledge(self) -> web.Response:
         return web.Response(status=self.acknowledge_status)
+
+    def answer_unknown(self) -> web.Response:
+        """The answer for a caller whose process has gone, and of whom too little is known."""
+        return self.finish()
 
     def answer_duplicate(self) -> web.Response:
         """The answer to a repeated callback, which must not end what the first answer began."""

@@ -66,7 +66,7 @@ class CallFlow:
             await self._await_last_request(call)
             return
         may_have_moved = call.is_line_broken or call.end_reason in _WITHOUT_STREAM
-        if not may_have_moved or await self._take_backs.is_still_ours(call):
+        if not may_have_moved or await self._take_backs.is_still_ours(call) is True:
             await self._dialect.end_leg(call)
 
     async def _await_last_request(self, call: Call) -> None:
@@ -81,6 +81,9 @@ class CallFlow:
     async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
         pending = self._transfers[call] = PendingTransfer(call, transfer)
         line, failure = call.line, ""
+        if await self._take_backs.is_still_ours(call) is False:  # this stores the transfer too
+            call.end(EndReason.LINE_LOST, "another process has taken it")
+            return TransferOutcome.FAILED
         try:
             if not await self._dialect.redirect(call, transfer):
                 call.end(EndReason.CALLER_HUNG_UP)
@@ -130,7 +133,9 @@ class CallFlow:
     ) -> web.Response:
         """`ticket` is the callback's own, which says what stream it is about."""
         self._dialect.note_fields(call, fields)
-        if kind in TRANSFER_KINDS and (pending := self._transfers.get(call)):
+        is_after_break = kind == "forward" and call.is_line_broken
+        pending = self._transfers.get(call)
+        if pending and kind in TRANSFER_KINDS and not (pending.abandoned and is_after_break):
             pending.on_begun()
         report = self._dialect.read_callback(call, kind, fields, self._transfer_in_progress(call))
         self._apply_report(call, report)
@@ -143,13 +148,17 @@ class CallFlow:
         self, call: Call, ticket: Ticket, kind: str, fields: Mapping[str, str]
     ) -> web.Response:
         """The callback that a call was taken back for. It may say that the call is over."""
-        report = self._dialect.read_callback(call, kind, fields, None)
+        if (transfer := call.transfer) and call not in self._transfers:
+            self._transfers[call] = pending = PendingTransfer(call, transfer)
+            call.on_transfer_begun_late(transfer, pending.outcome)
+        report = self._dialect.read_callback(call, kind, fields, self._transfer_in_progress(call))
         if report.transfer is TransferOutcome.CONNECTED:
             call.end(EndReason.TRANSFERRED)
-        elif not report.ending and self._admission.is_overfull:
-            return self._give_up(call, EndReason.LINE_LOST, "no process had room to take it back")
-        elif not report.ending and kind not in ANSWER_KINDS:
-            call.answered()
+        elif not (report.ending or call.ended):
+            if self._admission.is_overfull and not transfer:
+                return self._give_up(call, EndReason.LINE_LOST, "no process had room for it")
+            if kind not in ANSWER_KINDS:
+                call.answered()
         if not call.facts.outbound:
             self._inbound[call.facts.carrier_call_id] = call
         return self.on_callback(call, ticket, kind, fields)
@@ -242,7 +251,8 @@ class CallFlow:
             return dialect.brief(call, pending.transfer) if pending else dialect.skip_briefing()
         if kind == "confirm":
             return self._judge_key(call, report.key)
-        is_stream_due = kind == "back" or (kind == "again" and call.is_line_broken)
+        is_being_replaced = call.is_line_broken or call in self._unopened
+        is_stream_due = kind == "back" or (kind == "again" and is_being_replaced)
         if is_stream_due and self._wants_stream(call):
             return self._connect(call)
         if kind not in dialect.instruction_kinds:

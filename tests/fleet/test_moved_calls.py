@@ -1,0 +1,63 @@
+"""A call has moved on while its first process was frozen or cut off, and that one still runs."""
+
+import asyncio
+import threading
+
+import pytest
+
+from bridge.call.events import CallClosed, StreamLost, TakenBack
+from bridge.call.rules import limits
+from tests.harness import PUBLIC_URL
+
+
+async def workers(harness, rig):
+    """Two that run, with no records. The third never answers, and the phone's URL names it."""
+    bridge = await harness.bridge(records={"enabled": False}, server={"node": "unused"})
+    bridge.service = first = await rig.service(bridge, "a", workers=3)
+    bridge.carrier.point_at(first, PUBLIC_URL)
+    phone, _ = await bridge.call()
+    second = await rig.service(bridge, "a.1", workers=3)
+    phone.twiml[1].text = phone.twiml[1].text.replace("/a/0-", "/a/2-")
+    bridge.carrier.point_at(second, PUBLIC_URL)
+    return bridge, phone, first
+
+
+@pytest.mark.parametrize("has_given_up", [True, False])
+async def test_the_first_process_leaves_the_call_alone(harness, rig, monkeypatch, has_given_up):
+    bridge, phone, first = await workers(harness, rig)
+    del rig.boards["a"]  # so that the call is not placed there
+    with monkeypatch.context() as patch:
+        patch.setattr(limits, "RETURN_DEADLINE_S", 0 if has_given_up else 60)
+        phone.reset_stream()
+        await bridge.event(CallClosed if has_given_up else StreamLost)
+    assert not phone.hung_up_by_bridge
+    assert await phone.ask_again()
+    bridge.carrier.point_at(first, PUBLIC_URL)
+    assert await phone.ask_again()
+    assert "/a/1-" in phone.twiml[1].text and len(bridge.events(TakenBack)) == 1
+
+
+async def test_a_repeated_question_starts_one_call_with_no_records(harness, rig):
+    bridge, phone, first = await workers(harness, rig)
+    url = phone.twiml[1].text.replace(bridge.seen[0][0].facts.id, "another")
+    await phone.hang_up()
+    await bridge.ending()
+    answers = [await phone.post(url)]
+    bridge.carrier.point_at(first, PUBLIC_URL)
+    answers += [await phone.post(url)]
+    bridge.carrier.point_at(await rig.service(bridge, "a.2", workers=3), PUBLIC_URL)
+    answers += [await phone.post(url)]
+    assert len({answer.findtext("Redirect") for answer in answers}) == 1
+
+
+async def test_a_slow_read_does_not_hide_a_calls_record(harness):
+    bridge = await harness.bridge()
+    await bridge.call()
+    records, is_done = bridge.service.records, threading.Event()
+    await records.catch_up()
+    searching = asyncio.create_task(records.database.read(lambda db: is_done.wait(10)))
+    await asyncio.sleep(0)
+    seen = await records.locate(bridge.seen[0][0].ticket)
+    is_done.set()
+    await searching
+    assert seen and not seen.is_over
