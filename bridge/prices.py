@@ -61,9 +61,9 @@ class Bill:
     def is_over_limit(self) -> bool:
         return self._limit_usd is not None and (self.usd or 0) >= self._limit_usd
 
-    def carry_over(self, usd: float | None) -> None:
+    def carry_over(self, usd: float | None, unpriced: tuple[str, ...]) -> None:
         """What the call had cost before this process took it."""
-        self._usd = usd
+        self._usd, self._unpriced = usd, unpriced
 
     def use_model(self, model: str) -> None:
         self._price = price_of(model, self._prices) or _NO_PRICE

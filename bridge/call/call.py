@@ -101,15 +101,15 @@ class Call:
     def _restore(self, past: Past) -> None:
         checkpoint, notes = past.checkpoint, list(past.checkpoint.notes or ())
         for effect in checkpoint.side_effects:
-            if effect.is_in_doubt:
-                notes.append((past.elapsed_s, prompts.tool_in_doubt(effect.tool)))
-            elif effect.successes and past.lines is None:
-                notes.append((past.elapsed_s, prompts.tool_done(effect.tool)))
+            if effect.is_in_doubt or (effect.successes and past.lines is None):
+                tell = prompts.tool_in_doubt if effect.is_in_doubt else prompts.tool_done
+                if all(text != tell(effect.tool) for _, text in checkpoint.notes or ()):
+                    notes.append((past.elapsed_s, tell(effect.tool)))
         self.transcript.restore(past.epoch, past.lines or (), notes)
-        self.state.restore(checkpoint)
+        self.state.restore(checkpoint, has_talk_begun=past.lines != [] or bool(notes))
         self._tools.repeats.restore(checkpoint.side_effects)
         self._books.usage = past.usage
-        self.bill.carry_over(past.cost_usd)
+        self.bill.carry_over(past.cost_usd, past.unpriced)
 
     def checkpoint(self, *, with_content: bool) -> Checkpoint:
         state, transfer = self.state, self.transfer
@@ -122,6 +122,7 @@ class Call:
             state.had_line,
             transfer if with_content or not transfer else replace(transfer, summary=""),
             state.goodbye,
+            list(state.messages),
         )
 
     def secure_with(self, secure: Secure) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from bridge.call.events import MessageTaken
 from bridge.call.transcript import Entry
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import Transfer
@@ -34,6 +35,7 @@ class Checkpoint(Struct):
     had_line: bool = False
     transfer: Transfer | None = None  # that was ringing
     goodbye: EndReason | None = None  # the call was already being ended
+    messages: list[MessageTaken] = []
 
 
 @dataclass(frozen=True)
@@ -46,4 +48,5 @@ class Past:
     lines: Sequence[Entry] | None = None  # None if what was said has not been kept
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = None
+    unpriced: tuple[str, ...] = ()
     record: Mapping[str, Any] = field(default_factory=dict)  # for whoever keeps that going

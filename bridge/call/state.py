@@ -156,9 +156,13 @@ class State:
         self.agent_spoke_last = False
         self._instant_pauses_from = -inf
 
-    def restore(self, checkpoint: Checkpoint) -> None:
+    def restore(self, checkpoint: Checkpoint, *, has_talk_begun: bool) -> None:
         self.hand_overs, self.time_limit_s = checkpoint.hand_overs, checkpoint.time_limit_s
-        self.had_line = self.is_resumed = checkpoint.had_line
+        owes_greeting = not has_talk_begun and (
+            self.settings.model_greets or self.settings.greeting.file is not None
+        )
+        self.had_line = self.is_resumed = checkpoint.had_line and not owes_greeting
+        self.messages = list(checkpoint.messages)
         self.transfer, self.is_line_broken = checkpoint.transfer, True
         if checkpoint.goodbye:
             self._goodbye, self.ending = checkpoint.goodbye, Ending.FORCED_GOODBYE

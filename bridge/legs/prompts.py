@@ -27,6 +27,7 @@ LOST_THREAD = (
     "[The line dropped in the middle of this call, and you no longer know what was said. Do not "
     "greet again. Say that you are sorry to have lost the thread, and ask where you had got to.]"
 )
+TAKEN_OVER = "[A colleague took the call over here. You do not hear what they say.]"
 TAKE_UP_AGAIN = "[You have the call again. Do not greet. Say that you are back, and go on helping.]"
 STILL_THERE = "[The caller has been silent for a while. Ask briefly whether they are still there.]"
 GOODBYE = "[The call is about to end. Say a short goodbye.]"

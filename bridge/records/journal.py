@@ -15,10 +15,11 @@ from bridge.records import cards, checkpoints
 from bridge.records.content import storable
 from bridge.records.keyed_digits import MASK
 from bridge.records.masking import Masker
-from bridge.records.schema import Row, microseconds, party_of
+from bridge.records.schema import Row, microseconds, now_us, party_of
 from bridge.records.settings import RecordSettings
 
 MAX_EVENTS = 5000
+RINGING_US = 240_000_000  # the longest ringing, and a machine's greeting
 _OVERTIME_S = 600  # beyond `max_call_s`: a dial's ringing, and the clean-up
 _YEAR_S = 365 * 86_400
 _ROW_OVERHEAD_BYTES = 300
@@ -76,7 +77,7 @@ class Journal:
             self._delays_ms = self._turns * (summary["mean_delay_ms"] or 0)
             self._recoveries, self._model = summary["recoveries"], summary["model"]
             self._agents, self._messages = summary["agents"], summary["messages"]
-        self.call_id = facts.id
+        self.call_id, self.agent = facts.id, self._agents[0]
         self.recording: str | None = None
         self.wants_review = False
         started_us = microseconds(facts.started_at)
@@ -89,9 +90,9 @@ class Journal:
             "started_us": started_us,
             "node": node,
             "epoch": call.epoch,
-            "agent": facts.agent,
+            "agent": self.agent,
             "party": party_of(facts.to_number if facts.outbound else facts.from_number),
-            "facts": _json(known | content),
+            "facts": _json(known | content | {"agent": self.agent}),
         }
 
     def note(self, event: events.CallEvent) -> None:
@@ -117,12 +118,18 @@ class Journal:
         return self._fixed | {
             "state": "ended" if call.ended else "live" if call.is_answered else "ringing",
             "end_reason": call.end_reason and call.end_reason.value,
-            "open_until_us": None if self._closed else self._open_until_us,
+            "open_until_us": None if self._closed else self._find_open_until_us(),
             "recording": self.recording,
             "review_state": "pending" if self.wants_review else None,
             "entry_count": self._earlier_entries + self._event_count + len(self._written_ends_s),
             "summary": _json(self._summary()),
         }
+
+    def _find_open_until_us(self) -> int:
+        """Only while a phone rings is it this near, since the carrier is then sure to report."""
+        call = self._call
+        is_ringing = call.facts.asks_again and (call.is_transferring or not call.is_answered)
+        return now_us() + RINGING_US if is_ringing else self._open_until_us
 
     def _take_checkpoint(self) -> bytes | None:
         """None leaves the stored one as it is."""

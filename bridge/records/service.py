@@ -292,7 +292,7 @@ class RecordService:
     def _begin(self, call: Call) -> None:
         settings = self.policy.settings
         self._journals[call] = journal = Journal(call, self._node, settings)
-        journal.wants_review = call.facts.agent in self.policy.reviews
+        journal.wants_review = journal.agent in self.policy.reviews
         call.secure_with(partial(self.secure, call))
         if settings.audio:
             journal.recording = self._recordings.begin(call, hides_tones=settings.mask_digits)
@@ -358,18 +358,18 @@ class RecordService:
         while self._must_close_left_open:
             live_ids = {each.call_id for each in (*self._journals.values(), *self._changed)}
             live_ids |= {change.call["id"] for change in self._backlog} | self._claiming
-            is_time = time.monotonic() >= self._spared_until
-            count = await write(
+            is_fresh = time.monotonic() < self._spared_until
+            count, is_any_spared = await write(
                 writing.close_left_open,
                 self._node,
                 live_ids,
                 with_hook=with_hook,
-                all_may_close=is_time,
+                is_fresh=is_fresh,
             )
             if count:
                 log.warning("calls of this node were left open, and are interrupted", calls=count)
             else:
-                self._may_have_left_open = not is_time
+                self._may_have_left_open = is_any_spared
                 break
 
     def _next_batch(self) -> list[Change]:

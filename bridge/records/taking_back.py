@@ -61,7 +61,8 @@ def claim(
     record = dict(row) | {"summary": summary, "secrets": kept[1]}
     usage = Usage(**summary["usage"])
     history = None if kept[0].notes is None else said
-    return Past(kept[0], epoch, elapsed_s, history, usage, summary["cost_usd"], record)
+    cost = summary["cost_usd"], tuple(summary["unpriced"])
+    return Past(kept[0], epoch, elapsed_s, history, usage, *cost, record)
 
 
 def _cut_off(line: Row, at_s: float) -> Row:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from bridge.records.backend import Backend
 from bridge.records.database import Database
-from bridge.records.journal import Change
+from bridge.records.journal import RINGING_US, Change
 from bridge.records.schema import Row, calls, entries, now_us
 from bridge.records.worker import throttled
 
@@ -36,8 +36,8 @@ _QUEUE_REVIEW = (
 )
 _OPEN_ON_NODE = sa.select(calls.c.id).where(calls.c.open_until_us > 0)
 _OPEN_ON_NODE = _OPEN_ON_NODE.filter_by(node=sa.bindparam("node"))
-_LEFT_OPEN = _OPEN_ON_NODE.with_for_update()  # or one might be taken back in between
-_LEFT_FOR_GOOD = _LEFT_OPEN.where(calls.c.checkpoint.is_(None))
+_LEFT_OPEN = _OPEN_ON_NODE.add_columns(calls.c.open_until_us, calls.c.checkpoint.is_not(None))
+_LEFT_OPEN = _LEFT_OPEN.with_for_update()  # or one might be taken back in between
 _EPOCHS = sa.select(calls.c.id, calls.c.epoch).where(calls.c.id.in_(_IDS))
 _IS_OVERDUE = calls.c.open_until_us < sa.bindparam("now_us")
 _OVERDUE_NODES = sa.select(calls.c.node).where(_IS_OVERDUE).distinct()
@@ -107,16 +107,22 @@ def _latest_rows(changes: Sequence[Change]) -> list[Row]:
 
 
 def close_left_open(
-    db: sa.Connection, node: str, live_ids: Set[str], *, with_hook: bool, all_may_close: bool
-) -> int:
-    """Close some of the node's open calls that are not live, and count them.
+    db: sa.Connection, node: str, live_ids: Set[str], *, with_hook: bool, is_fresh: bool
+) -> tuple[int, bool]:
+    """Close some of the node's open calls that are not live. Returns how many, and if any is left.
 
-    Only the process that holds the node's name may call this. Until `all_may_close`, those are
-    spared whose carrier may yet ask again.
+    Only the process that holds the node's name may call this. A call is spared if its carrier may
+    yet ask again: while that process `is_fresh`, and for as long as a phone may be ringing.
     """
-    found = db.scalars(_LEFT_OPEN if all_may_close else _LEFT_FOR_GOOD, {"node": node})
-    ids = [each for each in found if each not in live_ids]
-    return _interrupt(db, ids[:_CLOSED_AT_ONCE], with_hook)
+    now, ids, is_any_spared = now_us(), [], False
+    for call_id, until_us, asks_again in db.execute(_LEFT_OPEN, {"node": node}).all():
+        if call_id in live_ids:
+            continue
+        if asks_again and (is_fresh or now < until_us <= now + RINGING_US):
+            is_any_spared = True
+        else:
+            ids.append(call_id)
+    return _interrupt(db, ids[:_CLOSED_AT_ONCE], with_hook), is_any_spared
 
 
 async def close_abandoned(database: Database, own_node: str | None, *, with_hook: bool) -> None:

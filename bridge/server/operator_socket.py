@@ -14,7 +14,8 @@ from bridge.wire.messages import BAD_JSON
 from bridge.wire.websocket import Closure, Limits, WebSocket
 
 MAX_TEXT_CHARS = 2000
-_LIMITS = Limits(message_bytes=32 << 10, messages_per_s=200, unsent_bytes=64 << 10)
+# The caller hears nothing until a person who has vanished is noticed, hence the frequent pings.
+_LIMITS = Limits(message_bytes=32 << 10, messages_per_s=200, unsent_bytes=64 << 10, ping_every_s=4)
 _SEND_EVERY_S = 0.04
 _JITTER_S = 0.08  # that the caller's frames may be late by
 

@@ -16,7 +16,7 @@ class VonageLink(BinaryLink):
         token = tokens.for_webhook(target.settings.signature_secret.get_secret_value(), body)
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         match json.loads(await self.client.post(self.client.voice_url("vonage"), body, headers)):
-            case [{"endpoint": [{"type": "websocket", "uri": uri, "content-type": kind}]}]:
+            case [{"endpoint": [{"type": "websocket", "uri": uri, "content-type": kind}]}, *_]:
                 await self.client.open(uri, headers)
                 await self.client.socket.send_json(
                     {"event": "websocket:connected", "content-type": kind}

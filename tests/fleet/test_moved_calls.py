@@ -5,9 +5,11 @@ import threading
 
 import pytest
 
-from bridge.call.events import CallClosed, StreamLost, TakenBack
+from bridge.audio.formats import MULAW
+from bridge.call.events import CallClosed, HandedOver, StreamLost, TakenBack
 from bridge.call.rules import limits
-from tests.harness import PUBLIC_URL
+from bridge.switchboard.take_back import TakeBacks
+from tests.harness import PUBLIC_URL, merged
 
 
 async def workers(harness, rig):
@@ -61,3 +63,25 @@ async def test_a_slow_read_does_not_hide_a_calls_record(harness):
     is_done.set()
     await searching
     assert seen and not seen.is_over
+
+
+async def test_a_record_keeps_its_first_agent_and_what_had_no_price(harness, rig):
+    bridge = await harness.bridge(model={"name": "made-up"})
+    back = bridge.tables["agents"]["default"]
+    review = {"url": f"http://{bridge.carrier.address}/v1", "api_key": "made-up"}
+    front = {"transfers": {"sales": {"agent": "back"}}, "review": review}
+    bridge.tables = merged(bridge.tables, {"agents": {"default": front, "back": back}})
+    await bridge.service.reload(bridge.config())
+    phone, model = await bridge.call()
+    await model.speak(20)
+    await model.call_tools(("c1", "transfer_call", {"destination": "sales"}))
+    await bridge.event(HandedOver)
+    await bridge.service.records.catch_up()
+    call, other = bridge.seen[0][0], await rig.service(bridge, "b")
+    seen = await other.records.locate(call.ticket)
+    take_backs, carrier = TakeBacks(other.switchboard, other.records), other.carriers["twilio"]
+    moved = await take_backs.take(call.ticket, seen, None, carrier, MULAW)
+    (record,) = await other.records.live_overviews([moved])
+    assert (record["agent"], record["agents"]) == ("default", ["default", "back"])
+    assert moved.facts.agent == "back" and record["review"] == "pending"
+    assert tuple(record["unpriced"]) == call.bill.unpriced != ()

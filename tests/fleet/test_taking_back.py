@@ -11,6 +11,7 @@ from aiohttp import web
 
 from bridge.call.events import CallClosed, OptedOut
 from bridge.legs import prompts
+from bridge.records import service as record_service
 from tests.carriers.test_broken_streams import DESK, LAST_RESORT, OVERFLOW
 from tests.carriers.test_conformance import FAKES, resolve_name, sound_crosses
 from tests.fakes.carrier import CALLER
@@ -303,3 +304,19 @@ async def test_a_transfer_that_was_ringing_goes_on(harness, receiver):
         assert record["state"] == "live" and not phone.socket.closed
         model = pair.bridge.provider.sessions[-1]
         await until(lambda model=model: "did not go through: no answer" in str(model.texts))
+
+
+async def test_a_replaced_process_waits_for_what_was_ringing(harness, rig, receiver, monkeypatch):
+    monkeypatch.setattr(record_service, "_RETURN_WITHIN_S", 0)
+    pair = await Pair.start(harness, agent=LAST_RESORT, hooks=receiver.hooks)
+    (gone, _), (ringing, model) = await pair.call(), await pair.call()
+    await model.speak(20)
+    await model.call_tools(("c1", "transfer_call", {"destination": "desk"}))
+    await ringing.transfer_target()
+    await pair.crash()
+    await rig.service(pair.bridge, "doomed")
+    assert (await pair.record(gone, is_closed))["state"] == "interrupted"
+    assert (await pair.record(ringing))["state"] == "live"
+    await ringing.end_transfer("completed")
+    assert (await pair.record(ringing, is_closed))["end_reason"] == "transferred"
+    assert len(receiver.got) == 2

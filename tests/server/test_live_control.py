@@ -1,6 +1,8 @@
 """An operator tells the agent something, transfers, listens in, takes over and follows events."""
 
+import asyncio
 import json
+from dataclasses import replace
 
 import aiohttp
 import pytest
@@ -8,7 +10,9 @@ import pytest
 from bridge.call.events import HandedBack
 from bridge.legs import prompts
 from bridge.records import feed
+from bridge.server import event_stream, operator_socket
 from tests.carriers.test_conformance import every_line
+from tests.carriers.test_memory import assert_freed, call_and_line
 from tests.fleet.conftest import rig  # noqa: F401
 from tests.harness import ADMIN_TOKEN
 from tests.records.support import ask, caller_says, finish
@@ -225,3 +229,34 @@ async def test_a_slow_reader_is_cut_off_and_harms_nobody(harness, monkeypatch):
         await until(lambda number=number: len(set(quick.of("line", "text"))) > number)
     assert slow.is_cut_off and len(await slow.take()) <= 30_000
     assert len((await finish(bridge, phone))["transcript"]) == 3
+
+
+async def test_a_listener_who_stops_reading_loses_the_call(harness, monkeypatch, no_collector):
+    quick = replace(operator_socket._LIMITS, ping_every_s=0.3)
+    monkeypatch.setattr(operator_socket, "_LIMITS", quick)
+    bridge = await harness.bridge()
+    phone, _ = await bridge.call()
+    url = bridge.service.local_url + path_of(bridge, "listen")
+    stalled = await bridge.http.ws_connect(url, headers=LOGIN)
+    await stalled.send_json({"type": "take_over"})
+    await bridge.event(HandedBack)
+    monkeypatch.undo()
+    operator = await Operator.listening(bridge)
+    await operator.asks("take_over")
+    await operator.says(tone(1000, 40))
+    references = call_and_line(bridge)
+    await phone.hang_up()
+    await assert_freed(bridge, references)
+
+
+async def test_a_reader_that_takes_nothing_is_disconnected(harness, monkeypatch):
+    monkeypatch.setattr(event_stream, "WRITE_DEADLINE_S", 0.2)
+    bridge = await harness.bridge()
+    stalled = await bridge.http.get(bridge.service.local_url + "/api/events", headers=LOGIN)
+    (reader,) = readers = bridge.service.records.feed.readers
+    while not reader.is_cut_off:
+        reader.add(b":" * 500_000 + b"\n\n")
+        await asyncio.sleep(0)
+    await until(lambda: not readers)
+    with pytest.raises(aiohttp.ClientError):
+        await stalled.read()

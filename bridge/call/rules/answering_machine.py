@@ -4,7 +4,7 @@ from bridge.audio.speech import HANGOVER_S
 from bridge.call import instructions
 from bridge.call.actions import End, Recite, Say
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import LineAttached
+from bridge.call.events import LineAttached, StreamLost
 from bridge.call.inputs import CallerHeard, Input, Recited, WhoAnswered
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Callee, Ending
@@ -121,6 +121,10 @@ class AnsweringMachine(Rule):
         return (WhoAnswered(who),)
 
     # The message.
+
+    @on(StreamLost)
+    def _begin_again(self) -> None:
+        self._is_playing = False
 
     def settle(self) -> Messages:
         state = self._state

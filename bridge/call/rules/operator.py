@@ -30,7 +30,7 @@ class Operator(Rule):
     @on(TakenOver)
     def _on_taken_over(self) -> Messages:
         self._taken_at = self._now()
-        return Ending.NONE, Interrupt("bridge"), CloseSession()
+        return Ending.NONE, Interrupt("bridge"), CloseSession(), Note(prompts.TAKEN_OVER)
 
     @on(HandedBack)
     def _on_handed_back(self, back: HandedBack) -> Messages:
