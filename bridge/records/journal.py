@@ -80,6 +80,7 @@ class Journal:
         self.call_id, self.agent = facts.id, self._agents[0]
         self.recording: str | None = None
         self.wants_review = False
+        self.has_moved = False  # to another process, so its ending here is not the true one
         started_us = microseconds(facts.started_at)
         longest_s = min(call.settings.max_call_s, _YEAR_S) + _OVERTIME_S
         self._open_until_us = started_us + int(longest_s * 1e6)

@@ -53,9 +53,11 @@ class Recording(Collector):
             return
         try:
             file = self._file or self._open()
-            file.write(self._mixdown.mix(sounds, until, last=last))
-            file.flush()
-            os.pwrite(file.fileno(), _header(file.tell() - _HEADER.size), 0)
+            # If it has grown, a process that has taken the call back is writing it.
+            if os.fstat(file.fileno()).st_size <= file.tell():
+                file.write(self._mixdown.mix(sounds, until, last=last))
+                file.flush()
+                os.pwrite(file.fileno(), _header(file.tell() - _HEADER.size), 0)
             self._path.stat()  # writing to a removed file raises nothing
             if last:
                 self._open_files.close()

@@ -253,6 +253,8 @@ class RecordService:
                 async with timeout(_CATCH_UP_S):
                     await self.store_now(call)
                     if seen := await self.locate(call.ticket):
+                        if journal := self._journals.get(call):
+                            journal.has_moved = seen.epoch > call.epoch
                         return seen.epoch <= call.epoch
         return None
 
@@ -324,7 +326,9 @@ class RecordService:
             try:
                 for count, journal in enumerate(list(changed), 1):
                     del changed[journal]
-                    self.feed.publish(change := journal.take_change())
+                    change = journal.take_change()
+                    if not journal.has_moved:
+                        self.feed.publish(change)
                     if self.policy.settings.enabled:
                         self._queue(change)
                     self._ends_a_recording |= change.is_last and journal.recording is not None

@@ -4,12 +4,16 @@ import asyncio
 import threading
 
 import pytest
+from aiohttp import web
 
 from bridge.audio.formats import MULAW
 from bridge.call.events import CallClosed, HandedOver, StreamLost, TakenBack
 from bridge.call.rules import limits
+from bridge.legs.facts import EndReason
+from bridge.records.feed import Reader
 from bridge.switchboard.take_back import TakeBacks
 from tests.harness import PUBLIC_URL, merged
+from tests.support import http_server, tone, tone_ms, until
 
 
 async def workers(harness, rig):
@@ -65,22 +69,48 @@ async def test_a_slow_read_does_not_hide_a_calls_record(harness):
     assert seen and not seen.is_over
 
 
+async def take_away(bridge, rig, call):
+    other = await rig.service(bridge, "b")
+    await bridge.service.records.catch_up()
+    seen = await other.records.locate(call.ticket)
+    take_backs, carrier = TakeBacks(other.switchboard, other.records), other.carriers["twilio"]
+    return other, await take_backs.take(call.ticket, seen, None, carrier, MULAW)
+
+
+async def test_the_first_process_spoils_neither_the_recording_nor_the_events(harness, rig):
+    bridge = await harness.bridge(records={"audio": True})
+    phone, model = await bridge.call()
+    call, records = bridge.seen[0][0], bridge.service.records
+    await records.flush()
+    other, _ = await take_away(bridge, rig, call)
+    await other.records.flush()
+    records.feed.readers.add(reader := Reader(None))
+    phone.say(tone(700, 100))
+    await until(lambda: tone_ms(model.heard, 700) >= 80)
+    call.end(EndReason.LINE_LOST)
+    await call.wait_closed()
+    await records.flush()
+    (path,) = harness.folder.rglob("*.wav")
+    assert not any(path.read_bytes()[44:])
+    reader.add(b"")
+    assert b'"ended"' not in await reader.take()
+
+
 async def test_a_record_keeps_its_first_agent_and_what_had_no_price(harness, rig):
     bridge = await harness.bridge(model={"name": "made-up"})
     back = bridge.tables["agents"]["default"]
-    review = {"url": f"http://{bridge.carrier.address}/v1", "api_key": "made-up"}
+    refusing = http_server(lambda request: asyncio.sleep(0, web.Response(status=400)))
+    address = await harness.stack.enter_async_context(refusing)
+    review = {"url": f"http://{address}/v1", "api_key": "made-up"}
     front = {"transfers": {"sales": {"agent": "back"}}, "review": review}
     bridge.tables = merged(bridge.tables, {"agents": {"default": front, "back": back}})
     await bridge.service.reload(bridge.config())
-    phone, model = await bridge.call()
+    _, model = await bridge.call()
     await model.speak(20)
     await model.call_tools(("c1", "transfer_call", {"destination": "sales"}))
     await bridge.event(HandedOver)
-    await bridge.service.records.catch_up()
-    call, other = bridge.seen[0][0], await rig.service(bridge, "b")
-    seen = await other.records.locate(call.ticket)
-    take_backs, carrier = TakeBacks(other.switchboard, other.records), other.carriers["twilio"]
-    moved = await take_backs.take(call.ticket, seen, None, carrier, MULAW)
+    call = bridge.seen[0][0]
+    other, moved = await take_away(bridge, rig, call)
     (record,) = await other.records.live_overviews([moved])
     assert (record["agent"], record["agents"]) == ("default", ["default", "back"])
     assert moved.facts.agent == "back" and record["review"] == "pending"

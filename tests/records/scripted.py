@@ -21,7 +21,7 @@ class ScriptedCall:
     """In each turn the caller speaks for two seconds and, a second later, the agent for three."""
 
     settings = SimpleNamespace(max_call_s=7200)
-    began_at, is_answered, line_quality, past = 0.0, True, None, None
+    began_at, is_answered, line_quality, past, epoch = 0.0, True, None, None, 0
 
     def __init__(self, observe, sentence=lambda: "Hello.", caller="+12025550101", params=()):
         self._observe, self._sentence = observe, sentence
