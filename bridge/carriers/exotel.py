@@ -7,11 +7,10 @@ import msgspec
 from aiohttp import web
 from msgspec import Struct
 from pybase64 import b64encode
-from pydantic import SecretStr
 
 from bridge.audio.formats import AudioFormat
-from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings, PublicUrls
-from bridge.carriers.base.direct import DirectCarrier, Username
+from bridge.carriers.base.carrier import Carrier, CarrierContext, PublicUrls
+from bridge.carriers.base.direct import DirectCarrier, DirectSettings
 from bridge.carriers.base.json_line import JsonLine
 from bridge.carriers.base.socket_line import LIMITS
 from bridge.legs.call import Refused
@@ -26,11 +25,9 @@ _CHUNK_BYTES = 3200
 _MAX_RING_S, _MAX_CONVERSATION_S = 60, 4500
 
 
-class ExotelSettings(CarrierSettings):
-    has_national_numbers = True
+class ExotelSettings(DirectSettings):
     carries_headers = False
 
-    username: Username
     password: Secret
 
     def how_to_connect(self, name: str, urls: PublicUrls) -> str:
@@ -51,10 +48,6 @@ class Exotel(DirectCarrier[ExotelSettings]):
     """Takes a flow's streams, and tells its later applets where a transfer goes."""
 
     ids_are_unique = True
-
-    @property
-    def login(self) -> tuple[str, SecretStr | None]:
-        return self.settings.username, self.settings.password
 
     def routes(self) -> Sequence[web.RouteDef]:
         return [

@@ -21,6 +21,7 @@ from bridge.legs.machine import Machine, process_name, split_name
 from bridge.legs.schedule import timeout
 from bridge.records.backend import StoreError
 from bridge.records.database import Database
+from bridge.records.periodic import repeat
 from bridge.records.schema import metadata, now_us
 from bridge.records.writing import upsert
 
@@ -137,11 +138,11 @@ class Claims:
         return process
 
     async def keep_removing_old(self) -> None:
-        while True:
-            await asyncio.sleep(REMOVE_EVERY_S)
-            with contextlib.suppress(StoreError):
-                while await self._database.maintain(_remove_some_old):
-                    pass
+        await repeat(self._remove_old, REMOVE_EVERY_S)
+
+    async def _remove_old(self) -> None:
+        while await self._database.maintain(_remove_some_old):
+            pass
 
     async def _own_holder(self, digest: bytes) -> bytes:
         worker = self._ring.get(digest)

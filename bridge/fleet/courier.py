@@ -61,7 +61,7 @@ class Courier:
                 self.outcomes["unreachable"] += 1
                 log.info("a request could not be passed on", to=process)
             raise
-        if purpose is not Purpose.HELLO:  # its sender counts the request that follows
+        if purpose is not Purpose.HELLO:  # the other node counts the request that follows it
             self.outcomes["delivered"] += 1
         return answer
 

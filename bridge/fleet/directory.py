@@ -63,7 +63,7 @@ class Directory:
         return {name: node for name, node in nodes if node.running and name != self._machine.node}
 
     async def look_again(self, deadline_s: float) -> None:
-        """Read the table now. Returns at once if the database has been mute for that long."""
+        """Read the table now. A read that is already waiting uses up its share of the deadline."""
         if self._reading_since is not None:
             deadline_s -= self._loop.time() - self._reading_since
         if self.is_shared and deadline_s > 0:

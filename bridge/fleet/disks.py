@@ -16,6 +16,7 @@ from bridge.legs.machine import split_name
 from bridge.records import left_recordings
 from bridge.records.backend import StoreError
 from bridge.records.database import Database, OtherDisks
+from bridge.records.periodic import repeat
 from bridge.records.schema import Row
 
 ERASE_EVERY_S = 60.0  # for deletions of which this node was not told
@@ -23,6 +24,8 @@ _NAMES_AT_ONCE = 500  # so that they fit in a request's body
 
 
 class Disks(OtherDisks):
+    """Asks other nodes about the recordings on their disks, and answers them about this one's."""
+
     def __init__(
         self, node: str, database: Database, directory: Directory, courier: Courier
     ) -> None:
@@ -55,18 +58,19 @@ class Disks(OtherDisks):
 
     async def erase(self) -> None:
         if nodes := await self._database.maintain(left_recordings.nodes_with_any):
-            await self._on_erase(b"")
+            await self._erase_own()
             await self._courier.ask_all(filter(None, map(self.keeper_of, nodes)), "/fleet/erase")
 
     async def keep_erasing(self) -> None:
-        while True:
-            await self._on_erase(b"")
-            await asyncio.sleep(ERASE_EVERY_S)
+        await repeat(self._erase_own, ERASE_EVERY_S)
 
     async def _on_playable(self, body: bytes) -> bytes:
         return msgspec.json.encode(await self._database.audio.playable(msgspec.json.decode(body)))
 
     async def _on_erase(self, body: bytes) -> bytes:
+        await self._erase_own()
+        return b""
+
+    async def _erase_own(self) -> None:
         with contextlib.suppress(StoreError, TimeoutError):  # the records report it
             await left_recordings.erase(self._database, self._node)
-        return b""

@@ -6,7 +6,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -31,8 +30,6 @@ from bridge.wire.websocket import WebSocket
 
 _DECLINED = 421  # Misdirected Request: the sender is to find another process
 
-log = structlog.get_logger()
-
 
 class Fleet(Collector):
     """This process's `Peers`. Serve its `routes` behind its `middleware`, `start` and `join`."""
@@ -49,7 +46,7 @@ class Fleet(Collector):
         self._disks = Disks(machine.node, records.database, directory, courier)
         records.database.other_disks = self._disks
         self._gate = Gate()
-        self._schedule = Schedule(asyncio.get_running_loop(), _log_crash)
+        self._schedule = Schedule(asyncio.get_running_loop())
         self._placing: Counter[str] = Counter()  # calls that a worker may not be counting yet
         self._placed_at: dict[str, float] = {}
         self.ask, self.health = courier.ask, self._neighbours.health
@@ -73,7 +70,7 @@ class Fleet(Collector):
             spawn(self._directory.keep_current(port))
 
     async def join(self) -> None:
-        """Once this process can answer all that the others may send it."""
+        """Make this process known. Call it once it can answer all that the others may send."""
         if self._directory.is_shared:
             await self._neighbours.join()
             if self.machine.worker == 0:
@@ -147,7 +144,7 @@ class Fleet(Collector):
     async def place(self, request: web.Request, key: str = "") -> web.StreamResponse | None:
         passage = passage_of(request)
         if passage.purpose is Purpose.PLACE:
-            # A sibling that has given its connection away can try no other.
+            # A WebSocket is never declined: its sender has given the connection away.
             is_declined = self._admission.refusal_reason and not is_upgrade(request)
             return web.Response(status=_DECLINED) if is_declined else None
         if passage.purpose is Purpose.FIND and split_name(passage.via[-1])[0] != self.machine.node:
@@ -192,7 +189,3 @@ class Fleet(Collector):
             with contextlib.suppress(Unreachable):
                 return await self._courier.pass_on(request, process, Purpose.HELLO)
         raise web.HTTPNotFound
-
-
-def _log_crash(error: BaseException) -> None:
-    log.error("the fleet crashed", exc_info=error)

@@ -54,7 +54,7 @@ class Neighbours:
             self._directory.nodes = nodes | self._directory.nodes
 
     async def keep_probing(self) -> None:
-        """It takes two failures in a row, since a node that starts has its name before its port."""
+        """Reports two failures in a row, as a node locks its name before it opens its port."""
         failed: set[str] = set()
         while True:
             await asyncio.sleep(PROBE_EVERY_S)

@@ -20,6 +20,8 @@ _PROCESS_NAME = re.compile(r"[^.]+(\.[1-9][0-9]{0,3})?")
 
 
 class Reach:
+    """Opens a `Link`: to a sibling by its Unix socket, and to another node by the handshake."""
+
     def __init__(self, machine: Machine, directory: Directory) -> None:
         self._machine, self._directory = machine, directory
 

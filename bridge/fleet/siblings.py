@@ -17,10 +17,10 @@ from aiohttp import web
 from bridge.fleet.link import Link
 from bridge.fleet.passage import Gate
 from bridge.legs.schedule import timeout
+from bridge.wire.accepting import accept
 
 _SECRET_BYTES = 16
 _REQUEST_DEADLINE_S = 5
-_ACCEPT_PAUSE_S = 0.1
 
 
 async def connect(path: Path) -> Link:
@@ -63,8 +63,10 @@ def as_tcp(link: Link) -> socket.socket:
 class SiblingListener:
     """Gives what the other workers send to this worker's HTTP server."""
 
-    def __init__(self, path: Path, gate: Gate, accept: Callable[[], web.RequestHandler]) -> None:
-        self._gate, self._accept, self._loop = gate, accept, asyncio.get_running_loop()
+    def __init__(
+        self, path: Path, gate: Gate, new_handler: Callable[[], web.RequestHandler]
+    ) -> None:
+        self._gate, self._new_handler, self._loop = gate, new_handler, asyncio.get_running_loop()
         path.unlink(missing_ok=True)  # a dead worker's
         self._listener = socket.create_server(str(path), family=socket.AF_UNIX, backlog=1024)
         self._listener.setblocking(False)
@@ -73,26 +75,19 @@ class SiblingListener:
         with self._listener:
             async with asyncio.TaskGroup() as tasks:
                 while True:
-                    await self._until_readable(self._listener)
-                    try:
-                        connection, _ = self._listener.accept()
-                    except OSError:  # such as too many open files
-                        await asyncio.sleep(_ACCEPT_PAUSE_S)
-                    else:
-                        tasks.create_task(self._take(connection), eager_start=True)
+                    tasks.create_task(self._take(await accept(self._listener)), eager_start=True)
 
     async def _take(self, connection: socket.socket) -> None:
         secret, request = secrets.token_bytes(_SECRET_BYTES), b""
 
-        def new_handler() -> web.RequestHandler:
-            handler = self._accept()
+        def handler_with_secret() -> web.RequestHandler:
+            handler = self._new_handler()
             self._gate.expect(handler, secret)
             handler.data_received(request)
             return handler
 
         with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
             client = opened.enter_context(connection)
-            connection.setblocking(False)
             async with timeout(_REQUEST_DEADLINE_S):
                 connection.send(secret)
                 await self._until_readable(connection)
@@ -104,7 +99,7 @@ class SiblingListener:
                         request += more
             if first:  # else it only asked whether this worker runs
                 taken = socket.socket(fileno=client.detach())
-                await self._loop.connect_accepted_socket(new_handler, taken)
+                await self._loop.connect_accepted_socket(handler_with_secret, taken)
 
     async def _until_readable(self, connection: socket.socket) -> None:
         is_readable = asyncio.Event()

@@ -114,7 +114,9 @@ class Schedule:
     """The timers and tasks of one owner, such as a call. `close` ends them all."""
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, on_crash: Callable[[BaseException], None]
+        self,
+        loop: asyncio.AbstractEventLoop,
+        on_crash: Callable[[BaseException], None] = _log_crash,
     ) -> None:
         self.loop = loop
         self.on_crash: Callable[[BaseException], None] = on_crash

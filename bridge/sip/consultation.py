@@ -14,7 +14,7 @@ from bridge.sip.origin import is_number
 from bridge.sip.outgoing import NotAnswered, Ringer
 from bridge.sip.party import Party
 
-PICK_UP_S = 0.5  # to bring the phone to an ear
+PICK_UP_S = 0.5  # before anything is said, so that the phone is at their ear
 RECITAL_WAIT_S = 8
 _ASK_AGAIN_AFTER_S = 3
 

@@ -105,8 +105,8 @@ class Dialog:
         self._is_hop_found = True
         self._finding_hop = asyncio.Lock()  # which also keeps a BYE behind the ACK
         self.cseq, self._cseqs = 0, itertools.count(1)
-        self.allowed: list[str] = []  # the peer's methods, and below its extensions
-        self.supported: list[str] = []
+        self.allowed: list[str] = []  # the peer's methods
+        self.supported: list[str] = []  # the peer's extensions
         self.early_answers: dict[str, str] = {}  # by tag. Some peers leave it out of their 200
         self.rseqs: dict[str, int] = {}  # by tag, of the last reliable provisional response
         self.unacknowledged: ServerTransaction | None = None  # an INVITE that we have accepted

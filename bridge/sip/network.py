@@ -17,6 +17,7 @@ from cachetools import LRUCache
 from bridge.legs.schedule import Schedule, Timer, timeout
 from bridge.sip.message import MAX_MESSAGE_BYTES, Malformed, Message, Peer, parse
 from bridge.sip.settings import SipSettings, Transport, bracketed
+from bridge.wire.accepting import accept
 from bridge.wire.resolver import family_of
 
 MAX_CONNECTIONS = 1000
@@ -24,16 +25,11 @@ MAX_UNAUTHENTICATED = 100  # connections on which no request has been admitted y
 UNAUTHENTICATED_DEADLINE_S = 32
 CONNECT_DEADLINE_S = 5
 _HANDSHAKE_DEADLINE_S = 10
-_ACCEPT_AGAIN_S = 0.5
 _MAX_UNSENT_BYTES = 256 << 10
 _RECEIVE_BUFFER_BYTES = 1 << 20
 _CONTENT_LENGTH = re.compile(rb"\r\n(?:content-length|l)[ \t]*:\s*([0-9]{1,9})\s*\r\n", re.I)
 
 log = structlog.get_logger()
-
-
-def _log_crash(error: BaseException) -> None:
-    log.error("sip work crashed", exc_info=error)
 
 
 def udp_socket(host: str, port: int) -> socket.socket:
@@ -77,7 +73,7 @@ class Network(ABC):
         self.host, self.port, self.tls_port, self.skipped = settings.host, 0, 0, skipped
         self._public_address = settings.public_address
         self.loop = asyncio.get_running_loop()
-        self.schedule = Schedule(self.loop, _log_crash)  # for work that belongs to no leg
+        self.schedule = Schedule(self.loop)  # for work that belongs to no leg
         self.failures: LRUCache[Peer, str] = LRUCache(64)  # why the last connection to it failed
 
     def address_for(self, peer: Peer) -> str:
@@ -168,11 +164,7 @@ class SocketNetwork(Network):
     async def _accept_tls(self, listener: socket.socket) -> None:
         """The loop's own server would keep one certificate, and any number of handshakes."""
         while True:
-            try:
-                accepted, _ = await self.loop.sock_accept(listener)
-            except OSError:  # such as for want of file descriptors
-                await asyncio.sleep(_ACCEPT_AGAIN_S)
-                continue
+            accepted = await accept(listener)
             if len(self._handshakes) >= MAX_UNAUTHENTICATED:
                 self.skipped["too_many_connections"] += 1
                 with contextlib.suppress(OSError):

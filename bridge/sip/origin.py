@@ -59,7 +59,7 @@ def number_domain(invite: Message, settings: SipSettings) -> str | None:
     """The host at which this peer takes phone numbers, or None if it wants `tel:`."""
     if settings.trunk:
         return settings.trunk.uri_host
-    if invite.header("x-twilio-callsid"):  # it refuses its own address, and From may hide its name
+    if invite.header("x-twilio-callsid"):  # Twilio refuses its own host, and From may not name it
         return None
     host = host_of(split_address(invite.header("from"))[0])[0]
     is_gateway = settings.allows(invite.peer.host) and invite.user("from").startswith("+")

@@ -14,8 +14,8 @@ from bridge.sip.network import Network
 
 T1_S = 0.5  # the assumed round trip; every timer here is a multiple of it
 MAX_OPEN_REQUESTS = 10_000
-_T2 = 8
-_LIFETIME = 64
+_T2 = 8  # the longest gap between two repeats, in units of T1
+_LIFETIME = 64  # of a transaction, in units of T1
 
 _RequestKey = tuple[str, str, str, str, int, str]
 
@@ -174,9 +174,8 @@ class ClientTransaction:
     def _expire(self, response: Message | None = None) -> None:
         self.timers.stop()
         del self._table.outgoing[self._key]
-        self.on_accepted = self.on_provisional = (
-            None  # they refer to the dialog, which refers to us
-        )
+        # They refer to the dialog, which refers to us.
+        self.on_accepted = self.on_provisional = None
         if not self.final.done():
             self.final.set_result(response)
 

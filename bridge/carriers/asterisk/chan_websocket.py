@@ -8,18 +8,16 @@ from typing import Any
 import msgspec
 from aiohttp import web
 from msgspec import Struct
-from pydantic import SecretStr
 
 from bridge.audio.formats import MULAW, AudioFormat
 from bridge.carriers.asterisk.dialplan import (
-    CANNOT_CONFIRM,
-    CANNOT_DIAL,
+    DialplanSettings,
     call_facts,
     transfer_route,
 )
-from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings, PublicUrls
+from bridge.carriers.base.carrier import Carrier, CarrierContext, PublicUrls
 from bridge.carriers.base.codecs import stated_format
-from bridge.carriers.base.direct import DirectCarrier, Username
+from bridge.carriers.base.direct import DirectCarrier
 from bridge.carriers.base.origin import with_origin
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.legs.call import Call, Refused
@@ -35,18 +33,8 @@ _SLIN_RATES_HZ = {"slin": 8000, "slin44": 44100} | {
 }
 
 
-class AsteriskSettings(CarrierSettings):
-    needs_public_url = False
-    has_national_numbers = True
-
-    username: Username = "asterisk"
+class AsteriskSettings(DialplanSettings):
     password: Secret
-
-    def cannot(self, action: str) -> str | None:
-        return CANNOT_DIAL if action == "dial" else None
-
-    def cannot_confirm(self, to: str) -> str | None:
-        return CANNOT_CONFIRM
 
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]:
         return Asterisk(name, self, context)
@@ -57,10 +45,6 @@ class AsteriskSettings(CarrierSettings):
 
 class Asterisk(DirectCarrier[AsteriskSettings]):
     """Admits the call from the stream's query, before it accepts the WebSocket."""
-
-    @property
-    def login(self) -> tuple[str, SecretStr | None]:
-        return self.settings.username, self.settings.password
 
     def routes(self) -> Sequence[web.RouteDef]:
         stream = web.get(f"/{self.name}/stream", self._on_stream, allow_head=False)

@@ -1,22 +1,31 @@
-"""What Asterisk's two kinds of stream share: the route through which a dialplan transfers."""
+"""What Asterisk's two kinds of stream share: settings, and the route for a transfer."""
 
 import uuid
 from typing import Any
 
 from aiohttp import web
 
-from bridge.carriers.base.direct import DirectCarrier
+from bridge.carriers.base.direct import DirectCarrier, DirectSettings, Username
 from bridge.legs.facts import CallFacts
 from bridge.legs.line import TransferOutcome
-
-CANNOT_DIAL = "have Asterisk place the call"
-CANNOT_CONFIRM = "the dialplan rings the destination, so ask for the key there, with Dial's U()"
 
 _DIAL_STATUSES = {
     "ANSWER": TransferOutcome.CONNECTED,
     "BUSY": TransferOutcome.BUSY,
     "NOANSWER": TransferOutcome.NO_ANSWER,
 }
+
+
+class DialplanSettings(DirectSettings):
+    needs_public_url = False
+
+    username: Username = "asterisk"
+
+    def cannot(self, action: str) -> str | None:
+        return "have Asterisk place the call" if action == "dial" else None
+
+    def cannot_confirm(self, to: str) -> str | None:
+        return "the dialplan rings the destination, so ask for the key there, with Dial's U()"
 
 
 def call_facts(

@@ -6,13 +6,12 @@ is to go, rings it, and on failure opens a new stream under the same id.
 
 import hmac
 import weakref
-from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar
 
 import structlog
 from aiohttp import encode_basic_auth, web
-from pydantic import Field, SecretStr
+from pydantic import Field
 
 from bridge.audio.formats import AudioFormat
 from bridge.carriers.base.carrier import Carrier, CarrierContext, CarrierSettings
@@ -20,6 +19,7 @@ from bridge.carriers.base.transfer import PendingTransfer
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts
 from bridge.legs.line import Transfer, TransferOutcome
+from bridge.settings import Secret
 from bridge.wire.upgrade import is_upgrade
 
 ASK_WITHIN_S = 5  # if the dialplan has not asked for the destination by then, it has the caller
@@ -38,7 +38,16 @@ class _DialplanTransfer:
     returning: bool  # the next stream with this id is the same caller
 
 
-class DirectCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
+class DirectSettings(CarrierSettings):
+    """The login that the peer must give. With no password, the routes that need it are absent."""
+
+    has_national_numbers = True
+
+    username: Username
+    password: Secret | None = None
+
+
+class DirectCarrier[SettingsT: DirectSettings](Carrier[SettingsT]):
     """Matches each stream to a new or a transferred call, by the id that the peer gives it."""
 
     # If the peer may reuse an id, a stream counts as a return only after a reported failure.
@@ -51,11 +60,6 @@ class DirectCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
         )
         self._peer_ids: weakref.WeakKeyDictionary[Call, str] = weakref.WeakKeyDictionary()
         self._by_peer_id: dict[str, _DialplanTransfer] = {}
-
-    @property
-    @abstractmethod
-    def login(self) -> tuple[str, SecretStr | None]:
-        """The username and password that the peer must give."""
 
     async def call_for(self, peer_id: str, facts: CallFacts, expected: AudioFormat) -> Call:
         """The call that a stream returns to or begins. Raises `Refused`."""
@@ -122,7 +126,7 @@ class DirectCarrier[SettingsT: CarrierSettings](Carrier[SettingsT]):
 
     def check_login(self, request: web.Request) -> None:
         """404 if no password is set. Errors have no body, because a dialplan would dial it."""
-        username, password = self.login
+        username, password = self.settings.username, self.settings.password
         if password is None:
             raise web.HTTPNotFound(text="")
         expected = encode_basic_auth(username, password.get_secret_value()).partition(" ")[2]

@@ -8,23 +8,15 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, ClassVar
 
-import structlog
-
 from bridge.carriers.base.channel import Channel
 from bridge.legs.schedule import Schedule, timeout
+from bridge.wire.accepting import accept
 
 JOIN_DEADLINE_S = 10
-_SLOW_S = 1  # to take a call. Such a worker may be stuck, so the others come first
-_ACCEPT_AGAIN_S = 0.5
+_SLOW_S = 1  # a worker that has left an offer open this long may be stuck, so others come first
 _NUMBER_BYTES = 2
 
 Loads = Callable[[], dict[int, int]]  # as `Machine.loads`
-
-log = structlog.get_logger()
-
-
-def _log_crash(error: BaseException) -> None:
-    log.error("a front crashed", exc_info=error)
 
 
 class Worker:
@@ -50,7 +42,7 @@ class Front[SettingsT](ABC):
         self.settings = settings  # replaced on reload, so read it afresh each time
         self._loads, self._path = loads, path
         self.workers: list[Worker] = []  # the one that has waited longest for a call is first
-        self.schedule = Schedule(asyncio.get_running_loop(), _log_crash)
+        self.schedule = Schedule(asyncio.get_running_loop())
 
     async def start(self) -> None:
         """Raises `OSError`."""
@@ -109,12 +101,7 @@ class Front[SettingsT](ABC):
 
     async def _accept_workers(self) -> None:
         while True:
-            try:
-                accepted, _ = await self.schedule.loop.sock_accept(self._listener)
-            except OSError:  # such as for want of file descriptors
-                await asyncio.sleep(_ACCEPT_AGAIN_S)
-            else:
-                self.schedule.spawn(self._welcome(accepted))
+            self.schedule.spawn(self._welcome(await accept(self._listener)))
 
     async def _welcome(self, accepted: socket.socket) -> None:
         with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:

@@ -1,4 +1,4 @@
-"""Alembic runs this, inside the transaction that `database.py` has opened."""
+"""Alembic runs this, inside the transaction that `backend.py` has opened."""
 
 from alembic import context
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aiohttp import web
-from pydantic import Field, SecretStr
+from pydantic import Field
 
 from bridge.audio.formats import AudioFormat
 from bridge.carriers.asterisk.audiosocket.front import (
@@ -19,34 +19,28 @@ from bridge.carriers.asterisk.audiosocket.front import (
 )
 from bridge.carriers.asterisk.audiosocket.line import MAX_UNSTARTED, Connection, is_allowed
 from bridge.carriers.asterisk.dialplan import (
-    CANNOT_CONFIRM,
-    CANNOT_DIAL,
+    DialplanSettings,
     call_facts,
     transfer_route,
 )
 from bridge.carriers.base.carrier import (
     Carrier,
     CarrierContext,
-    CarrierSettings,
     IpNetwork,
     PublicUrls,
 )
 from bridge.carriers.base.channel import Channel
-from bridge.carriers.base.direct import DirectCarrier, Username
+from bridge.carriers.base.direct import DirectCarrier
 from bridge.carriers.base.front import Front, Loads, join
 from bridge.legs.call import Call
 from bridge.legs.line import Transfer, TransferOutcome
-from bridge.settings import PhoneNumber, Port, Secret
+from bridge.settings import PhoneNumber, Port
 
 
-class AudioSocketSettings(CarrierSettings):
-    needs_public_url = False
-    has_national_numbers = True
+class AudioSocketSettings(DialplanSettings):
     carries_headers = False
     fixed_at_start = ("host", "port")
 
-    username: Username = "asterisk"
-    password: Secret | None = None
     allow: list[IpNetwork] = Field(min_length=1)
     host: str = Field("127.0.0.1", min_length=1)
     port: Port = 9092
@@ -55,12 +49,6 @@ class AudioSocketSettings(CarrierSettings):
     def how_to_connect(self, name: str, urls: PublicUrls) -> str:
         host = "THIS_HOST" if self.host in ("0.0.0.0", "::") else self.host
         return f"in the dialplan, Answer() and then AudioSocket(${{UUID()}},{host}:{self.port})"
-
-    def cannot(self, action: str) -> str | None:
-        return CANNOT_DIAL if action == "dial" else None
-
-    def cannot_confirm(self, to: str) -> str | None:
-        return CANNOT_CONFIRM
 
     def build(self, name: str, context: CarrierContext) -> Carrier[Any]:
         return AudioSocket(name, self, context)
@@ -75,10 +63,6 @@ class AudioSocket(DirectCarrier[AudioSocketSettings]):
     port = 0  # the one that it listens on, in a lone process
     _listener: asyncio.Server | None = None
     _front: Channel | None = None  # in a worker, whose supervisor listens
-
-    @property
-    def login(self) -> tuple[str, SecretStr | None]:
-        return self.settings.username, self.settings.password
 
     def routes(self) -> Sequence[web.RouteDef]:
         return [transfer_route(self)]
