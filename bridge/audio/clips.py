@@ -3,6 +3,7 @@
 import os
 import re
 import wave
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,9 +13,10 @@ import soundfile
 from numpy.typing import NDArray
 
 from bridge.audio.formats import ALAW, MULAW, PCM_8K, AudioFormat, pcm16
-from bridge.audio.resample import resample_clip
+from bridge.audio.resample import BLOCK_FRAMES, resample_blocks, resample_clip
 
 MAX_CLIP_S = 600
+_MAX_RATE_HZ = 24_000  # the most that a model speaks at
 _G711_FILES = {"ULAW": MULAW, "ALAW": ALAW}
 _MAX_TAG_BYTES = 2048
 _SAME_SOUND = 0.7  # a correlation
@@ -76,15 +78,16 @@ def _energies(samples: NDArray[np.float64], size: int) -> NDArray[np.float64]:
 
 
 def read_clip(path: Path) -> Clip:
-    """Read a sound file of any rate, depth and channel count, mixed down to mono."""
+    """Read a sound file of any rate, depth and channel count, as mono of 24 kHz at most."""
     try:
-        with path.open("rb", 0) as raw, soundfile.SoundFile(os.dup(raw.fileno())) as file:
-            pcm, rate_hz, subtype = _mono_pcm(file, path), file.samplerate, file.subtype
+        with path.open("rb", 0) as raw, _SoundStream(os.dup(raw.fileno())) as file:
+            rate_hz, subtype = min(file.samplerate, _MAX_RATE_HZ), file.subtype
+            pcm = resample_blocks(_mono_blocks(file, path), file.samplerate, rate_hz)
             unread_bytes = path.stat().st_size - raw.tell() if raw.seekable() else 0
             # Written to a pipe, a file cannot say how long it is, and libsndfile stops too soon.
             if unread_bytes > _MAX_TAG_BYTES and (file.format == "MP3" or not pcm):
                 raise ClipError(f"{path} does not give its true length; {_CONVERT}")
-            if raw.seekable() and _is_cut_short(file, len(pcm) // 2, path):
+            if raw.seekable() and _is_cut_short(file, len(pcm) / 2 / rate_hz, path):
                 raise ClipError(
                     f"{path} is cut short; copy it again, or if it is whole, {_CONVERT}"
                 )
@@ -99,22 +102,32 @@ def read_clip(path: Path) -> Clip:
     return Clip(audio_format.encode(pcm), audio_format)
 
 
-def _mono_pcm(file: soundfile.SoundFile, path: Path) -> bytes:
-    most_frames = MAX_CLIP_S * file.samplerate
-    # In one piece: soundfile seeks between reads, which garbles an MP3.
-    channels = file.read(min(file.frames, most_frames + 1), "float32", always_2d=True)
-    if len(channels) > most_frames:
-        raise ClipError(f"{path} is longer than the limit of {MAX_CLIP_S} s")
-    samples = np.rint(np.nan_to_num(channels.mean(axis=1)) * 32768).clip(-32768, 32767)
-    pcm: bytes = samples.astype("<i2").tobytes()
-    return pcm
+class _SoundStream(soundfile.SoundFile):  # type: ignore[misc]
+    def seekable(self) -> bool:
+        """Or else soundfile seeks after each read, which garbles an MP3."""
+        return False
 
 
-def _is_cut_short(file: soundfile.SoundFile, frames_read: int, path: Path) -> bool:
+def _mono_blocks(file: _SoundStream, path: Path) -> Iterator[NDArray[np.float64]]:
+    weights, count = np.full(file.channels, 32768 / file.channels), 0
+    size = BLOCK_FRAMES // file.channels
+    # Never past its end, where a whole Ogg file would be logged as cut short.
+    while count < file.frames:
+        block = file.read(min(size, file.frames - count), "float64", always_2d=True)
+        if not len(block):
+            return
+        if (count := count + len(block)) > MAX_CLIP_S * file.samplerate:
+            raise ClipError(f"{path} is longer than the limit of {MAX_CLIP_S} s")
+        if file.subtype in ("FLOAT", "DOUBLE"):  # one wild sample would spoil its neighbours
+            block = np.nan_to_num(block).clip(-1, 1)
+        yield block @ weights
+
+
+def _is_cut_short(file: soundfile.SoundFile, read_s: float, path: Path) -> bool:
     if file.format == "OGG":
         return "end-of-stream" in file.extra_info.lower()
     if file.format == "MP3":  # without one of these tags, its length is a guess
-        is_short = frames_read < file.frames - file.samplerate // 10
+        is_short = read_s < file.frames / file.samplerate - 0.1
         return is_short and re.search(rb"\0{9}(Xing|Info)", path.read_bytes()) is not None
     return any(
         int(present) + _MAX_HEADER_BYTES < int(stated) < _UNKNOWN_LENGTH

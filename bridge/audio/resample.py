@@ -1,6 +1,8 @@
 """Sample-rate conversion: a short filter for live audio, soxr for whole clips."""
 
+import io
 import math
+from collections.abc import Iterable
 from functools import cache
 
 import numpy as np
@@ -14,13 +16,28 @@ _TRANSITION_HZ = 600
 _KAISER_BETA = 7.4
 _BLOCK_MS = 2
 _SLICE_MS = 200  # bounds the temporary arrays
+BLOCK_FRAMES = 1 << 15  # of a recording, at a time
 
 
 def resample_clip(pcm: bytes, from_hz: int, to_hz: int) -> bytes:
     """Convert a whole PCM16 recording at once."""
     if from_hz == to_hz:
         return pcm
-    return _to_pcm(soxr.resample(np.frombuffer(pcm, "<i2").astype(np.float64), from_hz, to_hz))
+    samples = np.frombuffer(pcm, "<i2")
+    blocks = (samples[at : at + BLOCK_FRAMES] for at in range(0, len(samples), BLOCK_FRAMES))
+    return resample_blocks((block.astype(np.float64) for block in blocks), from_hz, to_hz)
+
+
+def resample_blocks(blocks: Iterable[NDArray[np.float64]], from_hz: int, to_hz: int) -> bytes:
+    """A recording as PCM16. Only the result is ever held whole."""
+    pcm = io.BytesIO()
+    if from_hz == to_hz:
+        pcm.writelines(map(_to_pcm, blocks))
+    else:
+        stream = soxr.ResampleStream(from_hz, to_hz, 1, "float64")
+        pcm.writelines(_to_pcm(stream.resample_chunk(block)) for block in blocks)
+        pcm.write(_to_pcm(stream.resample_chunk(np.empty(0), last=True)))
+    return pcm.getvalue()
 
 
 def _to_pcm(samples: NDArray[np.float64]) -> bytes:

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,23 @@ def test_any_ordinary_wav_gives_the_same_sound(tmp_path, rate_hz, channels, subt
     assert len(audio) == 1600 and tone_ms(audio, 500) == 200
     peak = np.frombuffer(decode(audio, ("mulaw", 8000)), "<i2")[200:-200].max()
     assert peak == pytest.approx(8192, rel=0.05)
+
+
+def test_a_long_clip_takes_little_more_memory_than_is_kept(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.ones((60 * 48000, 2), np.int16), 48000)
+    tracemalloc.start()
+    try:
+        assert len(read_clip(tmp_path / "a.wav").in_format(MULAW)) == 60 * 8000
+        assert tracemalloc.get_traced_memory()[1] < 2.5 * 60 * 24000 * 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_mp3_read_in_blocks_sounds_as_if_read_whole(tmp_path):
+    pcm = np.frombuffer(speech(("pcm", 24000)) * 2, "<i2")
+    soundfile.write(tmp_path / "a.mp3", np.stack([pcm, pcm // 2], axis=1), 24000)
+    whole = soundfile.read(tmp_path / "a.mp3")[0].mean(axis=1) * 32768
+    assert np.abs(np.frombuffer(read_clip(tmp_path / "a.mp3").audio, "<i2") - whole).max() <= 1
 
 
 def test_a_mulaw_file_is_played_exactly(tmp_path):
