@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from bridge.config import ConfigError, load_config
+from bridge.config.loading import read_variables
 from tests.support import ROOT, tone, write_wav
 
 GOOD = """\
@@ -74,6 +75,17 @@ def test_files_as_editors_save_them(load, saved):
 )
 def test_env_lines_as_people_type_them(load, line):
     assert load(env=f"{line}\nOPENAI_API_KEY=sk-made-up") == load()
+
+
+def test_an_env_value_in_quotes_may_span_lines(tmp_path, caplog):
+    path = tmp_path / ".env"
+    path.write_text("""# A="it's\nKEY="a\n#b\\"\nC=d"  # note\nE='f\ng'\n""")
+    variables = read_variables(tmp_path / "my.toml")
+    assert (variables["KEY"], variables["E"]) == ('a\n#b"\nC=d', "f\ng") and "C" not in variables
+    path.write_text(f"{path.read_text()}not an entry\n")
+    with pytest.raises(ConfigError, match="line 7 must"):
+        read_variables(tmp_path / "my.toml")
+    assert not caplog.records
 
 
 @pytest.mark.parametrize(

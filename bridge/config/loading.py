@@ -1,16 +1,17 @@
 """From a file to a `Config`, or to a message that names the file, the key and the fix."""
 
+import logging
 import os
 import re
 import threading
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from dotenv.parser import parse_stream
+from dotenv import dotenv_values
 from pydantic import ValidationError
 
 from bridge.config.likeness import with_inherited
@@ -22,6 +23,9 @@ from bridge.tools.settings import ToolSettings
 
 RELOAD_DEADLINE_S = 30
 _VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{|^\$[A-Z][A-Z0-9_]+$")
+_ENV_ENTRY = re.compile(  # a line that is no comment, and the further lines of a value in quotes
+    r"""(?ms)^(?=[^\S\n]*[^\s#])(?:[^=#\n]*=[^\S\n]*(["'])(?:\\.|(?!\1)[^\\])*\1)?[^\n]*"""
+)
 
 
 class ConfigError(Exception):
@@ -65,16 +69,22 @@ def reload_config(path: Path) -> Config:
 
 def read_variables(config_path: Path) -> dict[str, str]:
     """Those of the environment, or else of the `.env` beside the config. A blank hides no value."""
-    path, pairs = config_path.parent / ".env", []
-    for line in parse_stream(StringIO(_read(path) if path.is_file() else "")):
-        if line.error:
-            blank_lines = line.original.string.removesuffix(line.original.string.lstrip())
-            number = line.original.line + blank_lines.count("\n")
-            raise ConfigError(f"{path}: line {number} must be NAME=value, with its quotes closed")
-        if line.key:
-            pairs.append((line.key, line.value or ""))
+    path = config_path.parent / ".env"
+    pairs = list(_env_pairs(path)) if path.is_file() else []
     pairs += os.environ.items()
     return {name: "" for name, _ in pairs} | {name: value for name, value in pairs if value}
+
+
+def _env_pairs(path: Path) -> Iterator[tuple[str, str]]:
+    """Entry by entry: from a whole file, dotenv would skip a faulty one and drop a repeated one."""
+    logging.getLogger("dotenv").setLevel(logging.ERROR)  # it would call each entry line 1
+    text = _read(path)
+    for entry in _ENV_ENTRY.finditer(text):
+        values = dotenv_values(stream=StringIO(entry[0]), interpolate=False)
+        if not values:
+            number = text.count("\n", 0, entry.start()) + 1
+            raise ConfigError(f"{path}: line {number} must be NAME=value, with its quotes closed")
+        yield from ((name, value or "") for name, value in values.items())
 
 
 def parse_config(tables: Mapping[str, Any], path: Path, environment: Mapping[str, str]) -> Config:
