@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from urllib.parse import urlsplit
 
 from bridge.audio.formats import PCM_8K
 from bridge.carriers.asterisk.audiosocket.line import AUDIO_8K, CALL_ID, DIGIT, HANG_UP, HEADER
@@ -13,9 +12,7 @@ class AudioSocketLink(Link):
     format = PCM_8K
 
     async def connect(self) -> None:
-        host, port = self.target.settings.host, self.target.settings.port
-        if host in ("0.0.0.0", "::", "127.0.0.1"):  # wherever the bridge's HTTP port is
-            host = urlsplit(self.target.local_url).hostname
+        host, port = self.target.host_of_own_port, self.target.settings.port
         self._reader, self._writer = await asyncio.open_connection(host, port)
         await self._send(CALL_ID, self.target.call_id.bytes)
 

@@ -1,27 +1,18 @@
-"""How the simulated phone reaches a bridge: each subclass plays one carrier's part."""
+"""How the simulated phone reaches a bridge."""
 
 import uuid
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from functools import cached_property
-from pkgutil import resolve_name
 from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 import aiohttp
 
 from bridge.audio.formats import AudioFormat
 from bridge.carriers.base.codecs import configured_format
 
-LINKS = {
-    "twilio": "bridge.testing.twiml:TwilioLink",
-    "signalwire": "bridge.testing.twiml:SignalWireLink",
-    "telnyx": "bridge.testing.telnyx:TelnyxLink",
-    "plivo": "bridge.testing.plivo:PlivoLink",
-    "vonage": "bridge.testing.vonage:VonageLink",
-    "exotel": "bridge.testing.exotel:ExotelLink",
-    "asterisk": "bridge.testing.asterisk:AsteriskLink",
-    "audiosocket": "bridge.testing.audiosocket:AudioSocketLink",
-}
+TURNED_AWAY = "the bridge turned the call away; its log says why"
 
 
 class CallFailed(Exception):
@@ -38,6 +29,13 @@ class Target:
     from_number: str
     to_number: str
     call_id: uuid.UUID = field(default_factory=uuid.uuid4)  # within the carrier's id for the call
+
+    @property
+    def host_of_own_port(self) -> str:
+        """For a line that listens on a port of its own."""
+        if self.settings.host in ("0.0.0.0", "::", "127.0.0.1"):  # wherever the HTTP port is
+            return urlsplit(self.local_url).hostname or ""
+        return str(self.settings.host)
 
     def local(self, url: str) -> str:
         """One of the bridge's public addresses, as it is reached from here."""
@@ -90,12 +88,3 @@ class Link(Connection):
     @cached_property
     def format(self) -> AudioFormat:
         return configured_format(self.target.settings)
-
-
-def link_class(carrier: str) -> type[Link]:
-    if carrier == "sip":
-        raise CallFailed("the simulated phone does not speak SIP; use a softphone (docs/sip.md)")
-    if carrier not in LINKS:
-        raise CallFailed(f"the simulated phone can ring as {', '.join(LINKS)}, not as {carrier}")
-    found: type[Link] = resolve_name(LINKS[carrier])
-    return found

@@ -17,7 +17,8 @@ from bridge.audio.clips import Clip, read_clip, write_stereo_wav
 from bridge.audio.formats import pcm16
 from bridge.config import Config
 from bridge.settings import plain_number, suggestion
-from bridge.testing.link import CallFailed, Connection, Earpiece, Target, link_class
+from bridge.testing.link import CallFailed, Connection, Earpiece, Target
+from bridge.testing.links import link_class
 from bridge.testing.record import RungCall
 from bridge.wire.outgoing import new_http_client
 

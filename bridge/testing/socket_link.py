@@ -1,128 +1,90 @@
-"""What the links that stream over a WebSocket share."""
+"""A call as any carrier that streams over a WebSocket."""
 
-import base64
-import itertools
-from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
-from xml.etree import ElementTree
+import contextlib
+from collections.abc import Iterable
 
 import aiohttp
 
-from bridge.testing.link import CallFailed, Earpiece, Link, Target
+from bridge.legs.schedule import timeout
+from bridge.testing.link import TURNED_AWAY, CallFailed, Earpiece, Link, Target
+from bridge.testing.sides.base import Request, Side
 
-TURNED_AWAY = "the bridge turned the call away; its log says why"
-FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+_WEBHOOK_DEADLINE_S = 15  # Twilio's
 
 
-class CarrierClient:
-    """A carrier's webhook and WebSocket. It takes public URLs, and reaches the local address."""
+class SocketLink(Link):
+    """Sends what the carrier's `Side` makes. A call can outlive a stream, and go on in another."""
 
-    def __init__(self, target: Target, http: aiohttp.ClientSession) -> None:
-        self.target, self.http = target, http
+    def __init__(
+        self, side: type[Side], target: Target, http: aiohttp.ClientSession, earpiece: Earpiece
+    ) -> None:
+        super().__init__(target, http, earpiece)
+        self._side = side(target, earpiece)
+        self.format = self._side.format
+        self._socket: aiohttp.ClientWebSocketResponse | None = None  # between two streams
+        self._has_hung_up = False
 
-    def voice_url(self, carrier: str) -> str:
-        return f"{self.target.public_url}/{carrier}/voice"
+    async def connect(self) -> None:
+        await self._open_stream(self._side.webhook())
 
-    async def post(self, url: str, body: bytes, headers: Mapping[str, str]) -> str:
-        async with self.http.post(self.target.local(url), data=body, headers=headers) as response:
-            if response.status == 403:
-                raise CallFailed("the bridge refused the signature; use the config that it runs")
-            response.raise_for_status()
-            return await response.text()
+    async def listen(self) -> None:
+        while socket := self._socket:
+            async for message in socket:
+                if message.type is aiohttp.WSMsgType.BINARY:
+                    self.earpiece.play(message.data)
+                elif message.type is aiohttp.WSMsgType.TEXT:
+                    await self._send(self._side.obey(message.json()))
+            self._socket = None
+            if not self._has_hung_up and (webhook := self._side.after_stream()):
+                with contextlib.suppress(CallFailed, OSError, aiohttp.ClientError):
+                    async with timeout(_WEBHOOK_DEADLINE_S):
+                        await self._open_stream(webhook)
+                    self.earpiece.flush()  # what the old stream had sent went with it
 
-    async def open(self, url: str, headers: Mapping[str, str] | None = None) -> None:
+    async def send_audio(self, frame: bytes) -> None:
+        await self._send([self._side.audio(frame)], is_binary=self._side.has_binary_audio)
+
+    async def send_mark(self, name: str) -> None:
+        await self._send([self._side.mark(name)])
+
+    async def send_key(self, key: str) -> None:
+        await self._send([self._side.key(key)])
+
+    async def hang_up(self) -> None:
+        self._has_hung_up = True
+        await self._send(self._side.stop())
+        if self._socket:
+            await self._socket.close()
+
+    async def _send(self, messages: Iterable[bytes], *, is_binary: bool = False) -> None:
+        """They are lost if the stream has ended, which `listen` deals with."""
+        kind = aiohttp.WSMsgType.BINARY if is_binary else aiohttp.WSMsgType.TEXT
+        if socket := self._socket:
+            with contextlib.suppress(ConnectionError):
+                for message in messages:
+                    await socket.send_frame(message, kind)
+
+    async def _open_stream(self, webhook: Request | None) -> None:
+        stream = self._side.stream(await self._post(webhook) if webhook else "")
+        if stream is None:
+            raise CallFailed(TURNED_AWAY)
         try:
-            self.socket = await self.http.ws_connect(self.target.local(url), headers=headers)
+            url = self.target.local(stream.url)
+            self._socket = await self.http.ws_connect(url, headers=stream.headers)
         except aiohttp.WSServerHandshakeError as error:
             if error.status == 401:
                 raise CallFailed("the bridge refused the login; use the config it runs") from None
             if error.status == 503:
                 raise CallFailed(TURNED_AWAY) from None
             raise
+        await self._send(self._side.start())
+        if self._has_hung_up:  # while the stream was opening
+            await self.hang_up()
 
-    def login(self) -> dict[str, str]:
-        username, password = self.target.settings.username, self.target.settings.password
-        return {"Authorization": aiohttp.encode_basic_auth(username, password.get_secret_value())}
-
-    async def listen(
-        self, earpiece: Earpiece, on_command: Callable[[dict[str, Any]], Awaitable[None]]
-    ) -> None:
-        async for message in self.socket:
-            if message.type is aiohttp.WSMsgType.BINARY:
-                earpiece.play(message.data)
-            elif message.type is aiohttp.WSMsgType.TEXT:
-                await on_command(message.json())
-
-
-class BinaryLink(Link):
-    """Audio in binary messages, and the carrier's own JSON for the rest."""
-
-    def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
-        super().__init__(target, http, earpiece)
-        self.client = CarrierClient(target, http)
-
-    @abstractmethod
-    async def on_command(self, command: dict[str, Any]) -> None: ...
-
-    async def listen(self) -> None:
-        await self.client.listen(self.earpiece, self.on_command)
-
-    async def send_audio(self, frame: bytes) -> None:
-        await self.client.socket.send_bytes(frame)
-
-    async def hang_up(self) -> None:
-        await self.client.socket.close()
-
-
-class JsonLink(Link):
-    """Twilio's events, which other carriers vary."""
-
-    sends_stop = False  # before it closes the socket
-
-    def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
-        super().__init__(target, http, earpiece)
-        self.client = CarrierClient(target, http)
-
-    async def listen(self) -> None:
-        await self.client.listen(self.earpiece, self.on_command)
-
-    async def hang_up(self) -> None:
-        if self.sends_stop:
-            await self.send("stop", {})
-        await self.client.socket.close()
-
-    async def start(self, address: dict[str, str], start: dict[str, Any]) -> None:
-        self._address, self._chunks = address, itertools.count(1)
-        await self.send("start", start)
-
-    async def send(self, event: str, body: dict[str, Any]) -> None:
-        await self.client.socket.send_json({"event": event, **self._address, event: body})
-
-    async def on_command(self, command: dict[str, Any]) -> None:
-        match command:
-            case {"event": "media" | "playAudio", "media": {"payload": payload}}:
-                self.earpiece.play(base64.b64decode(payload))
-            case {"event": "mark", "mark": {"name": name}}:
-                self.earpiece.mark(name)
-            case {"event": "clear"}:
-                for name in self.earpiece.flush():
-                    await self.send_mark(name)
-
-    async def send_audio(self, frame: bytes) -> None:
-        chunk = next(self._chunks)
-        media = {"track": "inbound", "chunk": str(chunk), "timestamp": str(chunk * 20)}
-        await self.send("media", media | {"payload": base64.b64encode(frame).decode()})
-
-    async def send_mark(self, name: str) -> None:
-        await self.send("mark", {"name": name})
-
-    async def send_key(self, key: str) -> None:
-        await self.send("dtmf", {"digit": key})
-
-
-def stream_element(document: str) -> ElementTree.Element:
-    stream = ElementTree.fromstring(document).find(".//Stream")
-    if stream is None:
-        raise CallFailed(TURNED_AWAY)
-    return stream
+    async def _post(self, webhook: Request) -> str:
+        url = self.target.local(webhook.url)
+        async with self.http.post(url, data=webhook.body, headers=webhook.headers) as response:
+            if response.status == 403:
+                raise CallFailed("the bridge refused the signature; use the config that it runs")
+            response.raise_for_status()
+            return await response.text()

@@ -18,7 +18,8 @@ from aiohttp.test_utils import unused_port
 
 from bridge.audio.formats import MULAW
 from bridge.config import load_config
-from bridge.testing.link import Target, link_class
+from bridge.testing.link import Target
+from bridge.testing.links import link_class
 from scripts.detection.provider import Provider
 from scripts.detection.signals import RATE_HZ, Samples, to_pcm
 

@@ -1,5 +1,6 @@
 """The simulated phone rings as every carrier."""
 
+import asyncio
 from argparse import Namespace
 from pkgutil import resolve_name
 
@@ -8,12 +9,12 @@ import pytest
 from bridge import carriers
 from bridge.audio.clips import Clip, write_stereo_wav
 from bridge.audio.formats import PCM_8K
-from bridge.call.events import BargedIn
+from bridge.call.events import BargedIn, StreamLost
 from bridge.cli import CommandError, call
 from bridge.testing import CallFailed, Phone
-from bridge.testing.link import LINKS
 from tests.carriers.test_conformance import FAKES
 from tests.fakes.telnyx import FakeTelnyx
+from tests.harness import is_up
 from tests.support import tone, tone_ms, until
 
 TEST_CALLS = {"test_call_secret": "made-up-test-call-secret"}
@@ -24,10 +25,6 @@ TABLES = {
     "plivo": {"signed_streams": True},
     "vonage": {"signed_streams": True},
 }
-
-
-def test_every_carrier_has_a_link():
-    assert set(carriers.CARRIERS) <= set(LINKS)
 
 
 @pytest.mark.parametrize("name", carriers.CARRIERS)
@@ -50,6 +47,32 @@ async def test_a_call_with_sound_keys_and_barge_in(harness, name):
         assert await phone.wait_for_silence(0.05, timeout_s=15)
     assert await bridge.ending() == "caller_hung_up"
     assert bridge.skipped("line") == 0
+
+
+@pytest.mark.parametrize("name", ["twilio", "signalwire", "telnyx", "plivo"])
+async def test_the_phone_follows_the_redirect_to_a_new_stream(harness, name):
+    bridge = await harness.bridge(carrier=resolve_name(FAKES[name]), carriers={name: TABLES[name]})
+    async with Phone.ring(bridge.config(), url=bridge.service.local_url) as phone:
+        model = await bridge.provider.session()
+        await until(lambda: model.heard)
+        phone._link._socket._conn.transport.abort()
+        await bridge.event(StreamLost)
+        await until(lambda: is_up(bridge.seen[0][0]) and phone._link._socket)
+        await phone.say(Clip(tone(700, 120, ("pcm", 8000)), PCM_8K))
+        await until(lambda: tone_ms(model.heard, 700, model.input_format) >= 90)
+    assert await bridge.ending() == "caller_hung_up"
+
+
+async def test_a_drain_gets_the_request_that_it_waits_for(harness, monkeypatch):
+    monkeypatch.setattr("bridge.carriers.webhook.flow._LAST_REQUEST_S", 3600)
+    bridge = await harness.bridge(carriers={"twilio": {"account_sid": None}})
+    async with Phone.ring(bridge.config(), url=bridge.service.local_url) as phone:
+        await bridge.provider.session()
+        draining = asyncio.create_task(bridge.service.drain(3600))
+        await until(lambda: bridge.service.switchboard.draining)
+        await bridge.request("POST", f"/api/calls/{bridge.seen[0][0].facts.id}/hangup")
+        assert await phone.wait_for_hang_up()
+        await asyncio.wait_for(draining, 30)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,6 @@ from bridge.sip.message import (
 from bridge.sip.network import take_message
 from bridge.sip.reorder import Reorderer
 from bridge.sip.sdp import Negotiation
-from bridge.testing import CallFailed, Phone
 from tests.support import ROOT, tone, until
 
 PEER = Peer("udp", "127.0.0.1", 5060)
@@ -243,12 +242,6 @@ def config(tmp_path, **sip):
 def test_a_wrong_setting_is_named(tmp_path, table, message):
     with pytest.raises(ConfigError, match=message):
         config(tmp_path, **table)
-
-
-async def test_the_simulated_phone_points_to_a_softphone(tmp_path):
-    with pytest.raises(CallFailed, match="use a softphone"):
-        async with Phone.ring(config(tmp_path)):
-            pass
 
 
 def test_a_bridge_without_sip_does_not_import_its_libraries():
