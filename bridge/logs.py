@@ -41,7 +41,10 @@ class _Stderr:
     debug = info = warning = error = critical = msg
 
 
-def configure(level: str = "info", style: str = "auto", worker: int | None = None) -> None:
+def configure(
+    level: str = "info", style: str = "auto", worker: int | None = None, *, is_guest: bool = False
+) -> None:
+    """A guest in another program leaves that program's `logging` handlers, if it has any."""
     readable = style == "text" or (style == "auto" and sys.stderr.isatty())
     renderer: Processor = structlog.processors.JSONRenderer(_as_json)
     if readable:
@@ -61,5 +64,5 @@ def configure(level: str = "info", style: str = "auto", worker: int | None = Non
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(foreign_pre_chain=steps, processors=[strip, renderer])
     )
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=not is_guest)
     logging.getLogger("picows").setLevel(logging.CRITICAL)  # each such close is logged by its call

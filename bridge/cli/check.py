@@ -39,6 +39,10 @@ async def run(options: Namespace) -> None:
         check_writable(options.save_wire)
     path = config_path(options)
     config = load_config(path)
+    if config.server.workers > 1:
+        from bridge.workers.packing import pack  # a lone process has no use for its imports
+
+        pack(config)
     logs.configure("warning")
     unwritable = why_unwritable(config.records, config.server.data_dir)
     if not unwritable:

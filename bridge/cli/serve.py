@@ -8,7 +8,8 @@ from bridge.cli.arguments import DEFAULT_CONFIG
 from bridge.cli.common import config_or_builtin, config_path, has_config
 from bridge.config import Config
 from bridge.config.loading import reload_config
-from bridge.server import Service, StartError, process
+from bridge.node import node_for
+from bridge.server import StartError, process
 
 # How long a thread, such as the records' writer, may keep the audio loop from the interpreter.
 _THREAD_TURN_S = 0.0005
@@ -47,15 +48,7 @@ async def _run_node(options: Namespace) -> None:
     config = with_port(config_or_builtin(options, admin_token=made_up_token))
     logs.configure(config.server.log_level, config.server.log_style)
     try:
-        await process.run(_node_for(config), reread, print_link)
+        await process.run(node_for(config), reread, print_link)
     except StartError as error:
         hint = " in a config, which `callbridge init` writes" if made_up_token else ""
         raise CommandError(f"{error}{hint}") from None
-
-
-def _node_for(config: Config) -> process.Node:
-    if config.server.workers == 1:
-        return Service(config)
-    from bridge.workers.supervisor import Supervisor  # a lone process has no use for its imports
-
-    return Supervisor(config)

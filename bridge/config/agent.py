@@ -6,9 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import PlainValidator, ValidationInfo, model_validator
 
-from bridge import models
 from bridge.audio.clips import Clip
 from bridge.call.settings import Conversation
+from bridge.config.providers import read_model
 from bridge.legs.languages import base_of
 from bridge.legs.model import ModelTraits
 from bridge.legs.tools import TAKE_MESSAGE
@@ -21,20 +21,9 @@ from bridge.settings import (
     beside_config,
     read_text,
     shaped,
-    suggestion,
 )
 from bridge.tools.mcp.settings import McpServerSettings
 from bridge.tools.settings import ToolSettings
-
-
-def _model(table: Any, info: ValidationInfo) -> ModelSettings:
-    if not isinstance(table, dict):
-        raise ValueError('must be a table, with a line such as provider = "openai"')
-    provider = str(table.get("provider", ""))
-    if provider not in models.PROVIDERS:
-        problem = f'"{provider}" is unknown' if provider else "is missing"
-        raise WrongKey("provider", f"{problem}; {suggestion(provider, models.PROVIDERS)}")
-    return models.settings_class(provider).model_validate(table, context=info.context)
 
 
 def _clips_in(table: Table) -> Iterator[tuple[str, Clip]]:
@@ -45,7 +34,7 @@ def _clips_in(table: Table) -> Iterator[tuple[str, Clip]]:
             yield from ((f"{key}.{below}", clip) for below, clip in _clips_in(value))
 
 
-ModelTable = Annotated[ModelSettings, PlainValidator(_model)]
+ModelTable = Annotated[ModelSettings, PlainValidator(read_model)]
 Dialled = Annotated[  # a PBX may name an extension, such as "sales"
     PhoneNumber,
     shaped(r"\+[0-9]+|sips?:\S+|[\w.*#:@-]+", 'must be one number, such as "+12025550123"'),

@@ -330,11 +330,13 @@ class Config(Table):
                 if agent.review and not getattr(self.records, key):
                     advice = f"remove it, or records.{key} = false"
                     raise WrongKey(f"agents.{name}.review", f"needs a stored transcript; {advice}")
+        in_use = [model for agent in self.agents.values() for model in agent.models]
+        providers = dict.fromkeys([*models.PROVIDERS, *(model.provider for model in in_use)])
         for name in self.prices:
-            if (provider := name.partition("/")[0]) not in models.PROVIDERS:
-                hint = suggestion(provider, models.PROVIDERS)
+            if (provider := name.partition("/")[0]) not in providers:
+                hint = suggestion(provider, providers)
                 raise WrongKey(f"prices.{name}", f"must begin with a provider; {hint}")
-        for model in (model for agent in self.agents.values() for model in agent.models):
+        for model in in_use:
             if self.records.max_cost_usd and price_of(model.label, self.prices) is None:
                 raise WrongKey("records.max_cost_usd", f'needs a table [prices."{model.label}"]')
         return self

@@ -1,4 +1,4 @@
-"""Finds a tool's Python function. Whatever its module does, the outcome is a `ValueError`."""
+"""Finds a user's function or class. Whatever its module does, the outcome is a `ValueError`."""
 
 import importlib
 import inspect
@@ -35,6 +35,17 @@ class Function:
 
 
 def import_function(path: str, folder: Path, *, is_reload: bool) -> Function:
+    function = import_callable(path, folder, "function", is_reload=is_reload)
+    try:
+        # Its annotations may name what is imported only for a type checker.
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        return Function(folder, path, function, signature)
+    except ValueError, TypeError:
+        raise ValueError("does not state its parameters; wrap it in a function of yours") from None
+
+
+def import_callable(path: str, folder: Path, kind: str, *, is_reload: bool) -> Callable[..., Any]:
+    """`kind` is what an error calls it."""
     module_name, _, name = path.rpartition(":" if ":" in path else ".")
     module_name = module_name.removesuffix(".py")
     if str(folder) not in sys.path:
@@ -45,7 +56,7 @@ def import_function(path: str, folder: Path, *, is_reload: bool) -> Function:
         _try_in_child_process(module_name)
     try:
         module = importlib.import_module(module_name)
-        function = getattr(module, name, None)
+        found: Callable[..., Any] | None = getattr(module, name, None)
         source = getattr(module, "__file__", None) or module_name
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt) and not is_reload:
@@ -53,18 +64,13 @@ def import_function(path: str, folder: Path, *, is_reload: bool) -> Function:
         raise ValueError(
             f"importing {module_name} from {folder} failed: {type(error).__name__}: {error}"
         ) from None
-    if not callable(function):
+    if not callable(found):
         own_file = folder / f"{module_name}.py"
         if own_file.exists() and source != str(own_file):
             raise ValueError(f"{own_file} has the name of another module; rename it")
         advice = "; if it is new, restart, as code is loaded once" if is_reload else ""
-        raise ValueError(f"{source} has no function {name}{advice}")
-    try:
-        # Its annotations may name what is imported only for a type checker.
-        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
-        return Function(folder, path, function, signature)
-    except ValueError, TypeError:
-        raise ValueError("does not state its parameters; wrap it in a function of yours") from None
+        raise ValueError(f"{source} has no {kind} {name}{advice}")
+    return found
 
 
 def _try_in_child_process(module_name: str) -> None:

@@ -1,7 +1,9 @@
 """A checked config as bytes, so that every worker gets the same one whatever is on disk by then."""
 
+import importlib
 import io
 import pickle
+import sys
 from functools import partial
 from typing import Any
 
@@ -45,14 +47,26 @@ def _table(kind: type[Table], state: dict[str, Any], cached: list[str]) -> Table
 
 
 def pack(config: Config) -> bytes:
-    _Packer(packed := io.BytesIO()).dump(config)
+    """With the places in which a user's own modules were found. Raises `ConfigError`."""
+    packer = _Packer(packed := io.BytesIO())
+    try:
+        pickle.dump(sys.path, packed)
+        packer.dump(config)
+    except (pickle.PicklingError, TypeError) as error:
+        advice = "keep only plain values in a provider's settings, and the rest in its session"
+        raise ConfigError(f"the config cannot be sent to workers ({error}); {advice}") from None
     return packed.getvalue()
 
 
 def unpack(packed: bytes) -> Config:
-    """It blocks, and can fail: Python tools and SIP's certificates still come from their files."""
+    """It blocks, and can fail: Python code and SIP's certificates still come from their files."""
+    stream = io.BytesIO(packed)
+    sys.path[:] = dict.fromkeys([*pickle.load(stream), *sys.path])
+    importlib.invalidate_caches()
     try:
-        config: Config = pickle.loads(packed)
+        config: Config = pickle.load(stream)
     except ValueError as error:
         raise ConfigError(str(error)) from None
+    except Exception as error:
+        raise ConfigError(f"a worker's import failed: {type(error).__name__}: {error}") from None
     return config
