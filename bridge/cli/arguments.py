@@ -16,6 +16,14 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # it would double the time of --help
+
+        print(f"callbridge {version('callbridge')}")
+        parser.exit()
+
+
 def _address(text: str) -> str:
     if not text.startswith(("http://", "https://")):
         raise argparse.ArgumentTypeError("must start with http:// or https://")
@@ -46,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "callbridge", description="Puts a realtime speech model on a phone number."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str, *, config: bool = True) -> argparse.ArgumentParser:
@@ -66,7 +75,8 @@ def _parser() -> argparse.ArgumentParser:
     init = command("init", "write a config to start from")
     start = init.add_mutually_exclusive_group()
     start.add_argument("--provider", default="echo", help="default: echo, which needs no key")
-    start.add_argument("--example", choices=["clinic"], help="a whole example, with its tests")
+    start.add_argument("--example", metavar="NAME", help="a shipped config, such as clinic")
+    init.add_argument("--carrier", help="the line, such as telnyx or sip; default: twilio")
     init.add_argument("--public-url", metavar="URL", help="where carriers reach this server")
 
     check = command("check", "test a config, and open a session with each of its models")

@@ -1,19 +1,22 @@
 import json
-import secrets
+import re
 import shutil
 import stat
 import subprocess
+import tomllib
 from argparse import Namespace
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from bridge import models
+from bridge import carriers
 from bridge.cli import CommandError
 from bridge.cli.common import config_path
+from bridge.cli.starters import LINES, OWNERS, made_up_value
 from bridge.config.loading import misnamed_env_file, read_variables
 from bridge.config.mistakes import explain
+from bridge.config.providers import provider_class
 from bridge.config.tables import Server
 from bridge.settings import suggestion
 
@@ -32,9 +35,7 @@ admin_token = "${{CALLBRIDGE_ADMIN_TOKEN}}"
 [records]
 keep_days = 30  # older calls are deleted, with their transcripts and recordings
 
-[carriers.twilio]
-auth_token = "${{TWILIO_AUTH_TOKEN}}"
-# account_sid = "AC..."  # needed for transfers and for calling out
+{line}
 
 [agents.default]  # takes every number that no other agent lists
 {instructions}
@@ -43,8 +44,10 @@ auth_token = "${{TWILIO_AUTH_TOKEN}}"
 {model}
 """
 _INSTRUCTIONS = 'instructions = "You answer the phone. Be brief and friendly."'
-_MADE_UP = ("CALLBRIDGE_ADMIN_TOKEN", "TWILIO_AUTH_TOKEN")
 _EXAMPLE_FILES = ("cases.toml", "backend.py", "billing.py", "notice.wav")
+_PUBLIC_URL = re.compile(r"(?m)^(# )?public_url = .*")
+_VARIABLE = re.compile(r"(?m)^[^#\n]*\$\{(\w+)\}")  # one with no default
+_OTHER_LOGINS = {"vertex"}  # keys of a model that needs no API key
 _NOT_FOR_GIT = (".env", "/data/")
 
 
@@ -53,18 +56,19 @@ class _Start:
     """What is to be written."""
 
     config: str
-    blanks: list[str]  # variables that the user must fill in
-    made_up: tuple[str, ...] = ()  # further secrets, for which any value does
     files: dict[str, bytes] = field(default_factory=dict)  # beside the config
     next_steps: str = "`callbridge check`, then `callbridge serve`"
 
 
 async def run(options: Namespace) -> None:
     path, public_url = config_path(options), _public_url_line(options.public_url)
+    if options.example and options.carrier:
+        raise CommandError("an example has its own carrier; leave out --carrier")
     if options.example:
-        start = _example(options.example, public_url)
+        start = _example(options.example)
     else:
-        start = _plain(options.provider, public_url)
+        start = _plain(options.provider, options.carrier or "twilio", path.parent)
+    start = replace(start, config=_with_public_url(start.config, public_url))
     if path.exists():
         raise CommandError(f"{path} exists already; remove it, or name another with --config")
     for name, content in start.files.items():
@@ -72,31 +76,35 @@ async def run(options: Namespace) -> None:
         if other == path or (other.exists() and other.read_bytes() != content):
             raise CommandError(f"{other} would be overwritten; use an empty folder")
     _write(path, start)
-    if not options.public_url:
+    if not options.public_url and _needs_public_url(start.config):
         print(f"For real calls, set server.public_url in {path}.")
     print(f"Next: {start.next_steps}.")
 
 
-def _example(name: str, public_url: str) -> _Start:
-    """A wheel has it inside the package, and a checkout in configs/."""
+def _example(name: str) -> _Start:
+    """A wheel has them inside the package, and a checkout in configs/."""
     package = Path(__file__).parents[1]
-    is_checkout = (package.parent / "configs" / name / "callbridge.toml").is_file()
-    folder = package.parent / "configs" / name if is_checkout else package / "examples" / name
-    files = {each: (folder / each).read_bytes() for each in _EXAMPLE_FILES}
-    text = (folder / "callbridge.toml").read_text("utf-8")
-    return _Start(
-        text.replace(_public_url_line(None), public_url),
-        ["OPENAI_API_KEY"],
-        ("BOOKING_SECRET",),
-        files,
-        "`callbridge test`; the top of the config says how to take calls",
-    )
+    folder = package / "examples"
+    folder = folder if folder.is_dir() else package.parent / "configs"
+    paths = {path.stem: path for path in folder.glob("*.toml")}
+    paths |= {path.parent.name: path for path in folder.glob("*/callbridge.toml")}
+    if name not in paths:
+        raise CommandError(f"--example {name}: {suggestion(name, sorted(paths))}")
+    start = _Start(paths[name].read_text("utf-8"))
+    if paths[name].parent == folder:
+        return start
+    files = {each: paths[name].with_name(each).read_bytes() for each in _EXAMPLE_FILES}
+    next_steps = "`callbridge test`; the top of the config says how to take calls"
+    return replace(start, files=files, next_steps=next_steps)
 
 
-def _plain(provider: str, public_url: str) -> _Start:
-    if provider not in models.PROVIDERS:
-        raise CommandError(f"--provider {provider}: {suggestion(provider, models.PROVIDERS)}")
-    settings = models.settings_class(provider)
+def _plain(provider: str, carrier: str, folder: Path) -> _Start:
+    if carrier not in LINES:
+        raise CommandError(f"--carrier {carrier}: {suggestion(carrier, LINES)}")
+    try:
+        settings = provider_class(provider, folder.resolve())
+    except ValueError as error:
+        raise CommandError(f"--provider {error}") from None
     required = [key for key, info in settings.model_fields.items() if info.is_required()]
     to_fill = {key: f"MODEL_{key.upper()}" for key in required if key != "provider"}
     model = [f'provider = "{provider}"', *(f'{k} = "${{{name}}}"' for k, name in to_fill.items())]
@@ -109,17 +117,27 @@ def _plain(provider: str, public_url: str) -> _Start:
         model.append("# manage_agent = true  # lets the bridge give that agent what calls need")
     traits = settings.model_construct(provider=provider, url="", name="").traits
     text = _CONFIG.format(
-        public_url=public_url,
+        public_url=_public_url_line(None),
+        line=LINES[carrier].strip(),
         instructions=_INSTRUCTIONS if traits.takes_instructions else "",
         model="\n".join(model),
     )
-    return _Start(text, list(filter(None, [*to_fill.values(), settings.key_variable])))
+    return _Start(text)
+
+
+def _variables(config: str, folder: Path) -> list[str]:
+    """Those that the config names, and those in which its models look for their keys."""
+    names: list[str | None] = _VARIABLE.findall(config)
+    for agent in tomllib.loads(config)["agents"].values():
+        for model in (agent.get("model", {}), *agent.get("fallbacks", ())):
+            if "provider" in model and "api_key" not in model:
+                settings = provider_class(model["provider"], folder.resolve())
+                names.append(None if model.keys() & _OTHER_LOGINS else settings.key_variable)
+    return list(filter(None, names))
 
 
 def _write(path: Path, start: _Start) -> None:
-    # A made-up carrier token lets `callbridge call` work at once, and nobody else.
-    wanted = {name: secrets.token_hex(16) for name in (*_MADE_UP, *start.made_up)}
-    wanted |= dict.fromkeys(start.blanks, "")
+    wanted = {name: made_up_value(name) for name in _variables(start.config, path.parent)}
     known, env_path = read_variables(path), path.with_name(".env")
     if misnamed := misnamed_env_file(path):
         raise CommandError(f"{misnamed} is not read; rename it to .env")
@@ -142,8 +160,22 @@ def _write(path: Path, start: _Start) -> None:
         print(f"Beside it are {', '.join(start.files)}.")
     if blanks := [name for name, value in wanted.items() if not known.get(name, value)]:
         print(f"Fill in {' and '.join(blanks)} there.")
-    if "TWILIO_AUTH_TOKEN" not in known:
-        print("For real calls, replace the made-up TWILIO_AUTH_TOKEN there with Twilio's own.")
+    for name in (wanted.keys() & OWNERS.keys()) - known.keys():
+        print(f"For real calls, replace the made-up {name} there with {OWNERS[name]}'s own.")
+
+
+def _with_public_url(config: str, public_url: str) -> str:
+    """In place of an example's own, or in a new table if it has none and one was given."""
+    if _PUBLIC_URL.search(config) or public_url.startswith("#"):
+        return _PUBLIC_URL.sub(lambda _: public_url, config)
+    if "[server]\n" not in config:
+        config += "\n[server]\n"
+    return config.replace("[server]\n", f"[server]\n{public_url}\n")
+
+
+def _needs_public_url(config: str) -> bool:
+    names = tomllib.loads(config).get("carriers", ())
+    return any(carriers.settings_class(name).needs_public_url for name in names)
 
 
 def _public_url_line(url: str | None) -> str:

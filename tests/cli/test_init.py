@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from bridge import carriers
 from bridge.cli import CommandError, init
 from bridge.cli.arguments import parse
 from bridge.config import load_config
+from bridge.server import Service
+from bridge.testing import Phone
 from tests.support import ROOT, program
 
 
@@ -81,3 +84,43 @@ async def test_the_config_follows_the_deployment_files_and_limits_what_is_kept(
     assert load_config(path).server.model_dump(include=set(values)) == values
     example = (ROOT / "configs/call-centre.toml").read_text()
     assert [key for key in values if f'{key} = "${{CALLBRIDGE_{key.upper()}' not in example] == []
+
+
+@pytest.mark.parametrize("line", [*carriers.CARRIERS, "sip"])
+async def test_the_config_for_each_line_takes_a_call_as_written(tmp_path, line):
+    path = await run_init(tmp_path, "callbridge.toml", "--carrier", line)
+    text = re.sub(r"(?m)^port = .*", "port = 0", path.read_text())
+    path.write_text(text.replace("[server]", "[server]\nmax_lag_ms = 60000"))
+    config = load_config(path)
+    assert list(config.lines) == [line]
+    async with Service(config) as bridge:
+        if line in ("sip", "audiosocket"):
+            listener = bridge.carriers[line]
+            port = getattr(listener, "network", listener).port
+            path.write_text(text.replace("port = 0", f"port = {port}"))
+        async with Phone.ring(load_config(path), url=bridge.local_url) as phone:
+            assert await phone.wait_for_agent(30)
+
+
+@pytest.mark.parametrize("example", sorted(path.stem for path in ROOT.glob("configs/*.toml")))
+async def test_each_example_loads_once_its_blanks_are_filled(tmp_path, monkeypatch, example):
+    monkeypatch.setattr("bridge.models.local.install_hint", lambda: None)  # the extra is optional
+    path, env = await run_init(tmp_path, "callbridge.toml", "--example", example), tmp_path / ".env"
+    env.write_text(env.read_text().replace("=\n", "=made-up\n"))
+    config = load_config(path)
+    assert config.server.public_url == "https://a.example"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "why"),
+    [
+        (["--carrier", "Telnix"], 'did you mean "telnyx"'),
+        (["--example", "clinik"], 'did you mean "clinic"'),
+        (["--example", "clinic", "--carrier", "sip"], "leave out --carrier"),
+        (["--provider", "no_such_module:Model"], "importing no_such_module"),
+    ],
+)
+async def test_a_mistake_is_named_and_nothing_is_written(tmp_path, arguments, why):
+    with pytest.raises(CommandError, match=why):
+        await run_init(tmp_path, "callbridge.toml", *arguments)
+    assert not list(tmp_path.iterdir())
