@@ -85,15 +85,22 @@ async def _try_mcp_servers(config: Config, mcp: McpServers) -> bool:
     return mcp.health() == "ok"
 
 
-async def _try_models(config: Config, mcp: McpServers, options: Namespace) -> bool:
+async def _with_own_models(config: Config, stack: AsyncExitStack) -> Config:
+    providers = {model.provider for agent in config.agents.values() for model in agent.models}
+    if providers.isdisjoint({"echo", "local"}):
+        return config
     from bridge.server.embedded import EmbeddedModels  # brings the whole server, which is slow
 
+    return await EmbeddedModels(stack).wire_up(config)
+
+
+async def _try_models(config: Config, mcp: McpServers, options: Namespace) -> bool:
     worked = True
     async with AsyncExitStack() as stack:
         http = await stack.enter_async_context(new_http_client())
         uses = [
             (f"agents.{name}." + (f"fallbacks[{at - 1}]" if at else "model"), agent, model)
-            for name, agent in (await EmbeddedModels(stack).wire_up(config)).agents.items()
+            for name, agent in (await _with_own_models(config, stack)).agents.items()
             for at, model in enumerate(agent.models)
         ]
         for key, agent, model in uses:
