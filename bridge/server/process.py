@@ -59,7 +59,7 @@ async def run(
         await stop_signals.acquire()
         drain_s = node.config.server.drain_s
         log.info("draining", calls=node.call_count, deadline_s=drain_s)
-        drained = asyncio.create_task(node.drain(drain_s))
+        drained = asyncio.create_task(node.drain(drain_s), eager_start=True)  # no call slips in
         waits = [drained, asyncio.create_task(stop_signals.acquire())]
         for task in (await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED))[1]:
             task.cancel()

@@ -221,11 +221,15 @@ async def test_both_workers_call_out_on_the_fronts_one_tls_connection(node, rig,
     authority.cert_pem.write_to_path(trusted := tmp_path / "ca.pem")
     table = {"trunk": at(trunk) | {"transport": "tls"}, "ca_certificates": str(trusted)}
     await node.start(table, outbound=OUTBOUND, records={"enabled": False})
+    for worker in node.workers:  # they share the queue, so either could take any dial
+        await worker.service.dialler.stop()
     for worker in node.workers:
+        worker.service.dialler.start()
         await dial_again(worker)
         invite = await trunk.expect("INVITE")
         trunk.reply(invite, 486)
         assert await worker.ending() == "busy"
+        await worker.service.dialler.stop()
         (connection,) = node.front.network.connections.values()
         assert f":{connection.local_port};transport=tls" in invite["Contact"]
 
