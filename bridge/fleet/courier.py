@@ -86,21 +86,31 @@ class Courier:
                 opened.callback(answer.close)
             yield answer
 
-    async def ask_all(self, processes: Iterable[str], path: str, body: bytes = b"") -> list[bytes]:
-        """Post to a route `for_peers`. Returns the answers of those that gave one in time."""
+    async def ask_each(
+        self,
+        processes: Iterable[str],
+        method: str,
+        path: str,
+        headers: Mapping[str, str] | None = None,
+        body: bytes = b"",
+        deadline_s: float = _ASK_DEADLINE_S,
+    ) -> dict[str, bytes]:
+        """The answers, by process, of those that gave a 200 in time."""
+        answers = {}
 
         async def ask_one(process: str) -> None:
             with contextlib.suppress(Unreachable, TimeoutError):
-                async with (
-                    timeout(_ASK_DEADLINE_S),
-                    self.ask(process, "POST", path, body=body) as answer,
-                ):
+                asking = self.ask(process, method, path, headers, body)
+                async with timeout(deadline_s), asking as answer:
                     if answer.status == 200:
-                        answers.append(await answer.read())
+                        answers[process] = await answer.read()
 
-        answers: list[bytes] = []
         await asyncio.gather(*map(ask_one, processes))
         return answers
+
+    async def ask_all(self, processes: Iterable[str], path: str, body: bytes = b"") -> list[bytes]:
+        """Post to a route `for_peers`. Returns the answers of those that gave one in time."""
+        return list((await self.ask_each(processes, "POST", path, body=body)).values())
 
     async def open_again(self, request: web.Request, process: str, client: WebSocket) -> None:
         """Open a WebSocket like one that this process has already accepted."""

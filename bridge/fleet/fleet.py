@@ -49,8 +49,8 @@ class Fleet(Collector):
         self._schedule = Schedule(asyncio.get_running_loop())
         self._placing: Counter[str] = Counter()  # calls that a worker may not be counting yet
         self._placed_at: dict[str, float] = {}
-        self.ask, self.health = courier.ask, self._neighbours.health
-        self.siblings = self._neighbours.siblings
+        self.ask, self.ask_each = courier.ask, courier.ask_each
+        self.health, self.siblings = self._neighbours.health, self._neighbours.siblings
 
     def routes(self) -> Sequence[web.RouteDef]:
         hello = web.get(handshake.ROUTE, self._on_hello, allow_head=False)

@@ -124,7 +124,7 @@ def _count_left(
 
 
 def _delete_some_dials(db: sa.Connection, which: sa.ColumnElement[bool]) -> list[bool]:
-    """Returns for each whether it has a call's record, which will count for it."""
+    """Returns for each dial whether it has a call's record, so that none is counted twice."""
     query = sa.select(dials.c.serial, dials.c.state, _HAS_CALL.label("has_call"))
     query = query.where(which, dials.c.state != "calling").limit(dial_queue.AT_ONCE)
     if not db.execute(query).first():

@@ -21,8 +21,8 @@ AT_ONCE = 500  # rows that one job changes, so that the lock is soon free again
 _INSERTED_AT_ONCE = 50
 _RETRIED = (EndReason.BUSY, EndReason.NO_ANSWER)
 
-# Both mean "queued". Each is the condition of one index, so that a query has no other to take:
-# with statistics from before a long list came, PostgreSQL would read all of the wrong one.
+# Both are true of exactly the queued dials. Each matches only one partial index, which forces the
+# planner's choice: with statistics from before a long list came, PostgreSQL would scan the other.
 _IS_IN_A_LANE = sa.text("due_us IS NOT NULL AND lane <> ''")
 _CAN_EXPIRE = sa.text("due_us IS NOT NULL AND expires_us <> 0")
 _IS_CALLING = dials.c.lease_us.is_not(None)

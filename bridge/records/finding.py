@@ -40,7 +40,7 @@ class Finder:
         self._query = Query(wanted.q) if wanted.q.strip() else None
         self._fresh: list[StoredCall] = []
         self._required: list[Serials] = []  # each is sorted
-        # In the order in which a call moves on, so that none slips between two reads.
+        # A call goes from open to queued to a block. Reading in that order misses none.
         self.pending = self._read_fresh()
         period = wanted.period_us
         self._extents = [

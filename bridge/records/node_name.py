@@ -45,7 +45,7 @@ class NodeName:
             self._was_held |= self.is_held
 
     async def renew(self) -> None:
-        """After an outage, a process that never had the name lets its holder take it back first."""
+        """After an outage, a process that never had the name waits, so its holder gets it first."""
         if self._renewals_to_wait and not self._was_held:
             await self._database.read(writing.ping)
             self._renewals_to_wait -= 1

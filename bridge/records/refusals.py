@@ -7,7 +7,6 @@ from itertools import islice
 
 import msgspec
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from bridge.legs.facts import CallFacts, EndReason
 from bridge.records import deleting
@@ -16,6 +15,7 @@ from bridge.records.content import storable
 from bridge.records.database import Database
 from bridge.records.reading import NOTHING_SAID
 from bridge.records.schema import Row, calls, metadata, microseconds, party_of
+from bridge.records.writing import insert_into
 
 MAX_KEPT = 10_000
 MAX_WAITING = 1000
@@ -123,20 +123,16 @@ def _row(call_id: str, facts: CallFacts, why: str) -> Row:
     }
 
 
-def _insert(db: sa.Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-    return sqlite.insert(table) if db.dialect.name == "sqlite" else postgresql.insert(table)
-
-
 def _store(db: sa.Connection, rows: list[Row], dropped: Counter[int]) -> None:
     room = max(MAX_KEPT + MAX_WAITING - (db.scalar(_COUNT) or 0), 0)  # none, if `tidy` lags
     if kept := sorted(rows[:room], key=lambda row: row["id"]):  # one order, against deadlocks
-        db.execute(_insert(db, calls).on_conflict_do_nothing(), kept)
+        db.execute(insert_into(db.dialect.name, calls).on_conflict_do_nothing(), kept)
     _count(db, dropped + Counter(_quarter_hour(row["started_us"]) for row in rows[room:]))
 
 
 def _count(db: sa.Connection, dropped: Counter[int]) -> None:
     for started_us, count in sorted(dropped.items()):
-        insert = _insert(db, dropped_refusals).values((started_us, count))
+        insert = insert_into(db.dialect.name, dropped_refusals).values((started_us, count))
         more = {"calls": dropped_refusals.c.calls + count}
         db.execute(insert.on_conflict_do_update(index_elements=["started_us"], set_=more))
 

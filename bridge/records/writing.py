@@ -55,7 +55,7 @@ _INTERRUPT = (
 @cache
 def upsert(dialect: str, table: sa.Table, key: tuple[str, ...], *changing: str) -> sa.Insert:
     """An insert that, where the key is taken, sets only the changing columns."""
-    insert = _insert(dialect, table)
+    insert = insert_into(dialect, table)
     changes = {name: insert.excluded[name] for name in changing}
     statement: sa.Insert = insert.on_conflict_do_update(index_elements=key, set_=changes)
     return statement
@@ -64,7 +64,7 @@ def upsert(dialect: str, table: sa.Table, key: tuple[str, ...], *changing: str) 
 @cache
 def _upsert_call(dialect: str) -> sa.Insert:
     """A process that has lost its call to another can no longer change the row."""
-    insert = _insert(dialect, calls)
+    insert = insert_into(dialect, calls)
     new = insert.excluded
     changes = {name: new[name] for name in (*_CHANGING, *_CLEARED)}
     changes["checkpoint"] = sa.func.coalesce(new.checkpoint, calls.c.checkpoint)
@@ -75,7 +75,8 @@ def _upsert_call(dialect: str) -> sa.Insert:
     return statement
 
 
-def _insert(dialect: str, table: sa.Table) -> Any:
+def insert_into(dialect: str, table: sa.Table) -> Any:
+    """The dialect's own insert, which can say what to do on a conflict."""
     return import_module(f"sqlalchemy.dialects.{dialect}").insert(table).inline()
 
 

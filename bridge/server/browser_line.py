@@ -12,6 +12,7 @@ from bridge.carriers.base.socket_line import SocketLine
 from bridge.legs.call import Call, Refused
 from bridge.legs.facts import CallFacts
 from bridge.legs.line import ControlError, LineTraits, Transfer, TransferOutcome
+from bridge.server.answers import refused_socket
 from bridge.switchboard import Switchboard
 from bridge.wire.upgrade import is_upgrade
 
@@ -86,9 +87,5 @@ async def take_call(
         if not call.awaits_line:
             raise Refused(call.end_reason or "ended")
     except Refused as refusal:
-        socket = web.WebSocketResponse(timeout=1)  # a page cannot see an upgrade's HTTP status
-        await socket.prepare(request)
-        await socket.send_json({"type": "refused", "reason": refusal.why})
-        await socket.close()
-        return socket
+        return await refused_socket(request, refusal.why)
     return await BrowserLine(call).accept(request)

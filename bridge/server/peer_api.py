@@ -1,14 +1,10 @@
 """Asks the API of every other process, for what no record can tell."""
 
-import asyncio
-import contextlib
 from urllib.parse import quote
 
 import msgspec
 
-from bridge.carriers.base.peers import Unreachable
 from bridge.fleet.fleet import Fleet
-from bridge.legs.schedule import timeout
 from bridge.records.schema import Row
 from bridge.switchboard import Switchboard
 
@@ -37,14 +33,7 @@ class PeerApi:
         return next(iter(answers.items()), None)
 
     async def _ask_all(self, path: str) -> dict[str, Row]:
-        answers = {}
-
-        async def ask(process: str) -> None:
-            with contextlib.suppress(Unreachable, TimeoutError):
-                asking = self._fleet.ask(process, "GET", path, self.login)
-                async with timeout(_DEADLINE_S), asking as answer:
-                    if answer.status == 200:
-                        answers[process] = msgspec.json.decode(await answer.read(), type=Row)
-
-        await asyncio.gather(*map(ask, self._fleet.processes()))
-        return answers
+        answers = await self._fleet.ask_each(
+            self._fleet.processes(), "GET", path, self.login, deadline_s=_DEADLINE_S
+        )
+        return {name: msgspec.json.decode(body, type=Row) for name, body in answers.items()}

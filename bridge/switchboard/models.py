@@ -238,7 +238,8 @@ class ModelChoices:
     def failed(self, failure: Failed) -> float:
         choice, fault, now = self._current, failure.fault, self._now()
         self._pool.on_fault(choice.own if fault is Fault.REJECTED else choice.shared, fault)
-        # One that fails to answer may have been at it since it opened, so it must last longer.
+        # A session that does not answer may have been failing since it opened, so its age
+        # counts as steady only well after that.
         steady_s = _STEADY_SESSION_S + (0 if fault is Fault.DROPPED else self._retry_s)
         if now > self._ready_at + steady_s:
             self._end_outage()
