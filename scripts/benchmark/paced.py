@@ -1,10 +1,12 @@
 """Lines with no buffer, which the bridge feeds a frame every 20 ms."""
 
 import asyncio
-import re
 import socket
 import struct
 import uuid
+
+from bridge.testing.link import Target
+from bridge.testing.sides.sip import SipMessage, SipSide
 
 from .sound import MULAW, is_loud
 from .twilio import DIALLED
@@ -53,7 +55,6 @@ class AudioSocket(Paced, asyncio.Protocol):
 
 class Sip(Paced):
     format = MULAW
-    packets = 0
     earliest_s = float("inf")
 
     @staticmethod
@@ -64,32 +65,17 @@ class Sip(Paced):
         loop = asyncio.get_running_loop()
         signalling, self.rtp = (bridge.stack.enter_context(_udp()) for _ in range(2))
         signalling.connect(("127.0.0.1", bridge.media_port))
-        here, call_id = f"127.0.0.1:{signalling.getsockname()[1]}", uuid.uuid4().hex
-        target = f"sip:{DIALLED}@127.0.0.1:{bridge.media_port}"
-
-        def request(method, to, body=""):
-            lines = [
-                f"{method} {target} SIP/2.0",
-                f"Via: SIP/2.0/UDP {here};branch=z9hG4bK{method}{call_id}",
-            ]
-            lines += [f"From: <sip:caller@{here}>;tag=1", f"To: {to}", f"Call-ID: {call_id}"]
-            lines += [f"CSeq: 1 {method}", f"Contact: <sip:caller@{here}>", "Max-Forwards: 70"]
-            lines += ["Content-Type: application/sdp"] * bool(body) + [
-                f"Content-Length: {len(body)}"
-            ]
-            signalling.send("\r\n".join([*lines, "", body]).encode())
-
-        offer = "v=0\r\no=- 1 1 IN IP4 127.0.0.1\r\ns=-\r\nc=IN IP4 127.0.0.1\r\nt=0 0\r\n"
-        request(
-            "INVITE", f"<{target}>", offer + f"m=audio {self.rtp.getsockname()[1]} RTP/AVP 0\r\n"
-        )
-        answer = "SIP/2.0 100"
-        while answer.startswith("SIP/2.0 1"):
-            answer = (await asyncio.wait_for(loop.sock_recv(signalling, 4096), 15)).decode()
-        request("ACK", re.search(r"\nTo: (.*)\r", answer)[1])
-        if not answer.startswith("SIP/2.0 200"):
+        target = Target("", "", None, "caller", DIALLED)
+        ends = signalling.getsockname(), signalling.getpeername()
+        self.side = SipSide(target, *ends, self.rtp.getsockname()[1])
+        signalling.send(self.side.invite())
+        answer = None
+        while not answer or answer.status < 200:
+            answer = SipMessage(await asyncio.wait_for(loop.sock_recv(signalling, 4096), 15))
+        signalling.send(self.side.ack(answer))
+        if answer.status != 200:
             return False
-        self.rtp.connect(("127.0.0.1", int(re.search(r"m=audio (\d+)", answer)[1])))
+        self.rtp.connect(("127.0.0.1", answer.media_port))
         self.rtp.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
         loop.add_reader(self.rtp, self._receive)
         loop.add_reader(signalling, setattr, self, "open", False)  # it can only be a BYE
@@ -99,10 +85,7 @@ class Sip(Paced):
         return True
 
     def send_frame(self, frame):
-        self.packets += 1
-        self.rtp.send(
-            struct.pack(">BBHII", 0x80, 0, self.packets & 0xFFFF, self.packets * 160, 1) + frame
-        )
+        self.rtp.send(self.side.audio(frame))
 
     def _receive(self):
         """Lateness is by the kernel's stamp, against the packet that was earliest for its time."""
