@@ -83,6 +83,19 @@ async def test_a_tap_on_a_row_that_has_just_moved_does_nothing(harness, browse):
     assert still_live(bridge) == CALLERS[1:3]
 
 
+async def test_a_call_that_is_pushed_out_of_a_long_list_is_not_said_to_have_ended(harness, browse):
+    bridge = await harness.bridge()
+    for _ in range(500):
+        begin(bridge)
+    page = await browse(bridge)
+    await expect(page.locator(".count")).to_have_text("500")
+    await point_at(page.locator("article").first)
+    begin(bridge)
+    await come_back(page)
+    await expect(page.locator(".count")).to_have_text("the newest 500 of 501")
+    await expect(page.locator("article .pill").first).to_have_text("Not listed")
+
+
 async def test_a_hang_up_that_fails_says_so(harness, browse):
     bridge, _, page, hang_up = await three_calls(harness, browse)
     page.network.cut()

@@ -17,6 +17,7 @@ from tests.console.support import (
     later,
     press,
     ready,
+    stop_clock,
 )
 from tests.records.support import caller_says, eventually
 from tests.support import MULAW, decode, until
@@ -73,6 +74,7 @@ async def test_a_call_from_the_page(harness, browse):
 
 async def test_ending_a_call_twice_does_not_begin_another(harness, browse):
     bridge, page, status = await calling(harness, browse)
+    await stop_clock(page)
     await (await ready(button(page, "End call"))).dblclick()
     assert await bridge.ending() == "caller_hung_up"
     await expect(status).to_have_text("You hung up.")

@@ -6,10 +6,14 @@ import { href } from "./route.js";
 
 export const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
 
-const share = (part, whole, what) =>
-  whole
-    ? `${(part / whole).toLocaleString(undefined, { style: "percent", maximumFractionDigits: 1 })} of ${what}`
-    : "";
+/** What is not nothing is never rounded to it. */
+export function percent(share, digits = 0) {
+  const least = 10 ** -(digits + 2);
+  if (share > 0 && share < least) return `<${percent(least, digits)}`;
+  return share.toLocaleString(undefined, { style: "percent", maximumFractionDigits: digits });
+}
+
+const share = (part, whole, what) => (whole ? `${percent(part / whole, 1)} of ${what}` : "");
 
 function length(s) {
   return s < 3600
@@ -34,7 +38,7 @@ export function figuresOf(stats) {
       refused && "warn",
     ),
     messages: having("Messages", "messages", stats.messages, share(stats.messages, calls, "calls")),
-    p50: slowest("Delay, p50", stats.p50_ms, `of ${count(replies)} ${replies === 1 ? "reply" : "replies"}`),
+    p50: slowest("Delay, p50", stats.p50_ms, `${count(replies)} ${replies === 1 ? "reply" : "replies"}`),
     p95: slowest("Delay, p95", stats.p95_ms, "1 in 20 is slower"),
     bargeIns: having("Barge-ins", "barge_ins", stats.barge_ins, share(stats.barge_ins, replies, "replies")),
     falsePauses: having(
@@ -50,9 +54,7 @@ export function figuresOf(stats) {
       failures ? `in ${counted(Object.keys(stats.failed_tools).length, "tool")}` : "",
       failures && "bad",
     ),
-    cost: figure("Cost", dollars(usd), usd == null ? "" : `${dollars(usd / (calls - refused), 3)} a call`, {
-      having: "cost",
-    }),
+    cost: figure("Cost", dollars(usd), usd == null ? "" : "of priced calls", { having: "cost" }),
   };
 }
 

@@ -88,7 +88,7 @@ export function listening(id, takeNote, signal) {
   }
 
   function handBack(text, why) {
-    if (state === "speaking") line.send({ type: "hand_back", ...(text && { text }) });
+    line.send({ type: "hand_back", ...(text && { text }) });
     show("listening", why);
   }
 

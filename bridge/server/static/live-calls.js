@@ -1,9 +1,9 @@
 // The calls that are live, oldest first, so that a new one moves no other.
 
-import { callPath, get } from "./api.js";
+import { callPath, get, request } from "./api.js";
 import { hangUpButton } from "./call-controls.js";
 import { draw, el, setText } from "./dom.js";
-import { clock, count, lengthS, link, party, statePill } from "./format.js";
+import { clock, count, isLive, lengthS, link, party, statePill } from "./format.js";
 import { poll } from "./poll.js";
 import { steadyRows } from "./steady.js";
 import { spokenLine } from "./transcript.js";
@@ -11,15 +11,7 @@ import { spokenLine } from "./transcript.js";
 const MOST_SHOWN = 500;
 const FOLLOWED = 4; // each costs a request a second; the others' words are a click away
 const LATEST_LINES = 2;
-
-const lasting = ({ id, state, agent, direction, from, to, isGone }) => ({
-  id,
-  state: isGone ? "ended" : state,
-  agent,
-  direction,
-  from,
-  to,
-});
+const WORDS_DEADLINE_MS = 2000; // the list must not wait for one call's frozen process
 
 export function liveCalls(signal) {
   const [total, rows] = [el("span.count"), el("div")];
@@ -28,13 +20,19 @@ export function liveCalls(signal) {
   const scroller = el("div.card.flush.live-calls", none, frame);
   const showRows = steadyRows(frame, rows, row, { lasting });
   let shown = [];
+  let isCutShort = false;
   let keeping;
+
+  function lasting({ id, state, agent, direction, from, to, isGone }) {
+    const goneState = isCutShort ? "not_listed" : "ended"; // newer calls may have pushed it out
+    return { id, state: isGone ? goneState : state, agent, direction, from, to };
+  }
 
   function row(call) {
     const who = el("a", { href: link(call), title: party(call) }, el("bdi", party(call)));
     const about = el("p.muted", el("span.length"), ` · ${call.agent}`);
     const hangUp = hangUpButton(call.id, () => refresh());
-    hangUp.disabled = call.state === "ended";
+    hangUp.disabled = !isLive(call);
     return el("article", el("div", el("h3", who, statePill(call)), about), el("ol.transcript"), hangUp);
   }
 
@@ -44,15 +42,18 @@ export function liveCalls(signal) {
     const firstInView = Math.round((scroller.scrollTop / scroller.scrollHeight) * shown.length) || 0;
     await Promise.allSettled(
       calls.slice(firstInView, firstInView + FOLLOWED).map(async (call) => {
-        call.lines = (await get(callPath(call.id))).transcript.slice(-LATEST_LINES);
+        const record = await request("GET", callPath(call.id), { deadlineMs: WORDS_DEADLINE_MS });
+        call.lines = record.transcript.slice(-LATEST_LINES);
       }),
     );
-    return { calls, total: page.total ?? calls.length };
+    return { calls, total: page.total };
   }
 
   function show(answer) {
+    isCutShort = answer.total > answer.calls.length;
     shown = showRows(answer.calls);
-    setText(total, answer.total ? count(answer.total) : "");
+    const part = isCutShort ? `the newest ${answer.calls.length} of ` : "";
+    setText(total, answer.total ? `${part}${count(answer.total)}` : "");
     setText(none, "No call is live.");
     none.hidden = shown.length > 0;
     shown.forEach((call, at) => {

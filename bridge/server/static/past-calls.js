@@ -89,7 +89,7 @@ export function pastCalls(signal, reveal) {
     const part =
       page.total > page.calls.length &&
       `${count(page.offset + 1)}–${count(page.offset + page.calls.length)} of `;
-    setText(total, `${part || ""}${counted(page.total ?? 0, "call")}`);
+    setText(total, `${part || ""}${counted(page.total, "call")}`);
     setText(pending, page.pending ? stillIndexing(page.pending) : "");
     if (isNew && query.size && paging.getBoundingClientRect().top > innerHeight * LOWEST_SHARE) reveal();
     newer.leadTo(page.previous);

@@ -30,7 +30,7 @@ function show(state, status = "") {
   byId("agent").disabled = byId("call").disabled = !isOver;
   for (const button of panel.querySelectorAll("#keypad button, #mute")) button.disabled = state === "calling";
   if (!isOver) return;
-  rest(byId("call"));
+  [byId("call"), byId("dismiss")].forEach(rest);
   if (hadFocus) byId("call").focus({ preventScroll: true });
 }
 

@@ -1,7 +1,7 @@
 // Plots in which every mark is a link. Across, they are drawn in percent, so any width suits them.
 
 import { draw, el, setText, svg } from "./dom.js";
-import { sum } from "./figures.js";
+import { percent, sum } from "./figures.js";
 import { count } from "./format.js";
 import { table } from "./results.js";
 
@@ -141,11 +141,10 @@ export function rankedPlot({ title, items, none }) {
   const total = sum(items.map(({ n }) => n));
   const bar = ({ label, n, tone, href }) => {
     const mark = svg("rect.mark", { width: `${(100 * n) / total}%`, height: "100%" });
-    const percent = (n / total).toLocaleString(undefined, { style: "percent" });
     const parts = [
       el("bdi", { title: label }, label),
       el("b", count(n)),
-      el("span.muted", n / total < 0.005 ? "<1%" : percent),
+      el("span.muted", percent(n / total)),
     ];
     const track = svg("svg", { height: 6, "aria-hidden": true }, mark);
     return el(`li.${tone}`, href ? el("a", { href }, parts, track) : el("div", parts, track));
