@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from bridge.call import events
-from bridge.records import writing
+from bridge.records.schema import calls
 from tests.console.support import (
     MARKUP,
     address_of,
@@ -221,14 +221,9 @@ async def test_a_crash_is_not_worded_like_a_barge_in(harness, browse):
     call = begin(bridge)
     records = bridge.service.records
     await records.flush()
-    await records.database.write(
-        writing.close_left_open,
-        bridge.service.machine.name,
-        set(),
-        with_hook=False,
-        all_may_close=True,
-    )
-    page = await browse(bridge, "#/?end_reason=interrupted")
+    crashed = calls.update().values(state="interrupted")
+    await records.database.write(lambda db: db.execute(crashed).rowcount)
+    page = await browse(bridge)
     await expect(rows(page).locator(".pill.bad")).to_have_text("Bridge crashed")
     await page.evaluate(f"location.hash = '{address_of(call)}'")
     await expect(page.locator(".notice:visible")).to_contain_text("stopped without warning")

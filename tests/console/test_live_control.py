@@ -113,6 +113,8 @@ async def test_telling_the_agent_and_transferring(harness, browse):
     await page.get_by_label("Transfer to").select_option("desk")
     await press(page, "Transfer")
     await expect(page.get_by_text("Transferring to desk")).to_be_visible()
+    await until(lambda: model.responses_due)
+    await model.speak(100, "One moment.")
     assert await phone.transfer_target() == "+12025550150"
     await phone.pick_up_transfer()
     assert await bridge.ending() == "transferred"
