@@ -105,6 +105,9 @@ async def test_check_opens_a_session_with_it(acme, tmp_path):
     write_config(tmp_path / "callbridge.toml", acme.tables)
     code, output = await run(tmp_path, "check")
     assert code == 0 and "acme:Acme/acme-1 opened and closed a session" in output
+    (tmp_path / "acme.py").write_text(ACME.replace("return AcmeSession(", "return Misspelt("))
+    code, output = await run(tmp_path, "check")
+    assert code == 1 and re.search(r"acme\.py.*, line \d+", output) and "NameError" in output
 
 
 @pytest.mark.parametrize(

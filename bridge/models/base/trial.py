@@ -5,8 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 
+import structlog
+
 from bridge.legs.model import (
     Failed,
+    Fault,
     Model,
     ModelEvent,
     ModelListener,
@@ -21,6 +24,8 @@ _SPEECH_WAIT_S = 60.0  # a model on the CPU may be slow to begin
 
 # Given an event, or a piece of audio: what is wrong, "" if the model works, or None to wait on.
 Judge = Callable[[ModelEvent | bytes], str | None]
+
+log = structlog.get_logger()
 
 
 class _Listener:
@@ -57,7 +62,12 @@ async def _closing[M: Model](session: M) -> AsyncIterator[M]:
 async def try_session(settings: ModelSettings, spec: SessionSpec) -> Ready | Failed:
     """Returns within the model's `connect_timeout_s`, and the few seconds of its closing."""
     listener = _Listener(lambda event: None)
-    async with _closing(settings.open(spec, listener)):
+    try:
+        session = settings.open(spec, listener)
+    except Exception as error:  # the provider may be a user's own
+        log.error("model session crashed", exc_info=error)
+        return Failed(Fault.REJECTED, type(error).__name__)
+    async with _closing(session):
         return await listener.opened
 
 
