@@ -123,6 +123,7 @@ class Call:
             transfer if with_content or not transfer else replace(transfer, summary=""),
             state.goodbye,
             list(state.messages),
+            self.ticket.stream,
         )
 
     def secure_with(self, secure: Secure) -> None:

@@ -36,6 +36,7 @@ class Checkpoint(Struct):
     transfer: Transfer | None = None  # that was ringing
     goodbye: EndReason | None = None  # the call was already being ended
     messages: list[MessageTaken] = []
+    stream: int = 0  # the number of the latest
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Fleet(Collector):
         self._neighbours = Neighbours(machine, directory, reach, courier)
         self._claims = Claims(machine, directory, records.database, courier)
         self._disks = Disks(machine.node, records.database, directory, courier)
-        records.database.other_disks = self._disks
+        records.database.other_disks, records.others = self._disks, self._neighbours
         self._gate = Gate()
         self._schedule = Schedule(asyncio.get_running_loop())
         self._placing: Counter[str] = Counter()  # calls that a worker may not be counting yet

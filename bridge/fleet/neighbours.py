@@ -12,13 +12,14 @@ from bridge.fleet.directory import Directory, Node
 from bridge.fleet.passage import for_peers
 from bridge.fleet.reach import DEADLINE_S, Reach
 from bridge.legs.machine import Machine, process_name
+from bridge.records.orphans import OtherProcesses
 
 PROBE_EVERY_S = 5.0
 
 log = structlog.get_logger()
 
 
-class Neighbours:
+class Neighbours(OtherProcesses):
     """Makes a process that starts known to the others, and notices nodes that are out of reach."""
 
     def __init__(
@@ -37,6 +38,12 @@ class Neighbours:
 
     def on_other_nodes(self) -> list[str]:
         return [name for node in self._directory.others.values() for name in node.running]
+
+    def any_is_running(self) -> bool:
+        return self._machine.worker_count > 1 or bool(self._directory.others)
+
+    async def answers(self, process: str) -> bool:
+        return await self._reach.is_up(process)
 
     def health(self) -> str:
         if names := ", ".join(sorted(self._out_of_reach)):

@@ -10,6 +10,8 @@ from bridge.legs.line import Line, LineQuality, Transfer, TransferOutcome
 from bridge.legs.schedule import Schedule
 from bridge.legs.ticket import Ticket
 
+RETURN_DEADLINE_S = 4  # for a carrier to ask again, which it does at once if it is going to
+
 
 class Call(Protocol):
     """A call as its carrier sees it. Every plain method returns at once."""
@@ -205,7 +207,8 @@ class Whereabouts(NamedTuple):
     process: str  # that had it last
     epoch: int
     is_over: bool  # or not to be had with the ticket that was shown
-    is_transferring: bool
+    is_transferring: bool = False
+    stream: int = 0  # the number of its latest
 
 
 class TakeBacks(Protocol):
@@ -216,6 +219,11 @@ class TakeBacks(Protocol):
 
     async def locate(self, ticket: Ticket) -> Whereabouts | None:
         """None if it has no record, or the records are off or out of reach."""
+
+    async def end_unless_taken(
+        self, ticket: Ticket, seen: Whereabouts, control: CallControl, expected: AudioFormat
+    ) -> None:
+        """Its stream has stopped. If its carrier does not soon ask what to do, the caller left."""
 
     async def take(
         self,

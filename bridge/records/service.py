@@ -22,7 +22,7 @@ from bridge.legs.facts import CallFacts
 from bridge.legs.machine import split_name
 from bridge.legs.schedule import Timer, timeout
 from bridge.legs.ticket import Ticket
-from bridge.records import deleting, indexing, reading, taking_back, writing
+from bridge.records import deleting, indexing, orphans, reading, taking_back, writing
 from bridge.records.backend import StoreError
 from bridge.records.database import Database
 from bridge.records.end_hook import EndHookSender
@@ -105,6 +105,8 @@ class RecordService:
         self._feeding: asyncio.Task[None] | None = None
         self._spared_until = inf
         self._claiming: set[str] = set()
+        self._orphans = orphans.Orphans(self.database, node)
+        self.others = orphans.OtherProcesses()
         self.feed = Feed()
 
     async def open(self) -> None:
@@ -133,6 +135,7 @@ class RecordService:
                 self._refused.tidy: WRITE_EVERY_S,
                 self._index: CHECK_EVERY_S,
                 self._check: CHECK_EVERY_S,
+                self._close_orphans: orphans.LOOK_EVERY_S,
                 self._name.renew: CHECK_EVERY_S,
                 self._check_folders: CHECK_EVERY_S,
                 self._apply_retention: _RETENTION_EVERY_S,
@@ -172,7 +175,7 @@ class RecordService:
         if journal := self._journals.get(call):
             journal.note(event)
             self._changed[journal] = None
-            if kind in _URGENT and call.facts.asks_again and not self._urgent.running:
+            if call.facts.asks_again and not self._urgent.running and self._is_urgent(event):
                 self._urgent.start(_URGENT_WITHIN_S)
             if kind is CallEnded:
                 self._recordings.end(call)
@@ -276,6 +279,12 @@ class RecordService:
         finally:
             self._claiming.discard(ticket.call_id)
             self._may_have_left_open = True
+
+    def _is_urgent(self, event: CallEvent) -> bool:
+        """The caller's last words are what an agent that takes them back has to answer."""
+        if type(event) is events.Said:
+            return event.entry.speaker == "caller" and self.others.any_is_running()
+        return type(event) in _URGENT
 
     def _write_now(self) -> None:
         if self._catching_up and not self._catching_up.done():
@@ -394,6 +403,10 @@ class RecordService:
     async def _index(self) -> None:
         if split_name(self._node)[1] == 0:  # its siblings would only repeat the work
             await indexing.catch_up(self.database)
+
+    async def _close_orphans(self) -> None:
+        if split_name(self._node)[1] == 0:
+            await self._orphans.close(self.others, with_hook=self._with_hook)
 
     async def _check(self) -> None:
         """This is also how `/health` knows of a dead database before the next call does."""

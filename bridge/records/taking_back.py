@@ -31,7 +31,10 @@ def locate(db: sa.Connection, ticket: Ticket) -> Whereabouts | None:
     if (row := db.execute(_HOLDER, {"call_id": ticket.call_id}).first()) is None:
         return None
     kept = None if row.state == "ended" else checkpoints.unseal(row.checkpoint, ticket)
-    return Whereabouts(row.node, row.epoch, kept is None, bool(kept and kept[0].transfer))
+    if kept is None:
+        return Whereabouts(row.node, row.epoch, is_over=True)
+    stream, is_transferring = max(row.epoch, kept[0].stream), kept[0].transfer is not None
+    return Whereabouts(row.node, row.epoch, False, is_transferring, stream)
 
 
 def claim(

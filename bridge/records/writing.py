@@ -112,8 +112,8 @@ def close_left_open(
 ) -> tuple[int, bool]:
     """Close some of the node's open calls that are not live. Returns how many, and if any is left.
 
-    Only the process that holds the node's name may call this. A call is spared if its carrier may
-    yet ask again: while that process `is_fresh`, and for as long as a phone may be ringing.
+    No other process may hold the node's name. A call is spared if its carrier may yet ask again:
+    while this process `is_fresh`, and for as long as a phone may be ringing.
     """
     now, ids, is_any_spared = now_us(), [], False
     for call_id, until_us, asks_again in db.execute(_LEFT_OPEN, {"node": node}).all():

@@ -7,9 +7,10 @@ from dataclasses import replace
 from bridge.audio.formats import AudioFormat
 from bridge.call.call import Call
 from bridge.call.past import Checkpoint, Past
+from bridge.legs.call import RETURN_DEADLINE_S, CallControl, Refused, Whereabouts
 from bridge.legs.call import Call as CarriedCall
-from bridge.legs.call import CallControl, Whereabouts
-from bridge.legs.facts import CallFacts
+from bridge.legs.facts import CallFacts, EndReason
+from bridge.legs.schedule import sleep
 from bridge.legs.ticket import Ticket
 from bridge.records.backend import StoreError
 from bridge.records.service import RecordService
@@ -29,6 +30,16 @@ class TakeBacks:
 
     async def locate(self, ticket: Ticket) -> Whereabouts | None:
         return await self._records.locate(ticket)
+
+    async def end_unless_taken(
+        self, ticket: Ticket, seen: Whereabouts, control: CallControl, expected: AudioFormat
+    ) -> None:
+        await sleep(RETURN_DEADLINE_S)
+        if await self.locate(ticket) == seen:
+            with contextlib.suppress(Refused):
+                call = await self.take(ticket, seen, None, control, expected)
+                if call and not call.is_answered:
+                    call.end(EndReason.CALLER_HUNG_UP, "as its process died")
 
     async def take(
         self,

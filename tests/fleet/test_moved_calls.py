@@ -10,9 +10,14 @@ from bridge.audio.formats import MULAW
 from bridge.call.events import CallClosed, HandedOver, StreamLost, TakenBack
 from bridge.call.rules import limits
 from bridge.legs.facts import EndReason
+from bridge.records import orphans
+from bridge.records import service as record_service
 from bridge.records.feed import Reader
+from bridge.records.schema import calls
 from bridge.switchboard.take_back import TakeBacks
 from tests.harness import PUBLIC_URL, merged
+from tests.records.scripted import ScriptedCall
+from tests.records.support import caller_says, listed, stored_bytes
 from tests.support import http_server, tone, tone_ms, until
 
 
@@ -115,3 +120,31 @@ async def test_a_record_keeps_its_first_agent_and_what_had_no_price(harness, rig
     assert (record["agent"], record["agents"]) == ("default", ["default", "back"])
     assert moved.facts.agent == "back" and record["review"] == "pending"
     assert tuple(record["unpriced"]) == call.bill.unpriced != ()
+
+
+async def test_a_callers_words_are_stored_at_once_if_another_could_need_them(
+    harness, rig, monkeypatch
+):
+    monkeypatch.setattr(record_service, "WRITE_EVERY_S", 3600)
+    bridge = await harness.bridge()
+    records = bridge.service.records
+    assert not records.others.any_is_running()
+    await rig.service(bridge, "b")
+    await until(records.others.any_is_running)
+    _, model = await bridge.call()
+    await until(lambda: not records._urgent.running)
+    await caller_says(bridge, model, "A gondola, please.")
+    await until(lambda: b"gondola" in stored_bytes(bridge))
+
+
+async def test_a_node_that_answers_keeps_its_calls_without_its_lock(harness, records, monkeypatch):
+    monkeypatch.setattr(orphans, "GONE_AFTER_S", 0)
+    bridge = await harness.bridge(records=records)
+    database, others = bridge.service.records.database, orphans.OtherProcesses()
+    ScriptedCall(bridge.service.records.observe)
+    (call_id,) = await listed(bridge, state="live")
+    await database.write(lambda db: db.execute(calls.update().values(node="cut-off")).close())
+    for answers, interrupted in ((True, []), (False, [call_id])):
+        others.answers = lambda process, answers=answers: asyncio.sleep(0, answers)
+        await orphans.Orphans(database, "a").close(others, with_hook=False)
+        assert await listed(bridge, state="interrupted") == interrupted

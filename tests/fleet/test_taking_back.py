@@ -11,7 +11,9 @@ from aiohttp import web
 
 from bridge.call.events import CallClosed, OptedOut
 from bridge.legs import prompts
+from bridge.records import orphans
 from bridge.records import service as record_service
+from bridge.switchboard import take_back
 from tests.carriers.test_broken_streams import DESK, LAST_RESORT, OVERFLOW
 from tests.carriers.test_conformance import FAKES, resolve_name, sound_crosses
 from tests.fakes.carrier import CALLER
@@ -320,3 +322,22 @@ async def test_a_replaced_process_waits_for_what_was_ringing(harness, rig, recei
     await ringing.end_transfer("completed")
     assert (await pair.record(ringing, is_closed))["end_reason"] == "transferred"
     assert len(receiver.got) == 2
+
+
+async def test_calls_end_though_their_node_never_returns(harness, receiver, monkeypatch):
+    monkeypatch.setattr(take_back, "RETURN_DEADLINE_S", 0.01)
+    monkeypatch.setattr(orphans, "LOOK_EVERY_S", 0.05)
+    pair = await Pair.start(harness, hooks=receiver.hooks)
+    (left, _), (staying, _), (silent, _) = [await pair.call() for _ in range(3)]
+    stream_url = "Connect/Stream[@statusCallback]"
+    urls = [each.twiml.find(stream_url).get("statusCallback") for each in (staying, left)]
+    await pair.record(silent)
+    await pair.crash()
+    await pair.back(staying.ask_again())
+    for phone, url in zip((staying, left), urls, strict=True):
+        await phone.post(url, StreamEvent="stream-stopped")
+    assert (await pair.record(left, is_closed))["end_reason"] == "caller_hung_up"
+    assert (await pair.record(silent))["state"] == "live"
+    monkeypatch.setattr(orphans, "GONE_AFTER_S", 0)
+    assert (await pair.record(silent, is_closed))["state"] == "interrupted"
+    assert (await pair.record(staying))["state"] == "live"

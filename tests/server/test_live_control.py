@@ -160,6 +160,7 @@ async def test_a_person_takes_over_and_hands_back(harness, carrier):
     phone.say(tone(300, 300, phone.inbound))
     await until(lambda: tone_ms(phone.received, 1000, phone.outbound) >= 250)
     await until(lambda: tone_ms(operator.heard, 300) >= 200)
+    await until(lambda: tone_ms(operator.heard[-800:], 300) == 0)  # none of it is on its way
     assert tone_ms(operator.heard, 1000) == 0
     assert await operator.asks("hand_back", text="Refund agreed.") == {"type": "handed_back"}
     model = await bridge.provider.session(1)

@@ -7,11 +7,11 @@ from bridge.call.inputs import HangUpWanted, Input, WrapUpWanted
 from bridge.call.rules.rule import Rule
 from bridge.call.state import Callee, Ending
 from bridge.legs import prompts
+from bridge.legs.call import RETURN_DEADLINE_S
 from bridge.legs.facts import EndReason
 from bridge.legs.model import Usage
 
 STREAM_DEADLINE_S = 15
-RETURN_DEADLINE_S = 4  # for a carrier to ask again, which it does at once if it is going to
 _GOODBYE_BEFORE_LIMIT_S = 10
 
 

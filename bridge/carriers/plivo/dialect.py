@@ -69,6 +69,9 @@ class PlivoDialect(Dialect[PlivoSettings]):
         # In India, only a number that is rented from Plivo may be shown.
         return not facts.to_number.startswith("+91") and super().can_show_caller(facts, to)
 
+    def reports_stop(self, fields: Mapping[str, str]) -> bool:
+        return fields.get("Event") in ("StopStream", "stopped")
+
     def read_callback(
         self, call: Call, kind: str, fields: Mapping[str, str], pending: PendingTransfer | None
     ) -> CallbackReport:

@@ -68,6 +68,9 @@ class TwimlDialect[SettingsT: WebhookSettings](Dialect[SettingsT]):
         origin = fields.get("ForwardedFrom"), self.verification(fields)
         return with_origin(facts, self.settings.headers, webhook.sip_headers, *origin)
 
+    def reports_stop(self, fields: Mapping[str, str]) -> bool:
+        return fields.get("StreamEvent") == "stream-stopped"
+
     def read_callback(
         self, call: Call, kind: str, fields: Mapping[str, str], pending: PendingTransfer | None
     ) -> CallbackReport:

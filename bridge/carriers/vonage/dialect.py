@@ -118,6 +118,9 @@ class VonageDialect(Dialect[VonageSettings]):
     def note_fields(self, call: Call, fields: Mapping[str, str]) -> None:
         call.facts.region_url = call.facts.region_url or fields.get("region_url", "")
 
+    def reports_stop(self, fields: Mapping[str, str]) -> bool:
+        return fields.get("status") == "completed"
+
     def read_callback(
         self, call: Call, kind: str, fields: Mapping[str, str], pending: PendingTransfer | None
     ) -> CallbackReport:

@@ -107,6 +107,10 @@ class Dialect[SettingsT: WebhookSettings](ABC):
         """Whether a request to the voice URL is about a call that is over, and not a new one."""
         return webhook.fields.get("CallStatus") in ENDINGS
 
+    @abstractmethod
+    def reports_stop(self, fields: Mapping[str, str]) -> bool:
+        """Whether a `stream` callback says that its stream is over."""
+
     def is_inbound(self, webhook: Webhook) -> bool:
         """Whether a callback says that somebody who rang us is still on the line."""
         is_outbound = webhook.fields.get("Direction", "").startswith("outbound")

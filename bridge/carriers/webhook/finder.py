@@ -69,6 +69,10 @@ class CallFinder:
         is_routed_afresh = has_lost_it and kind == "forward" and self._dialect.is_inbound(webhook)
         if is_routed_afresh if seen is None else self._needs_call(seen, kind, webhook):
             return await self._take_back(request, webhook, ticket, seen, is_routed_afresh)
+        if seen and self._has_last_stream_stopped(seen, ticket, kind, webhook):
+            expected = self._dialect.expected_format
+            ending = self._take_backs.end_unless_taken(ticket, seen, self._carrier, expected)
+            self._admission.spawn(ending)
         if seen is None and has_lost_it and kind == "forward":
             return self._dialect.answer_unknown()
         return self._flow.on_late_callback(ticket, kind)
@@ -80,6 +84,12 @@ class CallFinder:
             or (kind == "status" and self._dialect.reports_end(webhook))
             or (kind in TRANSFER_KINDS and seen.is_transferring)
         )
+
+    def _has_last_stream_stopped(
+        self, seen: Whereabouts, ticket: Ticket, kind: str, webhook: Webhook
+    ) -> bool:
+        is_last = ticket.stream >= seen.stream and not (seen.is_over or seen.is_transferring)
+        return is_last and kind == "stream" and self._dialect.reports_stop(webhook.fields)
 
     async def _take_back(
         self,
