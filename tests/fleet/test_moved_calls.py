@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import weakref
 
 import pytest
 from aiohttp import web
@@ -148,3 +149,16 @@ async def test_a_node_that_answers_keeps_its_calls_without_its_lock(harness, rec
         others.answers = lambda process, answers=answers: asyncio.sleep(0, answers)
         await orphans.Orphans(database, "a").close(others, with_hook=False)
         assert await listed(bridge, state="interrupted") == interrupted
+
+
+async def test_a_call_that_was_taken_back_is_freed(harness, rig, no_collector):
+    bridge, phone, _ = await workers(harness, rig)
+    assert await phone.ask_again()
+    await bridge.event(TakenBack)
+    references = [weakref.ref(call) for call in {call for call, _ in bridge.seen}]
+    await phone.hang_up()
+    for call in references:
+        call().end(EndReason.CALLER_HUNG_UP)
+    await bridge.event(CallClosed, 1)
+    bridge.seen.clear()
+    await until(lambda: not any(call() for call in references))
