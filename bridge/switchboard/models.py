@@ -217,7 +217,12 @@ class ModelChoices:
         if self._current is not self._handle_owner:
             spec = replace(spec, resume_handle=None, since_handle=())
         self._ready_at = inf
-        return self._current.settings.open(spec, listener)
+        try:
+            return self._current.settings.open(spec, listener)
+        except Exception as error:  # the provider may be a user's own
+            log.error("model session crashed", exc_info=error)
+            self.failed(Failed(Fault.REJECTED, type(error).__name__))
+            return self.open(spec, listener)
 
     async def recite(self, text: str, on_usage: Callable[[Usage], None]) -> Clip | None:
         return await recite(self._current.settings, text, on_usage)

@@ -8,7 +8,7 @@ FROM python:3.14-slim
 ARG EXTRAS=postgres
 COPY pyproject.toml README.md /src/
 COPY bridge /src/bridge
-COPY configs/clinic /src/configs/clinic
+COPY configs /src/configs
 RUN pip install --no-cache-dir "/src[$EXTRAS]" && rm -r /src \
     && useradd --system --uid 10001 --create-home --home-dir /var/lib/callbridge callbridge
 USER 10001

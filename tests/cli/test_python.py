@@ -15,6 +15,7 @@ from bridge.config import ConfigError, load_config, parse_config
 from bridge.testing import Phone
 from bridge.workers.packing import pack
 from tests.cli.test_manual import TWILIO, blocks
+from tests.fakes.openai import FakeOpenAI
 from tests.harness import merged
 from tests.processes import Node, run, running, write_config
 from tests.support import ROOT, tone, until
@@ -99,6 +100,20 @@ async def test_a_reload_brings_it_to_the_workers_and_a_fault_in_it_to_the_fallba
         node.process.terminate()
         await node.process.wait()
     assert acme.setups[0]["voice"] == "garbled"
+
+
+async def test_a_provider_that_cannot_open_leaves_the_call_to_the_fallback(
+    acme, harness, tmp_path, logs
+):
+    (tmp_path / "acme.py").write_text(ACME.replace("return AcmeSession(", "return Misspelt("))
+    fallback = await harness.fake(FakeOpenAI)
+    agent = {"fallbacks": [fallback.table()], "model": acme.model | {"api_key": "made-up"}}
+    bridge = await harness.bridge(agent=agent)
+    await bridge.carrier.ring()
+    await fallback.session()
+    (crash,) = [line for line in logs if line["event"] == "model session crashed"]
+    assert "NameError" in crash["exception"]
+    logs.remove(crash)
 
 
 async def test_check_opens_a_session_with_it(acme, tmp_path):
