@@ -265,9 +265,7 @@ class State:
         if destination.agent and self.hand_overs >= _MAX_HAND_OVERS:
             return prompts.TOO_MANY_HAND_OVERS
         at = self.facts.started_at + timedelta(seconds=self.elapsed_s)
-        if destination.when == "always" or self.settings.is_open(at) == (
-            destination.when == "open"
-        ):
+        if destination.when in ("always", "open" if self.settings.is_open(at) else "closed"):
             return ""
         return prompts.out_of_hours(destination.when, self.settings.opening_hours)
 

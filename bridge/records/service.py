@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -30,6 +30,7 @@ from bridge.records.feed import Feed
 from bridge.records.folders import Folder
 from bridge.records.journal import Change, Journal
 from bridge.records.node_name import NodeName, NodeNameTaken
+from bridge.records.periodic import repeat
 from bridge.records.recording import Recordings
 from bridge.records.refusals import RefusedCalls
 from bridge.records.reviewer import AgentReview, Reviewer
@@ -124,7 +125,7 @@ class RecordService:
                 f"{sqlite.file.parent if sqlite else 'PostgreSQL'}; "
                 "stop it, or give this one its own server.node"
             )
-        self._feeding = asyncio.create_task(_repeat(self._gather_for_feed, _FEED_EVERY_S))
+        self._feeding = asyncio.create_task(repeat(self._gather_for_feed, _FEED_EVERY_S))
         self._spared_until = time.monotonic() + _RETURN_WITHIN_S
         if self.policy.settings.enabled:
             jobs = {
@@ -141,7 +142,7 @@ class RecordService:
                 self._apply_retention: _RETENTION_EVERY_S,
                 self._give_up_reviews: _RETENTION_EVERY_S,
             }
-            self._tasks = [asyncio.create_task(_repeat(*job)) for job in jobs.items()]
+            self._tasks = [asyncio.create_task(repeat(*job)) for job in jobs.items()]
 
     async def stop(self) -> None:
         """After the last call has closed."""
@@ -445,14 +446,3 @@ class RecordService:
             if self._problem:
                 log.warning("records are written again", lost_changes=self._lost_changes)
             self._problem, self._lost_changes = "", 0
-
-
-async def _repeat(job: Callable[[], Awaitable[None]], every_s: float) -> None:
-    while True:
-        try:
-            await job()
-        except StoreError:
-            pass  # the writer reports it
-        except Exception:
-            log.exception("records crashed")
-        await asyncio.sleep(every_s)

@@ -19,7 +19,7 @@ from bridge.records import dial_reading, reading
 from bridge.records.backend import StoreError
 from bridge.records.dial_queue import call_id as call_id_of
 from bridge.records.service import RecordService
-from bridge.server.answers import error
+from bridge.server.answers import error, refused_socket
 from bridge.server.dial_api import DialApi
 from bridge.server.event_stream import EventStream
 from bridge.server.guard import guarded
@@ -164,11 +164,4 @@ class LiveApi:
 
 
 async def _refusal(request: web.Request, status: int, reason: str) -> web.StreamResponse:
-    """A page cannot see an upgrade's HTTP status."""
-    if not is_upgrade(request):
-        return error(status, reason)
-    socket = web.WebSocketResponse(timeout=1)
-    await socket.prepare(request)
-    await socket.send_json({"type": "refused", "reason": reason})
-    await socket.close()
-    return socket
+    return await refused_socket(request, reason) if is_upgrade(request) else error(status, reason)
