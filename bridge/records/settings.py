@@ -7,7 +7,16 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from bridge.settings import BaseUrl, ConfigPath, Remote, Secret, Table, WrongKey, needs_extra
+from bridge.settings import (
+    BaseUrl,
+    ConfigPath,
+    Remote,
+    Secret,
+    Table,
+    WrongKey,
+    needs_extra,
+    variable,
+)
 from bridge.wire.webhooks import Endpoint
 
 if TYPE_CHECKING:
@@ -74,7 +83,7 @@ class ReviewSettings(Remote):
     def _key_from_environment(cls, table: Any, info: ValidationInfo) -> Any:
         """OpenAI's key goes to no other server, unless the config says so."""
         if isinstance(table, dict) and _is_openai(str(table.get("url", _OPENAI_URL))):
-            key = (info.context or {}).get("environment", {}).get(_OPENAI_KEY_VARIABLE)
+            key = variable(_OPENAI_KEY_VARIABLE, info)
             return {"api_key": key} | table if key else table
         return table
 
