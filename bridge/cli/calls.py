@@ -100,6 +100,8 @@ async def _show(database: Database, call_id: str | None, form: str) -> None:
     ]
     call["usage"] = _pairs({kind: count for kind, count in call["usage"].items() if count})
     call["outcome"] = _pairs(call["outcome"] or {})
+    agents = call.pop("agents")  # `agent` says it all, unless there was a hand-over
+    call["agents"] = ", ".join(agents) if len(agents) > 1 else ""
     for key, value in call.items():
         if value not in (None, "", [], {}):
             _print(f"{key:16}{value}")

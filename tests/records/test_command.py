@@ -21,6 +21,7 @@ async def test_list_show_export_and_delete(harness):
     assert code == 0 and [line.split()[0] for line in text.splitlines()] == ["ID", record["id"]]
     _, text = await run(folder, "calls", "show", record["id"])
     assert "caller         A  [2Jbicycle." in text and "caller_hung_up" in text
+    assert text.startswith(f"id              {record['id']}\n") and "agents" not in text
     _, text = await run(folder, "calls", "export", "--format", "jsonl")
     assert [json.loads(line) for line in text.splitlines()] == [record, kept]
     code, text = await run(folder, "calls", "delete", "--number", CALLER, "--until", "2020-01-01")
