@@ -39,11 +39,16 @@ def week_spans(hours: Hours) -> list[tuple[int, int]]:
 def _days(text: str) -> list[int]:
     ends = []
     for name in re.split(_DASH, text.strip().lower(), maxsplit=1):
-        matches = [at for at, day in enumerate(_DAYS) if len(name) >= 3 and day.startswith(name)]
-        if not matches:
+        if (day := weekday_of(name)) is None:
             raise ValueError(f'"{text}" is not a day or a range of days, such as sat or mon-fri')
-        ends += matches
+        ends.append(day)
     return [(ends[0] + step) % 7 for step in range((ends[-1] - ends[0]) % 7 + 1)]
+
+
+def weekday_of(name: str) -> int | None:
+    """0 for "monday" or its first three letters or more. None for what is no day."""
+    days = (at for at, day in enumerate(_DAYS) if len(name) >= 3 and day.startswith(name))
+    return next(days, None)
 
 
 def is_open(hours: Hours, local_time: datetime) -> bool:

@@ -44,9 +44,14 @@ _TOML_FIXES = {  # by a pattern for the parser's message followed by the line
 }
 
 
-def explain_toml(text: str, error: str) -> str:
+def faulty_line(text: str, error: str) -> str:
+    """The line of `text` that a TOML error names; empty if it names none."""
     found = re.search(r"line (\d+)", error)
-    line = text.split("\n")[int(found[1]) - 1] if found else ""
+    return text.split("\n")[int(found[1]) - 1] if found else ""
+
+
+def explain_toml(text: str, error: str) -> str:
+    line = faulty_line(text, error)
     fixes = (fix for sign, fix in _TOML_FIXES.items() if re.search(sign, f"{error}\n{line}"))
     return f"{error}. {next(fixes, '')}".strip()
 

@@ -154,9 +154,8 @@ class _TypingSource(ModelChoices):
 
     def send_text(self, text: str) -> None:
         """As it stands: a prompt of the bridge's would have a line on the language added."""
-        if isinstance(
-            self._session, LiveSession
-        ):  # its voice would take a prompt for its own words
+        if isinstance(self._session, LiveSession):
+            # Its voice would take a prompt for its own words.
             self._session.ask_backend(text)
         elif self._session:
             self._session.prompt(text)

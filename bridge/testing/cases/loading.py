@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from bridge.call.tools import builtin
 from bridge.config import Agent, Config, ConfigError
 from bridge.config.loading import parse_toml
-from bridge.config.mistakes import explain, explain_toml
+from bridge.config.mistakes import explain, explain_toml, faulty_line
 from bridge.legs.tools import ToolSpec
 from bridge.settings import read_text, suggestion
 from bridge.testing.cases.tables import Case, CasesFile, Expected, Setting
@@ -74,8 +74,7 @@ def _read_tables(path: Path) -> dict[str, Any]:
 
 def _explain_syntax(text: str, error: str) -> str:
     """The slips that are particular to cases, and then those of any config."""
-    found = re.search(r"line (\d+)", error)
-    line = text.split("\n")[int(found[1]) - 1].strip() if found else ""
+    line = faulty_line(text, error).strip()
     if re.match(r"at *= *\w", line):
         return f'{error}. Put the time in quotes: at = "2027-03-01 14:30".'
     if line == "[cases]":

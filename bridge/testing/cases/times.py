@@ -3,10 +3,10 @@
 import re
 from datetime import UTC, datetime, time, timedelta, tzinfo
 
+from bridge.call.hours import weekday_of
 from bridge.records.times import parse_time
 
 _FORMS = '"2027-03-01 14:30", "Monday 14:30" or "14:30"'
-_DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _CLOCK = r"\d{1,2}(:\d\d)+( ?[ap]m)?|\d{1,2} ?[ap]m"
 _ZONE = r"(z|utc|gmt|:\d\d ?[-+]\d\d(:?\d\d)?)$"
 
@@ -22,12 +22,12 @@ def start_of(at: object, zone: tzinfo, now: datetime) -> datetime:
     if re.search(r"(?<![\d:./-])\d\d?[./-]\d\d?[./-]\d", text):
         raise ValueError(f'"{typed}" could have the day or the month first; write it like {_FORMS}')
     first, _, rest = text.partition(" ")
-    weekdays = [n for n, day in enumerate(_DAYS) if len(first) >= 3 and day.startswith(first)]
+    weekday = weekday_of(first)
     if re.fullmatch(_CLOCK, text):
         text = f"{today} {text}"
-    elif weekdays and re.fullmatch(f"(at )?({_CLOCK})", rest):
-        text = f"{today + timedelta((weekdays[0] - today.weekday()) % 7)} {rest}"
-    elif weekdays:
+    elif weekday is not None and re.fullmatch(f"(at )?({_CLOCK})", rest):
+        text = f"{today + timedelta((weekday - today.weekday()) % 7)} {rest}"
+    elif weekday is not None:
         text = rest
     elif first in ("today", "tomorrow", "yesterday"):  # `parse_time` takes the day from `now`
         now = datetime.combine(today, time(), UTC)
@@ -35,6 +35,6 @@ def start_of(at: object, zone: tzinfo, now: datetime) -> datetime:
         moment = parse_time(text.upper(), now)
     except ValueError:
         raise ValueError(f'"{typed}" is not a time; write it like {_FORMS}') from None
-    if weekdays and moment.weekday() != weekdays[0]:
+    if weekday is not None and moment.weekday() != weekday:
         raise ValueError(f'"{typed}" names the wrong day: that date is a {moment:%A}')
     return moment if re.search(_ZONE, text) else moment.replace(tzinfo=zone)
