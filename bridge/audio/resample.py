@@ -15,7 +15,7 @@ LOOKAHEAD_MS = 4
 _TRANSITION_HZ = 600
 _KAISER_BETA = 7.4
 _BLOCK_MS = 2
-_SLICE_MS = 200  # bounds the temporary arrays
+_SLICE_MS = 400  # bounds the temporary arrays
 BLOCK_FRAMES = 1 << 15  # of a recording, at a time
 
 

@@ -25,6 +25,8 @@ _LINES = {
     prompts.GOODBYE_SILENT: "I can't hear you, so I will hang up now. Goodbye.",
     prompts.GOODBYE_FORCED: "Sorry, I have to end the call now. Please ring again. Goodbye.",
     prompts.ANNOUNCE_TRANSFER: "One moment, I am transferring you.",
+    prompts.LOST_THREAD: "Sorry, the line dropped and I lost the thread. Where were we?",
+    prompts.TAKE_UP_AGAIN: "I am back. How else can I help?",
     prompts.DIGITS_FAILED: "Sorry, I could not press the keys.",
 }
 
@@ -74,7 +76,8 @@ def next_step(instructions: str, turns: Sequence[Turn], chat: Chat) -> str | lis
         return _fixed_line(left[-1]) or [system, *_history(left, chat.history_chars)]
     if not turns:
         return _LINES[prompts.GREET]
-    return _BACK_AGAIN if turns[-1].text == prompts.RECONNECTED else _NOT_CAUGHT
+    was_cut_off = turns[-1].text in (prompts.RECONNECTED, prompts.LINE_DROPPED)
+    return _BACK_AGAIN if was_cut_off else _NOT_CAUGHT
 
 
 def _fixed_line(turn: Turn) -> str | None:

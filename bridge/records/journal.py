@@ -19,7 +19,7 @@ from bridge.records.schema import Row, microseconds, now_us, party_of
 from bridge.records.settings import RecordSettings
 
 MAX_EVENTS = 5000
-RINGING_US = 240_000_000  # the longest ringing, and a machine's greeting
+RINGING_US = 240_000_000  # the longest ringing of a transfer, with its summary
 _OVERTIME_S = 600  # beyond `max_call_s`: a dial's ringing, and the clean-up
 _YEAR_S = 365 * 86_400
 _ROW_OVERHEAD_BYTES = 300
@@ -127,9 +127,9 @@ class Journal:
         }
 
     def _find_open_until_us(self) -> int:
-        """Only while a phone rings is it this near, since the carrier is then sure to report."""
+        """Only while a transfer rings is it this near, since the carrier is then sure to report."""
         call = self._call
-        is_ringing = call.facts.asks_again and (call.is_transferring or not call.is_answered)
+        is_ringing = call.facts.asks_again and call.is_transferring
         return now_us() + RINGING_US if is_ringing else self._open_until_us
 
     def _take_checkpoint(self) -> bytes | None:

@@ -113,7 +113,7 @@ def close_left_open(
     """Close some of the node's open calls that are not live. Returns how many, and if any is left.
 
     No other process may hold the node's name. A call is spared if its carrier may yet ask again:
-    while this process `is_fresh`, and for as long as a phone may be ringing.
+    while this process `is_fresh`, and for as long as a transfer may be ringing.
     """
     now, ids, is_any_spared = now_us(), [], False
     for call_id, until_us, asks_again in db.execute(_LEFT_OPEN, {"node": node}).all():

@@ -35,7 +35,7 @@ LINES = {
         {"event": "MEDIA_START", "format": "slin", "optimal_frame_size": 320},
     ),
     "exotel": (
-        lambda call: ExotelLine(Mock(admission=Mock(spawn=lambda work: work.close()))),
+        lambda call: ExotelLine(Mock(admission=Mock(spawn=lambda work: work.close())), Mock()),
         {"start": {"stream_sid": "1", "call_sid": "1"}},
     ),
 }

@@ -167,6 +167,9 @@ SPOKEN = {
     prompts.in_language(prompts.STILL_THERE, "en-GB"): "still there",
     prompts.keyed("12"): "can't use the keypad",
     prompts.RECONNECTED: "lost you for a moment",
+    prompts.LINE_DROPPED: "lost you for a moment",
+    prompts.LOST_THREAD: "lost the thread",
+    prompts.TAKE_UP_AGAIN: "I am back",
     prompts.UNANSWERED: "say it again",
     prompts.PICK_UP: "say it again",
     prompts.TRY_AGAIN: "say it again",
@@ -177,6 +180,7 @@ SPOKEN = {
 
 async def test_every_cue_gets_a_fitting_line_without_the_chat_model():
     constants = {text for name, text in vars(prompts).items() if name.isupper()}
+    constants.remove(prompts.TAKEN_OVER)  # a note, which asks for no words
     assert {text for text in constants if text.startswith("[")} <= SPOKEN.keys()
     async with responder_with(understands_keys=False) as (responder, server):
         for cue, words in SPOKEN.items():
