@@ -135,6 +135,11 @@ class Transcript:
             entry.text = text
             self._on_change(entry)
 
+    def on_sounded(self, entry: Entry) -> None:
+        """A greeting is reported before its text comes, so that no other process greets again."""
+        if entry.number == 1:
+            self._on_change(entry)
+
     def settle(self, entry: Entry, heard_ms: int, length_ms: int, *, whole: bool) -> None:
         """Say how much of the agent's entry the caller heard."""
         entry.heard_ms, entry.length_ms = heard_ms, length_ms

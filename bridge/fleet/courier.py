@@ -59,7 +59,7 @@ class Courier:
             if failure.is_known:
                 passage.without_call.append(process)
                 self.outcomes["unreachable"] += 1
-                log.info("a request could not be passed on", to=process)
+                log.debug("a request could not be passed on", to=process)
             raise
         if purpose is not Purpose.HELLO:  # the other node counts the request that follows it
             self.outcomes["delivered"] += 1

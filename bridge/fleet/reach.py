@@ -5,6 +5,8 @@ import contextlib
 import re
 from collections.abc import AsyncIterator
 
+from cachetools import TTLCache
+
 from bridge.carriers.base.peers import Unreachable
 from bridge.fleet import handshake, siblings
 from bridge.fleet.directory import Directory
@@ -15,6 +17,8 @@ from bridge.legs.schedule import timeout
 DEADLINE_S = 1.0
 _NEXT_ATTEMPT_S = 0.3
 _ATTEMPTS = 3
+_FAILED_FOR_S = 1  # for so long, one refused attempt is enough: all its callers are asking at once
+_MAX_FAILED = 1000
 _PING_EVERY_S = 0.25
 _PROCESS_NAME = re.compile(r"[^.]+(\.[1-9][0-9]{0,3})?")
 
@@ -24,6 +28,7 @@ class Reach:
 
     def __init__(self, machine: Machine, directory: Directory) -> None:
         self._machine, self._directory = machine, directory
+        self._lately_failed: TTLCache[str, None] = TTLCache(_MAX_FAILED, _FAILED_FOR_S)
 
     async def connect(self, process: str) -> Link:
         """Raises `Unreachable`."""
@@ -84,9 +89,13 @@ class Reach:
         winner = None
         try:
             while winner is None:
+                is_refused = bool(attempts) and all(each.done() for each in attempts)
+                if is_refused and process in self._lately_failed:
+                    raise ConnectionError("it is still down")
                 if len(attempts) < _ATTEMPTS:
                     attempts.append(asyncio.create_task(attempt(len(attempts))))
                 if not (pending := [each for each in attempts if not each.done()]):
+                    self._lately_failed[process] = None
                     raise ConnectionError("every attempt failed")
                 await asyncio.wait(
                     pending, timeout=_NEXT_ATTEMPT_S, return_when=asyncio.FIRST_COMPLETED

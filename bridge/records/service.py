@@ -179,6 +179,8 @@ class RecordService:
             if call.facts.asks_again and not self._urgent.running and self._is_urgent(event):
                 self._urgent.start(_URGENT_WITHIN_S)
             if kind is CallEnded:
+                if call.facts.asks_again and self.others.any_is_running():
+                    self._urgent.start(0)
                 self._recordings.end(call)
             elif kind is CallClosed:
                 del self._journals[call]
@@ -282,9 +284,10 @@ class RecordService:
             self._may_have_left_open = True
 
     def _is_urgent(self, event: CallEvent) -> bool:
-        """The caller's last words are what an agent that takes them back has to answer."""
+        """An agent that takes a call back needs the caller's last words, and any greeting."""
         if type(event) is events.Said:
-            return event.entry.speaker == "caller" and self.others.any_is_running()
+            matters = event.entry.speaker == "caller" or event.entry.number == 1
+            return matters and self.others.any_is_running()
         return type(event) in _URGENT
 
     def _write_now(self) -> None:

@@ -36,7 +36,8 @@ REPORT_DEADLINE_S = 0.5
 _START_DEADLINE_S = 120
 _RELOAD_DEADLINE_S = 60  # a worker has a shorter one of its own, and a hung one is killed sooner
 _STOP_DEADLINE_S = 30
-_STEADY_S = 5  # a worker that has served for this long is replaced at once
+_TAKE_BACK_S = 1  # a start takes a core, which the others need at first for its callers
+_STEADY_S = 5  # a worker that has served for this long is replaced with no back-off
 
 log = structlog.get_logger()
 
@@ -156,7 +157,7 @@ class Supervisor:
                 log.error("worker stopped", worker=number, detail=problem)
             if self._is_ending:
                 return
-            pause_s = pauses.after(served_s)
+            pause_s = max(pauses.after(served_s), _TAKE_BACK_S if self._serving else 0)
             log.info("starting a worker again", worker=number, in_s=pause_s)
             self._restarts += 1
             await asyncio.sleep(pause_s)

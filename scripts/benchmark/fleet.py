@@ -37,6 +37,7 @@ SETTLE_S = 90
 def add_fleet_arguments(parser):
     parser.add_argument("--calls", type=int, default=100, help="at once")
     parser.add_argument("--workers", type=int, default=2, help="on each of the two nodes")
+    parser.add_argument("--no-tls", action="store_true", help="between the carrier and HAProxy")
     parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep logs and records there")
 
 
@@ -137,12 +138,17 @@ class Fleet:
         self.address = f"127.0.0.1:{unused_port()}"
         env = {f"NODE_{node.name.upper()}": f"127.0.0.1:{node.port}" for node in self.nodes}
         env |= {"BIND": self.address, "CERTIFICATE": str(certificate)}
+        file, self.has_tls = HAPROXY_FILE, not options.no_tls
+        if options.no_tls:
+            file = rig.folder / file.name
+            file.write_text(HAPROXY_FILE.read_text().replace(' ssl crt "$CERTIFICATE"', ""))
+        self.url = f"{'https' if self.has_tls else 'http'}://{self.address}"
         with log_path.open("wb") as log:
-            command = (program("haproxy"), "-db", "-f", HAPROXY_FILE)
+            command = (program("haproxy"), "-db", "-f", file)
             stack.callback(kill_family, psutil.Popen(command, env=env, stdout=log, stderr=log))
         connector = aiohttp.TCPConnector(ssl=self.tls, force_close=True, limit=0)
         self.http = await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
-        await self._until_ready(self.http, f"https://{self.address}", log_path)
+        await self._until_ready(self.http, self.url, log_path)
         self.clock = Clock(self.score, max_lag_ms=5000)  # a node that starts may take its core
         stack.callback(asyncio.create_task(self.clock.run()).cancel)
 
@@ -184,7 +190,7 @@ class Fleet:
 
     async def settled_records(self):
         """By call, once none is live and every webhook is delivered, or else after `SETTLE_S`."""
-        url, began = f"https://{self.address}/api/export?format=jsonl", now()
+        url, began = f"{self.url}/api/export?format=jsonl", now()
         while True:
             await asyncio.sleep(2)
             async with self.http.get(url, headers={"Authorization": f"Bearer {SECRET}"}) as answer:

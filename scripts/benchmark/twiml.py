@@ -98,12 +98,15 @@ class Leg:
             return await response.read()
 
     def _local(self, url):
-        return urlsplit(url)._replace(netloc=self.fleet.address).geturl()
+        parts = urlsplit(url)
+        scheme = parts.scheme if self.fleet.has_tls else parts.scheme[:-1]
+        return parts._replace(scheme=scheme, netloc=self.fleet.address).geturl()
 
     async def _stream(self, noun):
         line, url = Stream(self.phone), noun.get("url")
         line.call_id, line.stream, line.sid = self.call_id, noun, f"MZ{uuid.uuid4().hex}"
-        options = {"ssl_context": self.fleet.tls, "extra_headers": signed(url, {})}
+        options = {"extra_headers": signed(url, {})}
+        options |= {"ssl_context": self.fleet.tls} if self.fleet.has_tls else {}
         try:
             await picows.ws_connect(lambda: line, self._local(url), **options)
         except picows.WSError, OSError:

@@ -187,6 +187,8 @@ class AgentAudio:
             self._silent_ms, self.sounded_at = 0, self._now()
             if not self._has_sounded:
                 self._has_sounded = True
+                if entry := self._reply.entry:
+                    self._transcript.on_sounded(entry)
                 self._post(Input.REPLY_SOUNDED)
             return
         self._silent_ms += duration_ms

@@ -107,6 +107,10 @@ class Dialect[SettingsT: WebhookSettings](ABC):
         """Whether a request to the voice URL is about a call that is over, and not a new one."""
         return webhook.fields.get("CallStatus") in ENDINGS
 
+    def reports_start(self, fields: Mapping[str, str]) -> bool:
+        """Whether a `stream` callback only says that its stream has begun."""
+        return fields.get("StreamEvent") == "stream-started"
+
     @abstractmethod
     def reports_stop(self, fields: Mapping[str, str]) -> bool:
         """Whether a `stream` callback says that its stream is over."""

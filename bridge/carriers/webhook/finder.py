@@ -39,6 +39,8 @@ class CallFinder:
     async def answer(self, request: web.Request, webhook: Webhook) -> web.StreamResponse:
         """`request` has been authenticated."""
         ticket, kind = Ticket.parse(request.match_info["token"]), request.match_info["kind"]
+        if kind == "stream" and self._dialect.reports_start(webhook.fields):
+            return self._dialect.acknowledge()  # its process knows
         admission, is_own_url = self._admission, owner_in(request) == self._peers.name
         for _ in range(_TRIES):
             if ticket is None:
