@@ -269,7 +269,9 @@ class Dialler:
         give_up = call.schedule.timer(partial(_end_unless_answered, call, reason, detail))
         greeting_s = _GREETING_S if detect_machine and call.leaves_voicemail else 0
         give_up.start(ring_s + ANSWER_SLACK_S + greeting_s)
-        await self._records.store_now(call)  # with the carrier's id, in case this process dies
+        # With the carrier's id, in case this process dies. Cancelling that wait would keep the call
+        # from being freed, so it is no task of the call's.
+        self._switchboard.spawn(self._records.store_now(call))
 
 
 def _end_unless_answered(call: Call, reason: EndReason, detail: str) -> None:

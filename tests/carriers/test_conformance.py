@@ -133,11 +133,12 @@ async def test_keys_reach_the_model(harness, carrier):
 async def test_the_agent_hangs_up_after_its_goodbye(harness, carrier):
     bridge = await harness.bridge(carrier=carrier)
     phone, model = await bridge.call()
-    await model.speak(200, "Goodbye.")
+    await model.speak(600, "Goodbye.")
     await model.call_tools(("a", "end_call", {}))
     assert await bridge.ending() == "agent_hung_up"
     await until(lambda: phone.hung_up_by_bridge and not phone.streaming)
-    assert phone.played_ms >= 180 and not phone.flushes
+    assert tone_ms(phone.received, 500, phone.outbound) >= 570
+    assert phone.played_ms >= 300 and not phone.flushes  # after a stall, the fake plays late
 
 
 @every_line

@@ -129,13 +129,16 @@ async def test_limits_reload_and_drain_mean_the_whole_node(rig):
     node = await rig.start(rig.configure({"instructions": "Old."}, max_calls=5))
     assert [line["event"] for line in node.log[:3]] == ["worker is ready"] * 2 + ["listening"]
 
-    phones = await rig.ring(16)
+    phones = [*(await rig.ring_each_worker()).values()]
+    await rig.health(calls=2)
+    hung_up = len(rig.lines("call started")) - 2
+    phones += await rig.ring(14)
     assert len(phones) == 5 and {*map(worker_of, phones)} == {0, 1}
     await rig.health(calls=5, max_calls=5, status="ok", workers="ok")
     assert await (await rig.get("/ready")).json() == {"ready": False, "why": "full"}
     for phone in phones:
         await phone.hang_up()
-    await until(lambda: len(rig.lines("call ended")) == 5)
+    await until(lambda: len(rig.lines("call ended")) >= 5 + hung_up)
     assert {line["worker"] for line in rig.lines("call ended")} == {0, 1}
 
     # One worker cannot load this, so neither takes it. Nor does any take a change of their number.
