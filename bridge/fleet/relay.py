@@ -6,7 +6,6 @@ import socket
 import struct
 
 from bridge.legs.schedule import Timer
-from bridge.wire.loop import read_in_batches
 
 STALL_DEADLINE_S = 30  # beyond what the call's own process allows, so that it gives the reason
 _PIECE_BYTES = 64 << 10
@@ -37,7 +36,6 @@ class Relay:
 
     def _read_from(self, source: socket.socket, sink: socket.socket) -> None:
         self._loop.add_reader(source.fileno(), self._copy, source, sink)
-        read_in_batches(source.fileno())
 
     def _copy(self, source: socket.socket, sink: socket.socket) -> None:
         piece, sent = b"", 0

@@ -18,7 +18,6 @@ from bridge.sip.owner import Owner
 from bridge.sip.reorder import Reorderer
 from bridge.sip.sdp import Terms
 from bridge.sip.srtp import Decrypter, Encrypter
-from bridge.wire.loop import read_in_batches
 
 _HEADER = struct.Struct("!BBHII")
 _PLAIN = 0x80  # version 2, with no padding, extension or list of sources
@@ -71,7 +70,6 @@ class RtpStream:
         self._start_codecs()
         self.apply_terms(terms)
         schedule.loop.add_reader(port.fileno(), self._read)
-        read_in_batches(port.fileno())
 
     def apply_terms(self, terms: Terms) -> None:
         old, self.terms = self.terms, terms

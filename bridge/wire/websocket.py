@@ -18,7 +18,6 @@ from picows import WSCloseCode, WSFrame, WSMsgType, WSTransport
 
 from bridge.legs.schedule import Timer
 from bridge.wire import upgrade
-from bridge.wire.loop import read_in_batches
 from bridge.wire.outgoing import ConnectFailed, open_websocket
 
 _TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
@@ -219,7 +218,6 @@ class WebSocket(picows.WSListener):
         self.send_text = partial(transport.send, _TEXT)
         self.send_binary = partial(transport.send, _BINARY)
         transport.underlying_transport.set_write_buffer_limits(self._limits.unsent_bytes)
-        read_in_batches(transport.underlying_transport.get_extra_info("socket").fileno())
         self._set_timer(self._limits.ping_every_s, self._ping)
         self._receiver.on_open()
 
