@@ -4,7 +4,6 @@ import asyncio
 import socket
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
-from typing import Self
 
 import structlog
 
@@ -23,6 +22,7 @@ from bridge.server.api import Api
 from bridge.server.call_log import log_event
 from bridge.server.console import Console
 from bridge.server.embedded import EmbeddedModels
+from bridge.server.lifetime import Lifetime
 from bridge.server.listener import listen
 from bridge.server.live_api import LiveApi
 from bridge.server.metrics import Metrics
@@ -91,7 +91,7 @@ def opening_port_of(carrier: str) -> Iterator[None]:
         raise StartError(f"{carrier} cannot listen: {error.strerror or error}") from None
 
 
-class Service:
+class Service(Lifetime):
     """The whole bridge, as an async context manager. Leaving it ends every call at once."""
 
     def __init__(
@@ -103,17 +103,6 @@ class Service:
         self._embedded = EmbeddedModels(self._stack)
         self._mcp = McpServers(shows_stderr=config.server.log_level == "debug")
         self.local_url = ""
-
-    async def __aenter__(self) -> Self:
-        try:
-            await self._start()
-        except BaseException:
-            await self._stack.aclose()
-            raise
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._stack.aclose()
 
     @property
     def call_count(self) -> int:

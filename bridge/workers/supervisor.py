@@ -6,7 +6,7 @@ import os
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import structlog
 from prometheus_client import generate_latest
@@ -23,6 +23,7 @@ from bridge.records.backend import StoreError
 from bridge.records.database import Database
 from bridge.server import StartError
 from bridge.server.embedded import EmbeddedModels
+from bridge.server.lifetime import Lifetime
 from bridge.server.listener import BACKLOG
 from bridge.server.metrics import Families
 from bridge.server.service import check_reloadable, listening_on, opening_port_of
@@ -42,7 +43,7 @@ _STEADY_S = 5  # a worker that has served for this long is replaced with no back
 log = structlog.get_logger()
 
 
-class Supervisor:
+class Supervisor(Lifetime):
     """The whole bridge as `server.workers` processes, used as a `Service` is.
 
     Entering waits until all of them serve, or raises `StartError`. From then on, one that dies or
@@ -62,17 +63,6 @@ class Supervisor:
         self._metrics_of_dead: list[Metric] = []
         self._restarts = 0
         self._health_round: asyncio.Task[dict[str, Any] | None] | None = None
-
-    async def __aenter__(self) -> Self:
-        try:
-            await self._start()
-        except BaseException:
-            await self._stack.aclose()
-            raise
-        return self
-
-    async def __aexit__(self, *error: object) -> None:
-        await self._stack.aclose()
 
     @property
     def call_count(self) -> int:
