@@ -93,7 +93,6 @@ class Call:
         self._performer = Performer(self, control, models, self._tools, expected_format)
         self._rules: dict[type[Rule], Rule] = {}
         self._agent_schedule = Schedule(loop, self.on_crash)
-        self._recording: AudioTap | None = None
         if past:
             self._restore(past)
         self._install_rules()
@@ -154,16 +153,16 @@ class Call:
     @property
     def tap(self) -> AudioTap | None:
         """The recording. An observer may set it on `CallStarted`."""
-        return self._recording
+        return self.state.recording
 
     @tap.setter
     def tap(self, tap: AudioTap) -> None:
-        self._recording, self.state.is_recorded = tap, True
+        self.state.recording = tap
         self.state.taps.append(tap)
 
     @property
     def elapsed_s(self) -> float:
-        return self.schedule.now() - self.began_at
+        return self.state.elapsed_s
 
     @property
     def usage(self) -> Usage:
@@ -311,7 +310,8 @@ class Call:
 
     def on_line_broken(self, reason: EndReason, detail: str = "") -> None:
         if self.facts.asks_again and not self.is_transferring:
-            self.ticket.stream += self._stream is None  # else dropping it does
+            if self._stream is None:  # it never opened; else dropping it does this
+                self.ticket.stream += 1
             self.drop_line(events.StreamLost(reason, detail))
         else:
             self.on_line_closed(reason, detail)
@@ -321,7 +321,8 @@ class Call:
 
     def drop_line(self, *news: CallEvent) -> None:
         stream, line, self._stream, self.line = self._stream, self.line, None, None
-        self.ticket.stream += stream is not None
+        if stream:
+            self.ticket.stream += 1
         self.post(*([Input.LINE_LOST] if line else []), *news)
         if stream:
             stream.close()

@@ -8,7 +8,7 @@ from math import inf
 from bridge.audio.speech import Heard
 from bridge.call.actions import Action, CloseSession, StartTransfer, StartTurn
 from bridge.call.dispatch import Messages, on
-from bridge.call.events import HandedBack, MessageTaken, ModelReady, StreamLost, TakenOver
+from bridge.call.events import AudioTap, HandedBack, MessageTaken, ModelReady, StreamLost, TakenOver
 from bridge.call.evidence import Evidence
 from bridge.call.inputs import (
     CallerHeard,
@@ -127,7 +127,7 @@ class State:
         self.agent, self.transcript = agent, transcript
         self.began_at = transcript.began_at
         self.taps = Taps()
-        self.is_recorded = False
+        self.recording: AudioTap | None = None  # which is among the taps too
         self._take_role(role)
         self.caller: CallerAudio | None = None  # None while there is no line
         self.model = SessionOpened("", ModelTraits(), has_fallback=False)  # the latest

@@ -84,7 +84,7 @@ class Recovery(Rule):
             self._last_resort = None
             self._last_detail = "no model was left, and the transfer failed"
             yield TransferWanted(destination)
-        elif state.settings.take_message and state.is_recorded:
+        elif state.settings.take_message and state.recording:
             yield RecordedMessageWanted(self._last_detail)
         else:
             yield HangUpWanted(EndReason.MODEL_FAILED, "", "apology", self._last_detail)
