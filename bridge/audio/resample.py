@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 LOOKAHEAD_MS = 4
 _TRANSITION_HZ = 600
 _KAISER_BETA = 7.4
-_BLOCK_MS = 2
+_BLOCK_MS = 4
 _SLICE_MS = 400  # bounds the temporary arrays
 BLOCK_FRAMES = 1 << 15  # of a recording, at a time
 
@@ -40,15 +40,13 @@ def resample_blocks(blocks: Iterable[NDArray[np.float64]], from_hz: int, to_hz: 
     return pcm.getvalue()
 
 
-def _to_pcm(samples: NDArray[np.float64]) -> bytes:
+def _to_pcm(samples: NDArray[np.floating]) -> bytes:
     np.rint(samples, out=samples)
-    np.minimum(samples, 32767.0, out=samples)
-    np.maximum(samples, -32768.0, out=samples)
-    return samples.astype("<i2").tobytes()
+    return samples.clip(-32768.0, 32767.0, out=samples).astype("<i2").tobytes()
 
 
 @cache
-def _filter_matrix(from_hz: int, to_hz: int) -> tuple[NDArray[np.float64], int, int]:
+def _filter_matrix(from_hz: int, to_hz: int) -> tuple[NDArray[np.float32], int, int]:
     """The filter as one matrix, with its block size and reach in input samples.
 
     A block of input with `reach` samples on either side, times the matrix, is a block of output.
@@ -63,8 +61,7 @@ def _filter_matrix(from_hz: int, to_hz: int) -> tuple[NDArray[np.float64], int, 
     window = np.i0(_KAISER_BETA * np.sqrt(np.maximum(0, 1 - (distance / reach) ** 2)))
     taps = np.sinc(2 * cutoff_hz / from_hz * distance) * window * (np.abs(distance) < reach - 1e-6)
     taps /= taps.sum(axis=0)
-    # On this grid every sum is exact, so the output cannot depend on how the input was cut up.
-    return np.round(taps * 2**24) / 2**24, block, reach
+    return taps.astype(np.float32), block, reach
 
 
 class Resampler:
@@ -104,7 +101,7 @@ class Resampler:
         shape = (whole_blocks + bool(rest), width)
         windows: NDArray[np.int16] = np.ndarray(shape, "<i2", padded, 0, (2 * block, 2))
         ready = -(-usable * self._to_hz // self._from_hz)
-        samples = windows.astype(np.float64, order="C").dot(self._matrix).ravel()
+        samples = windows.astype(np.float32, order="C").dot(self._matrix).ravel()
         samples = samples[self._given : ready]
         self._pending = pending[2 * whole_blocks * block :]
         self._given = ready - whole_blocks * block_out

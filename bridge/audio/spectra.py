@@ -17,7 +17,7 @@ _BINS = slice(LOWEST_HZ // BIN_HZ, HIGHEST_HZ // BIN_HZ)
 def _window(rate_hz: int) -> Floats:
     """Two frames long, and scaled so that a spectrum's power is the square of the sound's RMS."""
     window = np.hanning(round(rate_hz * FRAME_MS / 1000) * 2 + 2)[1:-1]
-    return np.array(window / np.sqrt(np.square(window).sum() * len(window) / 2), np.float32)
+    return np.array(window / np.sqrt(np.square(window).sum() / 2), np.float32)
 
 
 def spectra_of(pcm: bytes, rate_hz: int) -> Floats:
@@ -25,8 +25,10 @@ def spectra_of(pcm: bytes, rate_hz: int) -> Floats:
     window = _window(rate_hz)
     frame_bytes = len(window)
     shape = (len(pcm) // frame_bytes - 1, len(window))
-    pairs: NDArray[np.int16] = np.ndarray(shape, "<i2", pcm, 0, (frame_bytes, 2))
-    spectra: Floats = np.abs(np.fft.rfft(pairs * window)[:, _BINS])
+    pairs = np.ndarray(shape, "<i2", pcm, 0, (frame_bytes, 2)).astype(np.float32, order="C")
+    pairs *= window
+    # With its default `norm`, numpy works in double precision and takes twice as long.
+    spectra: Floats = np.abs(np.fft.rfft(pairs, norm="ortho")[:, _BINS])
     return spectra
 
 

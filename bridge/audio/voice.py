@@ -24,9 +24,18 @@ def features_of(spectra: Floats) -> Floats:
 
 @cache
 def _layers() -> list[tuple[Floats, Floats]]:
+    """Each layer's weights, and its bias negated and repeated for every row.
+
+    A layer's relu(x + bias) is max(x, -bias) + bias. That last term is moved into the next layer's
+    bias, which leaves one fast step between two arrays of the same shape.
+    """
     with np.load(WEIGHTS) as stored:
         arrays = [array.astype(np.float32) for array in stored.values()]
-    return list(zip(arrays[::2], arrays[1::2], strict=True))
+    layers, owed = [], np.zeros((ROWS, len(arrays[0])), np.float32)
+    for weights, bias in zip(arrays[::2], arrays[1::2], strict=True):
+        owed = owed.reshape(-1, len(weights)).dot(weights) + bias
+        layers.append((weights, -owed))
+    return layers
 
 
 def judge(spectra: Floats) -> tuple[float, float]:
@@ -34,11 +43,10 @@ def judge(spectra: Floats) -> tuple[float, float]:
 
     The first is known within a few frames, and the second is the more reliable.
     """
-    *hidden, (last_weights, last_bias) = _layers()
+    *hidden, (last_weights, last_floor) = _layers()
     rows = features_of(spectra)
-    for weights, bias in hidden:
+    for weights, floor in hidden:
         rows = rows.reshape(-1, len(weights)).dot(weights)
-        rows += bias
-        np.maximum(rows, 0, out=rows)
-    voice, words = (rows[0].dot(last_weights) + last_bias).tolist()
+        np.maximum(rows, floor, out=rows)
+    [[voice, words]] = (rows.dot(last_weights) - last_floor).tolist()
     return voice, words

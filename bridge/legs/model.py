@@ -7,6 +7,7 @@ stretch of speech with an id. Adapters invent ids where the wire has none.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import add
 from typing import Any, Literal, Protocol
 
 from bridge.audio.clips import Clip
@@ -146,7 +147,7 @@ class Usage:
     charged_usd: float = 0.0
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(**{kind: count + vars(other)[kind] for kind, count in vars(self).items()})
+        return Usage(*map(add, vars(self).values(), vars(other).values()))
 
 
 @dataclass(frozen=True)

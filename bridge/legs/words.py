@@ -8,7 +8,7 @@ from functools import lru_cache
 _SOUND_NOTE = re.compile(r"\[[^\[\]]*\]|<[^<>]*>|\([^()]*\)|\*[^*]*\*")  # such as [music]
 _DRAWN_OUT = re.compile(r"(.)\1+")
 _JOINERS = "-'\u2019\u2010\u2011"
-_QUESTION_MARKS = "?\uff1f\u061f"
+_QUESTION_MARK = re.compile("[?\uff1f\u061f]")
 _MOST_WORDS = 12
 
 
@@ -27,7 +27,7 @@ def has_words(text: str) -> bool:
 
 def asks(text: str) -> bool:
     """Whether a question ends in it."""
-    return any(mark in text for mark in _QUESTION_MARKS)
+    return _QUESTION_MARK.search(text) is not None
 
 
 @lru_cache(64)

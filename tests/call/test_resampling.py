@@ -1,5 +1,8 @@
 """Audio that a call resamples in pieces comes out as if it had been resampled whole."""
 
+import numpy as np
+import pytest
+
 from bridge.audio.convert import Converter
 from bridge.audio.formats import MULAW, PCM_24K
 from bridge.legs.model import FormatsChanged, ResponseEnded
@@ -47,4 +50,5 @@ def test_the_callers_turn_to_its_last_sample(begin):
         story.call.on_caller_audio(said[at : at + 160])
     story.call.on_digit("*")
     assert story.model.turn_steps == ["start", "commit"]
-    assert story.model.heard == whole(said, MULAW, PCM_24K)
+    heard = np.frombuffer(story.model.heard, "<i2").astype(int)
+    assert heard == pytest.approx(np.frombuffer(whole(said, MULAW, PCM_24K), "<i2"), abs=1)

@@ -2,15 +2,15 @@
 
 import itertools
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 # After this long, a mark is taken for lost and not for late.
 _MARK_PATIENCE_S = 15.0
 _FIRST_MARK_PATIENCE_S = 2.0  # on a line that has yet to return any
 
 
-@dataclass(frozen=True)
-class _Mark:
+class _Mark(Struct, gc=False):
     name: str
     position: int
     due_at: float

@@ -19,15 +19,17 @@ class Uplink:
     """
 
     __slots__ = (
-        "_batch", "_batch_bytes", "_batch_timer", "_converter", "_kept", "_max_kept_bytes",
-        "_model", "_now", "_restart_timer_at", "_speech_batch_bytes", "keeps", "kept_since",
+        "_batch", "_batch_timer", "_batched_bytes", "_converter", "_kept", "_max_kept_bytes",
+        "_model", "_now", "_quiet_batch_bytes", "_restart_timer_at", "_speech_batch_bytes", "keeps",
+        "kept_since",
     )  # fmt: skip
 
     def __init__(self, schedule: Schedule) -> None:
         self._now = schedule.now
         self._batch_timer = schedule.timer(self._send_batch)
         self._restart_timer_at = 0.0
-        self._batch = b""
+        self._batch: list[bytes] = []
+        self._batched_bytes = 0
         self._kept = bytearray()
         self._model: Model | None = None
         self._converter = Converter(MULAW, MULAW)
@@ -44,7 +46,7 @@ class Uplink:
         self._send_batch()
         self._kept.clear()
         self._converter = Converter(line_format, self._converter.target)
-        self._batch_bytes = line_format.byte_count(_QUIET_BATCH_MS)
+        self._quiet_batch_bytes = line_format.byte_count(_QUIET_BATCH_MS)
         self._speech_batch_bytes = line_format.byte_count(_SPEECH_BATCH_MS)
         self._max_kept_bytes = MAX_KEPT_S * line_format.bytes_per_s
 
@@ -55,8 +57,9 @@ class Uplink:
     def open(self, model: Model) -> None:
         """Give the model what was kept, and from now on all that comes."""
         self._model = model
-        for at in range(0, len(self._kept), self._batch_bytes):
-            self._forward(bytes(self._kept[at : at + self._batch_bytes]))
+        size = self._quiet_batch_bytes
+        for at in range(0, len(self._kept), size):
+            self._forward(bytes(self._kept[at : at + size]))
 
     def shut(self) -> None:
         self._send_batch()
@@ -88,7 +91,7 @@ class Uplink:
         if self._model is None:  # a long wait must not push their last words out
             if not is_at_rest and len(self._kept) < self._max_kept_bytes // 2:
                 self.send(audio)
-        elif self._add_to_batch(audio) >= (2 if is_at_rest else 1) * self._batch_bytes:
+        elif self._add_to_batch(audio) >= (2 if is_at_rest else 1) * self._quiet_batch_bytes:
             self._forward(self._take_batch())
 
     def send_mid_word(self, audio: bytes) -> None:
@@ -100,11 +103,14 @@ class Uplink:
         if not self._batch and (now := self._now()) > self._restart_timer_at:
             self._restart_timer_at = now + _BATCH_TIMER_S / 2
             self._batch_timer.start(_BATCH_TIMER_S)
-        self._batch += audio
-        return len(self._batch)
+        self._batch.append(audio)
+        self._batched_bytes += len(audio)
+        return self._batched_bytes
 
     def _take_batch(self) -> bytes:
-        audio, self._batch = self._batch, b""
+        audio = b"".join(self._batch)
+        self._batch.clear()
+        self._batched_bytes = 0
         return audio
 
     def _send_batch(self) -> None:

@@ -184,7 +184,7 @@ class SocketSession:
         self.socket.send_text(msgspec.json.encode(message))
 
     def emit(self, event: ModelEvent) -> None:
-        if isinstance(event, ResponseEnded):  # its detail is the provider's text
+        if isinstance(event, ResponseEnded) and event.detail:  # that is the provider's text
             event = replace(event, detail=self.loggable(event.detail))
         if self.is_ready or isinstance(event, Skipped):
             self.listener.on_model_event(event)

@@ -8,7 +8,7 @@ from typing import Any
 _MAX_REPLIES = 64  # how far back a truncate can reach
 
 
-@dataclass
+@dataclass(slots=True)
 class Reply:
     id: str  # ours, which the call uses
     item_id: str | None  # the provider's, if it has named one

@@ -136,14 +136,18 @@ class ResponseReader:
     def on_reply_audio(
         self, audio: bytes, response_id: str | None = None, item_id: str | None = None
     ) -> None:
+        if reply := self._reply_of_piece(response_id, item_id):
+            reply.length_ms += len(audio) * 1000 / self.output_bytes_per_s
+            self._play(reply.id, audio)
+        else:
+            self._emit(Skipped("out_of_order"))
+
+    def _reply_of_piece(self, response_id: str | None, item_id: str | None) -> Reply | None:
+        """Nearly every piece belongs to the reply that is arriving."""
         reply = self._reply
-        if reply is None or (item_id or response_id) not in (reply.item_id, None):
-            reply = self._find_reply(response_id, item_id)
-            if reply is None:
-                self._emit(Skipped("out_of_order"))
-                return
-        reply.length_ms += len(audio) * 1000 / self.output_bytes_per_s
-        self._play(reply.id, audio)
+        if reply and (item_id or response_id) in (reply.item_id, None):
+            return reply
+        return self._find_reply(response_id, item_id)
 
     def _find_reply(self, response_id: str | None, item_id: str | None) -> Reply | None:
         """None for what is left of a response that was cut or replaced."""
@@ -173,7 +177,7 @@ class ResponseReader:
             self._emit(model.ReplyEnded(reply.id))
 
     def _on_text_delta(self, event: Event) -> None:
-        reply = self._find_reply(event.response_id, event.item_id)
+        reply = self._reply_of_piece(event.response_id, event.item_id)
         if reply and len(reply.text_pieces) < MAX_TEXT_CHARS:
             reply.text_pieces.append(event.delta or "")
             if reply.length_ms and asks(event.delta or ""):

@@ -263,7 +263,7 @@ class RealtimeSession(SocketSession):
         """xAI may leave the response's usage empty, and put the figures on the event."""
         if usage := next((u for u in candidates if u and u != wire.TokenUsage()), None):
             added_s = self._billed_s.increase_to(usage.billable_audio_seconds or 0)
-            self.emit(replace(usage.of_response(), billed_seconds=added_s))
+            self.emit(usage.of_response(added_s))
 
     def _give_up_response(self, failure: ResponseEnded) -> None:
         if self.queue.active is None:  # the error came in place of the response

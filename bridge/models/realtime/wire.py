@@ -118,7 +118,7 @@ class TokenUsage(Struct):
     input_token_details: Tokens | None = None
     output_token_details: Tokens | None = None
 
-    def of_response(self) -> Usage:
+    def of_response(self, billed_s: float = 0) -> Usage:
         """Tokens that are not broken down count as audio, the dearer kind."""
         heard = self.input_token_details or Tokens(audio_tokens=self.input_tokens)
         spoken = self.output_token_details or Tokens(audio_tokens=self.output_tokens)
@@ -130,6 +130,7 @@ class TokenUsage(Struct):
             cached_audio_tokens=cached.audio_tokens or 0,
             output_text_tokens=spoken.text_tokens or 0,
             output_audio_tokens=spoken.audio_tokens or 0,
+            billed_seconds=billed_s,
         )
 
     def of_transcription(self) -> Usage:
@@ -169,7 +170,7 @@ class Response(Struct):
         return ResponseEnded("incomplete", reason or self.status) if self.status else None
 
 
-class Event(Struct):
+class Event(Struct, gc=False):
     type: str
     item_id: str | None = None
     response_id: str | None = None
