@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import audioop
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +12,8 @@ from bridge.audio.formats import PCM_8K
 KEYS = "123A456B789C*0#D"
 ROW_HZ, COLUMN_HZ = (697, 770, 852, 941), (1209, 1336, 1477, 1633)  # ITU-T Q.23
 _WINDOW_MS = 10
+_MIN_SHARE = 0.7  # of a window's energy, in the two tones
+_FLOOR_LEVEL = 50  # counted as part of that energy, so that faint sound is never a key
 
 
 def _clip(samples: NDArray[np.float64]) -> Clip:
@@ -30,6 +33,10 @@ def _keypad_basis(rate_hz: int) -> NDArray[np.complex128]:
 
 
 def has_keypad_tone(pcm: bytes, rate_hz: int) -> bool:
+    """Most frames are too faint for one, even with all their energy in one window."""
+    window_count = len(pcm) / 2 / len(_keypad_basis(rate_hz))
+    if audioop.rms(pcm, 2) ** 2 * window_count < _FLOOR_LEVEL**2 * _MIN_SHARE / (1 - _MIN_SHARE):
+        return False
     return bool(keypad_tones(pcm, rate_hz).any())
 
 
@@ -38,10 +45,10 @@ def keypad_tones(pcm: bytes, rate_hz: int) -> NDArray[np.bool_]:
     basis = _keypad_basis(rate_hz)
     size = len(basis)
     samples = np.frombuffer(pcm, "<i2", len(pcm) // 2 // size * size).reshape(-1, size) * 1.0
-    energy = np.square(samples).sum(axis=1, keepdims=True) + size * 50**2
+    energy = np.square(samples).sum(axis=1, keepdims=True) + size * _FLOOR_LEVEL**2
     shares = np.abs(samples @ basis) ** 2 * 2 / size / energy
     row, column = shares[:, :4].max(axis=1), shares[:, 4:].max(axis=1)
-    is_tone: NDArray[np.bool_] = (row + column > 0.7) & (np.minimum(row, column) > 0.1)
+    is_tone: NDArray[np.bool_] = (row + column > _MIN_SHARE) & (np.minimum(row, column) > 0.1)
     return is_tone
 
 

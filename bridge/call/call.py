@@ -87,7 +87,7 @@ class Call:
         self._agent = agent = AgentAudio(schedule, self.transcript, post)
         role = Role(facts.agent, settings, models, toolbox)
         self.state = state = State(facts, role, bill, schedule.now, agent, self.transcript)
-        self._books = Bookkeeper(self.transcript, bill, schedule.now)
+        self._books = Bookkeeper(state)
         self.skipped = self._books.skipped
         self._tools = ToolRunner(state, role, self.ticket, Schedule(loop, self.on_crash), post)
         self._performer = Performer(self, control, models, self._tools, expected_format)

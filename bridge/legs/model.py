@@ -147,7 +147,7 @@ class Usage:
     charged_usd: float = 0.0
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(*map(add, vars(self).values(), vars(other).values()))
+        return Usage(*map(add, vars(self).values(), vars(other).values(), strict=True))
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import audioop
 import numpy as np
 import pytest
 import soundfile
@@ -114,6 +115,12 @@ def test_keypad_tones_are_told_from_speech():
     voice = speech(("pcm", 8000))
     frames = [voice[at : at + 320] for at in range(0, len(voice), 320)]
     assert not any(has_keypad_tone(frame, 8000) for frame in frames)
+
+
+def test_a_faint_tone_that_fills_only_the_end_of_a_frame_is_found():
+    faint = audioop.mul(keypad_tone("5", 10).audio, 2, 0.016)
+    assert has_keypad_tone(bytes(160) + faint, 8000)
+    assert has_keypad_tone(bytes(1440) + faint, 8000)
 
 
 @pytest.mark.parametrize(
