@@ -129,6 +129,7 @@ class SocketNetwork(Network):
         self.connections: dict[Peer, _Connection] = {}
         self._unauthenticated: dict[_Connection, Timer] = {}
         self._handshakes: dict[asyncio.Task[None], socket.socket] = {}
+        self._connecting: dict[Peer, asyncio.Task[None]] = {}
         self._tls_listener: socket.socket | None = None
 
     async def open(self) -> None:
@@ -205,6 +206,13 @@ class SocketNetwork(Network):
         if peer.is_secure and not self._settings().uses_tls:
             self.failures[peer] = "TLS needs sip.tls_port, or a trunk that uses it"
             return False
+        if peer not in self._connecting:  # requests at the same moment share one connection
+            self._connecting[peer] = self.schedule.spawn(self._connect(peer))
+            self._connecting[peer].add_done_callback(lambda _: self._connecting.pop(peer))
+        await asyncio.wait([self._connecting[peer]])
+        return await self.reaches(peer)
+
+    async def _connect(self, peer: Peer) -> None:
         try:
             async with timeout(CONNECT_DEADLINE_S):
                 await self.loop.create_connection(
@@ -222,7 +230,6 @@ class SocketNetwork(Network):
         else:
             self.failures.pop(peer, None)
             self.mark_authenticated(peer)
-        return await self.reaches(peer)
 
     def send(self, data: bytes, peer: Peer) -> None:
         if peer.transport == "udp":

@@ -1,9 +1,13 @@
 """What PBXs, proxies and providers ask of the bridge beyond a plain call."""
 
+import asyncio
+import socket
+
 import pytest
 
 from bridge.call.events import CallEnded
 from bridge.sip import leg, outgoing
+from bridge.sip.message import Peer
 from tests.sip.peer import CALLER, DIALLED, auth_params, digest
 from tests.sip.test_calls_out import CHALLENGE, LOGIN, dial, proves_login, refer
 from tests.support import tone, until
@@ -224,3 +228,17 @@ async def test_a_refusal_gives_the_peers_reason_without_numbers(rig, header, val
     trunk.reply(await trunk.expect("INVITE"), 403, headers={header: value})
     detail = (await rig.bridge.event(CallEnded)).detail
     assert "403" in detail and told in detail and CALLER not in detail and detail.isprintable()
+
+
+async def test_requests_at_the_same_moment_share_one_new_connection(rig):
+    await rig.start()
+    listener = rig.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    listener.setblocking(False)
+    trunk = Peer("tcp", *listener.getsockname())
+    given_up, *others = (asyncio.create_task(rig.sip.network.connect(trunk)) for _ in range(4))
+    await asyncio.sleep(0)
+    given_up.cancel()
+    assert await asyncio.gather(*others) == [True] * 3
+    rig.stack.enter_context(listener.accept()[0])
+    with pytest.raises(BlockingIOError):
+        rig.stack.enter_context(listener.accept()[0])
