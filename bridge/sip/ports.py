@@ -8,6 +8,10 @@ import socket
 from bridge.sip.network import udp_socket
 
 _EXPEDITED = 0xB8  # the DSCP class for voice
+_DSCP_OPTIONS = {
+    socket.AF_INET: (socket.IPPROTO_IP, socket.IP_TOS),
+    socket.AF_INET6: (socket.IPPROTO_IPV6, socket.IPV6_TCLASS),
+}
 
 
 class MediaPorts:
@@ -28,6 +32,6 @@ class MediaPorts:
                     raise
             else:
                 with contextlib.suppress(OSError):
-                    opened.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, _EXPEDITED)
+                    opened.setsockopt(*_DSCP_OPTIONS[opened.family], _EXPEDITED)
                 return opened
         raise OSError(errno.EADDRINUSE, "every port in sip.media_ports is in use")

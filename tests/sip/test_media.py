@@ -1,9 +1,12 @@
+import socket
 import struct
 import time
 
 import av
 import pytest
 
+from bridge.sip.network import udp_socket
+from bridge.sip.ports import MediaPorts
 from tests.support import ALAW, tone, tone_ms, until
 
 
@@ -241,3 +244,19 @@ async def test_loss_is_reported_with_the_call(rig):
     await bridge.ending()
     quality = bridge.seen[0][0].line_quality
     assert (quality.packets, quality.lost_packets) == (20, 63)
+
+
+@pytest.mark.parametrize(
+    ("host", "option"),
+    [
+        ("127.0.0.1", (socket.IPPROTO_IP, socket.IP_TOS)),
+        ("::1", (socket.IPPROTO_IPV6, socket.IPV6_TCLASS)),
+    ],
+)
+async def test_media_is_marked_as_voice(rig, host, option):
+    try:
+        udp_socket(host, 0).close()
+    except OSError:
+        pytest.skip(f"this machine has no {host}")
+    with MediaPorts().open(host, *rig.ports.bridge_media) as port:
+        assert port.getsockopt(*option) >> 2 == 46  # expedited forwarding (RFC 3246)
