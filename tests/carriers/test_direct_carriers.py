@@ -1,6 +1,7 @@
 """The habits and traps of Exotel, chan_websocket and AudioSocket."""
 
 import asyncio
+import contextlib
 import json
 
 import pytest
@@ -179,3 +180,16 @@ async def test_audiosocket_turns_away_what_is_not_asterisk(harness):
     assert await reader.readexactly(3) == bytes(3)
     writer.close()
     assert not bridge.seen
+
+
+async def test_audiosocket_hangs_up_if_admission_crashes(harness, monkeypatch):
+    async def crash(*arguments):
+        raise RuntimeError
+
+    bridge = await harness.bridge(carrier=FakeAudioSocket)
+    monkeypatch.setattr(bridge.service.switchboard, "admit", crash)
+    reader, writer = await asyncio.open_connection("127.0.0.1", bridge.carrier.port)
+    with contextlib.closing(writer):
+        writer.write(b"\x01\x00\x10" + bytes(16))
+        assert await asyncio.wait_for(reader.readexactly(3), 10) == bytes(3)
+    assert not bridge.service.carriers["audiosocket"].unstarted

@@ -185,6 +185,9 @@ class Connection(asyncio.Protocol):
         except Refused:
             self.close()
             return
+        except BaseException:
+            self.close()  # it is not being read and has no deadline, so nothing else would
+            raise
         finally:
             self._admitting = False
         if self._closed:
