@@ -9,16 +9,9 @@ from collections.abc import Callable
 from typing import Self
 
 import msgspec
-from aiosipua import (
-    SipDigestAuth,
-    SipRequest,
-    build_credentials,
-    parse_auth,
-    stringify_auth,
-)
+from aiosipua import SipDigestAuth, SipRequest, build_credentials, parse_auth, stringify_auth
 
 from bridge.legs.schedule import timeout
-from bridge.logs import masked
 from bridge.sip.locator import locate
 from bridge.sip.message import (
     CAPABILITIES,
@@ -26,7 +19,6 @@ from bridge.sip.message import (
     Message,
     Peer,
     build_request,
-    header_text,
     host_of,
     number_in,
     split_address,
@@ -36,18 +28,11 @@ from bridge.sip.message import (
 from bridge.sip.settings import DEFAULT_PORTS
 from bridge.sip.transactions import ClientTransaction, ServerTransaction, Transactions, new_tag
 
-# Each value is valid both as an `EndReason` and as a `TransferOutcome`.
-UNANSWERED_STATUSES = dict.fromkeys((408, 480, 487), "no_answer") | dict.fromkeys(
-    (486, 600, 603), "busy"
-)
-
 _BRANCH = "z9hG4bK"
 _MAX_CHALLENGES = 2  # a proxy's and a server's, or one stale nonce
 _MAX_FORKS = 8
 _METHODS_WITH_CONTACT = ("INVITE", "UPDATE", "REFER", "REGISTER")
 _NEXT_HOP_DEADLINE_S = 2
-_REASON_HEADERS = ("Reason", "X-Twilio-Error")
-_MAX_REASON_BYTES = 200
 _CHALLENGES = {
     401: ("www-authenticate", "Authorization"),
     407: ("proxy-authenticate", "Proxy-Authorization"),
@@ -349,22 +334,3 @@ def _names_sender(uri: str, message: Message) -> bool:
     if host == message.peer.host and len(message.values("via")) == 1:
         return True
     return (host, port or usual_port) == (via.host.strip("[]").lower(), via.port or usual_port)
-
-
-def ends_dialog(response: Message | None) -> bool:
-    """Whether this outcome of a request means that the dialog is gone (RFC 3261, 12.2.1.2)."""
-    return response is None or response.status in (408, 481)
-
-
-def describe_response(response: Message | None, unreachable: str = "") -> str:
-    """For a log, with any number in the peer's reason masked."""
-    if response is None:
-        return (
-            f"the peer cannot be reached: {unreachable}"
-            if unreachable
-            else "the peer did not answer"
-        )
-    reasons = [f"{name}: {each}" for name in _REASON_HEADERS for each in response.values(name)]
-    reason = ", ".join([getattr(response.raw, "reason_phrase", ""), *reasons])
-    reason = re.sub(r"\+?[0-9](?:[ ().-]{0,2}[0-9]){6,}", lambda found: masked(found[0]), reason)
-    return f"the peer answered {response.status} {header_text(reason, _MAX_REASON_BYTES)}".strip()

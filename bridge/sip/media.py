@@ -8,11 +8,12 @@ import structlog
 from bridge.legs.facts import EndReason
 from bridge.legs.pacer import Pacer
 from bridge.legs.schedule import Schedule
-from bridge.sip.dialog import Dialog, describe_response, ends_dialog
+from bridge.sip.dialog import Dialog
 from bridge.sip.dtmf import key_in_info
 from bridge.sip.line import RtpLine
 from bridge.sip.message import Message, Rejected
 from bridge.sip.owner import Owner
+from bridge.sip.responses import describe_response, ends_dialog
 from bridge.sip.sdp import Negotiation
 from bridge.sip.stream import RtpStream
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from bridge.legs.facts import EndReason
 from bridge.legs.line import ControlError
 from bridge.legs.schedule import timeout
-from bridge.sip.dialog import UNANSWERED_STATUSES, Dialog, describe_response
+from bridge.sip.dialog import Dialog
 from bridge.sip.leg import Leg
 from bridge.sip.locator import locate
 from bridge.sip.message import Headers, Message, Peer, Rejected, host_of, transport_of, uri_for
 from bridge.sip.network import Network
+from bridge.sip.responses import UNANSWERED_STATUSES, describe_response
 from bridge.sip.settings import SipSettings
 from bridge.sip.transactions import Transactions
 from bridge.sip.trunk import TrunkClient

@@ -6,8 +6,9 @@ import re
 from bridge.carriers.base.transfer import BEGIN_WITHIN_S
 from bridge.legs.line import ControlError, TransferOutcome
 from bridge.legs.schedule import timeout
-from bridge.sip.dialog import UNANSWERED_STATUSES, Dialog, describe_response
+from bridge.sip.dialog import Dialog
 from bridge.sip.message import Headers, Message, number_in
+from bridge.sip.responses import UNANSWERED_STATUSES, describe_response
 
 SLACK_S = 5  # lets the peer's own ring limit, if it is the same as ours, be reported
 

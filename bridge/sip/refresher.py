@@ -3,9 +3,10 @@
 import random
 
 from bridge.legs.facts import EndReason
-from bridge.sip.dialog import Dialog, describe_response, ends_dialog
+from bridge.sip.dialog import Dialog
 from bridge.sip.media import Media
 from bridge.sip.message import Message
+from bridge.sip.responses import describe_response, ends_dialog
 from bridge.sip.session_timer import SessionTimer
 
 _GLARE_WAIT_S = (0.5, 4)

@@ -8,9 +8,10 @@ import structlog
 from aiosipua import SipDigestAuth
 
 from bridge.legs.schedule import timeout
-from bridge.sip.dialog import Dialog, describe_response
+from bridge.sip.dialog import Dialog
 from bridge.sip.locator import locate
 from bridge.sip.message import Message, Peer, host_of, number_in, split_address, uri_for
+from bridge.sip.responses import describe_response
 from bridge.sip.settings import SipSettings, Trunk
 from bridge.sip.transactions import Transactions
 
