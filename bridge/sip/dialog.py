@@ -79,16 +79,16 @@ class Dialog:
         self._transactions, self._network, self._login = transactions, transactions.network, login
         self.peer = self.listener = peer  # they differ when the peer opened a TCP connection
         self.hosts = {peer.host}  # from which the peer's requests may come
-        self.next_hop_is_name = False  # which may stand for any machine of a cluster
+        self.next_hop_is_name = False  # then any machine of a cluster may send requests
         self.call_id, self.local_tag, self.remote_tag = new_tag(), new_tag(), ""
         self._local, self._remote = f"<{local_uri}>;tag={self.local_tag}", f"<{remote_uri}>"
         self.target, self.contact_user = remote_uri, "callbridge"
         self._routes: list[str] = []
         self._trusts, self._contact_scheme = trusts, remote_uri.partition(":")[0].lower()
         self._hop_uri = ""
-        self._hop: Peer | None = None  # None while the peer itself stands for it
+        self._hop: Peer | None = None  # None if requests go to the peer itself
         self._is_hop_found = True
-        self._finding_hop = asyncio.Lock()  # which also keeps a BYE behind the ACK
+        self._finding_hop = asyncio.Lock()  # it also keeps a BYE from overtaking the ACK
         self.cseq, self._cseqs = 0, itertools.count(1)
         self.allowed: list[str] = []  # the peer's methods
         self.supported: list[str] = []  # the peer's extensions
@@ -113,7 +113,7 @@ class Dialog:
         dialog = cls(transactions, peer, "", f"{scheme}:{peer.uri_host}", login, trusts)
         dialog.call_id, dialog.local_tag = request.call_id, invite.tag
         dialog._local = f"{request.header('to')};tag={invite.tag}"
-        dialog._confirm(request, "from", request.from_tag, request.values("record-route"))
+        dialog._confirm(request)
         if peer.transport != "udp":
             dialog.listener = peer.listening_at(request.via)
         return dialog
@@ -273,8 +273,14 @@ class Dialog:
         ]
         return build_request(method, self.target, [*identity, *headers], sdp)
 
-    def _confirm(self, message: Message, party: str, tag: str, routes: list[str]) -> None:
-        self._remote, self.remote_tag, self._routes = message.header(party), tag, routes
+    def _confirm(self, message: Message) -> None:
+        """Take the peer's half of the dialog from its INVITE, or from its response to ours."""
+        self._routes = message.values("record-route")
+        if message.status:
+            self._remote, self.remote_tag = message.header("to"), message.to_tag
+            self._routes = self._routes[::-1]
+        else:
+            self._remote, self.remote_tag = message.header("from"), message.from_tag
         self.allowed, self.supported = message.values("allow"), message.values("supported")
         self.confirmed = True
         self.retarget(message)
@@ -282,7 +288,7 @@ class Dialog:
     def _forked_by(self, response: Message) -> Self:
         fork = copy.copy(self)
         fork.on_change = None
-        fork._confirm(response, "to", response.to_tag, response.values("record-route")[::-1])
+        fork._confirm(response)
         return fork
 
     def _on_provisional(self, response: Message) -> None:
@@ -292,7 +298,8 @@ class Dialog:
             self.early_answers[tag] = response.sdp
         if not (tag and rseq and "100rel" in response.values("require")):
             return
-        if rseq == self.rseqs[tag] + 1 if tag in self.rseqs else len(self.rseqs) < _MAX_FORKS:
+        is_new_fork = tag not in self.rseqs and len(self.rseqs) < _MAX_FORKS
+        if is_new_fork or self.rseqs.get(tag) == rseq - 1:
             self.rseqs[tag] = rseq
             dialog = self if self.confirmed else self._forked_by(response)
             rack = [("RAck", f"{rseq} {response.cseq} INVITE")]
@@ -303,7 +310,7 @@ class Dialog:
         is_fork = self.confirmed and ok.to_tag != self.remote_tag
         dialog = self._forked_by(ok) if is_fork else self
         if not self.confirmed:
-            self._confirm(ok, "to", ok.to_tag, ok.values("record-route")[::-1])
+            self._confirm(ok)
         elif not is_fork:
             self.retarget(ok)
         self._network.schedule.spawn(dialog._send_ack(ok.cseq, credentials))

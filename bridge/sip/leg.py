@@ -35,7 +35,6 @@ class Leg:
         self._refresher = Refresher(dialog, media)
         self._remote_cseq = -1
         self._established = False  # the first INVITE is complete, so a BYE is allowed
-        self._bye_due = False  # established, and we have sent no BYE yet
         self._hanging_up = False
         self._peer_left = False
         self._referral: Referral | None = None
@@ -155,8 +154,7 @@ class Leg:
             finally:
                 self._forget(self)
 
-        if self._bye_due and not self._peer_left:
-            self._bye_due = False
+        if not self._peer_left:
             self._admission.spawn(bye())
 
     def _renegotiate(self, incoming: ServerTransaction) -> None:
@@ -198,7 +196,7 @@ class Leg:
             self.dialog.unacknowledged.acknowledge()
         self.dialog.unacknowledged = None
         if not self._established:  # no BYE may overtake the first 200 (RFC 3261, 15)
-            self._established = self._bye_due = True
+            self._established = True
             if self._hanging_up:
                 self._send_bye()
 

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from bridge.carriers.base.addresses import is_sip
 from bridge.legs.facts import EndReason
 from bridge.legs.line import ControlError
 from bridge.legs.schedule import timeout
@@ -49,7 +50,7 @@ async def find_route(
     to: str, settings: SipSettings, trunk: TrunkClient | None, network: Network
 ) -> Route:
     """By the trunk, or to an allowed address. Raises `NoRoute`, or `ControlError` if DNS fails."""
-    is_number = not to.startswith(("sip:", "sips:"))
+    is_number = not is_sip(to)
     transport = "tls" if settings.tls_only else transport_of(to)
     if trunk and (is_number or trunk.serves(to)):
         if transport == "tls" and trunk.settings.transport != "tls":
@@ -58,13 +59,10 @@ async def find_route(
         return Route(uri, await _located(trunk.locate(), ControlError), trunk)
     if is_number:
         raise NoRoute("calling a number needs [sip.trunk]")
-    peers = (
-        await _located(locate(network.host, *host_of(to), transport), NoRoute)
-        if settings.allow
-        else []
-    )
-    if allowed := [peer for peer in peers if settings.allows(peer.host)]:
-        return Route(to, allowed, None)
+    if settings.allow:
+        peers = await _located(locate(network.host, *host_of(to), transport), NoRoute)
+        if allowed := [peer for peer in peers if settings.allows(peer.host)]:
+            return Route(to, allowed, None)
     raise NoRoute("the host is neither the trunk nor in sip.allow")
 
 
@@ -122,7 +120,7 @@ class Ringer:
         raise NotAnswered(EndReason(UNANSWERED_STATUSES.get(status, "dial_failed")), detail, status)
 
     def _dialog_with(self, peer: Peer, caller_id: str) -> tuple[Dialog, Headers]:
-        """With the headers that say who is calling. Only the trunk is shown our login."""
+        """A new dialog, and its INVITE's extra headers. Only the trunk gets our login."""
         to, trunk = self.route.to, self.route.trunk
         if trunk is None:
             sender = uri_for(caller_id, self._network.name_for(peer))

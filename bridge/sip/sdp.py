@@ -71,7 +71,7 @@ class Negotiation:
         self._described: list[MediaDescription] = []
 
     def offer(self) -> bytes:
-        """All that we can do, the present codec first: a PBX may be putting a new party on."""
+        """Offer every codec, the current one first, as a PBX may be connecting a new party."""
         self._codecs |= self._static_types
         if self._key_type is None and _USUAL_KEY_TYPE not in self._codecs:
             self._key_type = _USUAL_KEY_TYPE
@@ -107,7 +107,7 @@ class Negotiation:
         self.terms = replace(terms, our_crypto=self._crypto)
 
     def _crypto_in_answer_to(self, terms: Terms) -> Crypto | None:
-        """Our key stays, unless another party has taken the peer's place and must start afresh."""
+        """Keep our key, unless the suite has changed or a new party has replaced the peer."""
         theirs, old = terms.peer_crypto, self.terms
         if theirs is None:
             return None
@@ -129,7 +129,9 @@ class Negotiation:
             usable += [(each, None) for each in audio if each.proto.upper() == _PLAIN]
         if audio and not usable:
             wanted = "SRTP with an SDES key of a known suite"
-            raise Rejected(488, f"the audio must be {'plain RTP or ' * may_be_plain}{wanted}")
+            if may_be_plain:
+                wanted = f"plain RTP or {wanted}"
+            raise Rejected(488, f"the audio must be {wanted}")
         for stream, crypto in usable:
             if terms := self._terms(session, stream, crypto, self._key_type if is_answer else None):
                 return session, stream, terms

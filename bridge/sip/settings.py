@@ -205,5 +205,7 @@ class SipSettings(CarrierSettings):
         if not self.uses_tls and (self.tls_only or self.certificate or self.ca_certificates):
             raise WrongKey("tls_port", 'is missing; add it, or a trunk with transport = "tls"')
         if self.uses_tls:
-            _ = self.tls_client, self.certificate and self.tls_server
+            _ = self.tls_client  # read the files now, so that a bad one fails the config
+            if self.certificate:
+                _ = self.tls_server
         return self

@@ -54,10 +54,8 @@ class TrunkClient:
 
     def serves(self, uri: str) -> bool:
         (host, port), trunk = host_of(uri), self.settings
-        return host in (trunk.host, trunk.domain) and port in (
-            None,
-            trunk.port or trunk.default_port,
-        )
+        trunk_port = trunk.port or trunk.default_port
+        return host in (trunk.host, trunk.domain) and port in (None, trunk_port)
 
     def start(self) -> None:
         if self.settings.registers and not self._task:
