@@ -10,11 +10,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from bridge.audio.formats import MULAW, AudioFormat
-from bridge.carriers.asterisk.dialplan import (
-    DialplanSettings,
-    call_facts,
-    transfer_route,
-)
+from bridge.carriers.asterisk.dialplan import DialplanSettings, call_facts, transfer_route
 from bridge.carriers.base.carrier import Carrier, CarrierContext, PublicUrls
 from bridge.carriers.base.codecs import stated_format
 from bridge.carriers.base.direct import DirectCarrier

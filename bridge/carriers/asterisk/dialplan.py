@@ -46,10 +46,9 @@ def transfer_route(carrier: DirectCarrier[Any]) -> web.RouteDef:
             return answer
         if (status := request.query.get("status")) is not None:
             carrier.report_outcome(peer_id, _DIAL_STATUSES.get(status, TransferOutcome.FAILED))
-            return web.Response(text="")
-        if (transfer := carrier.destination(peer_id)) is None:
-            return web.Response(text="")
-        caller_id = f"|{transfer.caller_id}" if transfer.caller_id else ""
-        return web.Response(text=f"{transfer.to}|{round(transfer.ring_s)}{caller_id}")
+        elif transfer := carrier.destination(peer_id):
+            caller_id = f"|{transfer.caller_id}" if transfer.caller_id else ""
+            return web.Response(text=f"{transfer.to}|{round(transfer.ring_s)}{caller_id}")
+        return web.Response(text="")
 
     return web.get(f"/{carrier.name}/transfer/{{id}}", on_request)

@@ -11,6 +11,7 @@ from typing import Annotated, ClassVar
 
 import structlog
 from aiohttp import encode_basic_auth, web
+from cachetools import FIFOCache
 from pydantic import Field
 
 from bridge.audio.formats import AudioFormat
@@ -22,7 +23,7 @@ from bridge.legs.line import Transfer, TransferOutcome
 from bridge.settings import Secret
 from bridge.wire.upgrade import is_upgrade
 
-ASK_WITHIN_S = 5  # if the dialplan has not asked for the destination by then, it has the caller
+ASK_WITHIN_S = 5  # if the dialplan has not asked for the destination by then, presume success
 RETURN_WITHIN_S = 10  # after the ringing
 _REMEMBERED_TRANSFERS = 1000
 
@@ -55,11 +56,9 @@ class DirectCarrier[SettingsT: DirectSettings](Carrier[SettingsT]):
 
     def __init__(self, name: str, settings: SettingsT, context: CarrierContext) -> None:
         super().__init__(name, settings, context)
-        self._pending: weakref.WeakKeyDictionary[Call, PendingTransfer] = (
-            weakref.WeakKeyDictionary()
-        )
-        self._peer_ids: weakref.WeakKeyDictionary[Call, str] = weakref.WeakKeyDictionary()
-        self._by_peer_id: dict[str, _DialplanTransfer] = {}
+        self._pending = weakref.WeakKeyDictionary[Call, PendingTransfer]()
+        self._peer_ids = weakref.WeakKeyDictionary[Call, str]()
+        self._by_peer_id: FIFOCache[str, _DialplanTransfer] = FIFOCache(_REMEMBERED_TRANSFERS)
 
     async def call_for(self, peer_id: str, facts: CallFacts, expected: AudioFormat) -> Call:
         """The call that a stream returns to or begins. Raises `Refused`."""
@@ -77,7 +76,7 @@ class DirectCarrier[SettingsT: DirectSettings](Carrier[SettingsT]):
         return call
 
     def key_of(self, peer_id: str) -> str:
-        """Leads to the process that has, or had, the newest call with that id."""
+        """The key that the process with the newest call of that id has claimed."""
         return f"{self.name}/{peer_id}"
 
     async def pass_question(self, request: web.Request, peer_id: str) -> web.StreamResponse | None:
@@ -97,7 +96,8 @@ class DirectCarrier[SettingsT: DirectSettings](Carrier[SettingsT]):
         """Closing the stream is all that can be done."""
 
     async def transfer(self, call: Call, transfer: Transfer) -> TransferOutcome:
-        if peer_id := self._peer_ids[call]:  # again, as the first claim may have failed or expired
+        if peer_id := self._peer_ids[call]:
+            # Claim it again, as the first claim may have failed or expired.
             await self.peers.claim(self.key_of(peer_id))
         pending = self._pending[call] = PendingTransfer(call, transfer)
         if peer_id:
@@ -105,8 +105,6 @@ class DirectCarrier[SettingsT: DirectSettings](Carrier[SettingsT]):
             order = replace(transfer, summary="")
             entry = _DialplanTransfer(order, weakref.ref(call), self.ids_are_unique)
             self._by_peer_id[peer_id] = entry
-            if len(self._by_peer_id) > _REMEMBERED_TRANSFERS:
-                del self._by_peer_id[next(iter(self._by_peer_id))]
         call.drop_line()
         pending.presume_connected(ASK_WITHIN_S if peer_id else 0)
         return await pending.outcome

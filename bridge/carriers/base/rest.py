@@ -16,7 +16,7 @@ from bridge.wire.messages import BAD_JSON
 from bridge.wire.webhooks import WebhookError, read_bounded
 
 _TRY_TIMEOUT_S = 5
-_CREATE_TIMEOUT_S = 15  # it cannot be tried again, and its answer has the id to hang up by
+_CREATE_TIMEOUT_S = 15  # longer, as it cannot be repeated and its answer gives the call's id
 _RETRY_WAITS_S = (0.5, 1.5)
 _MAX_RETRY_AFTER_S = 3
 
@@ -52,7 +52,7 @@ class RestAnswer:
         if self.status == 404:
             detail += "; unless the call had just ended, check the account's id and api_url"
         kind = RequestRefused if self.status < 500 else ControlError
-        if self.status in (502, 504):  # a gateway's, which does not know what became of it
+        if self.status in (502, 504):  # from a gateway, so the carrier may have acted
             kind = Unconfirmed
         return kind(f"the carrier answered HTTP {self.status}{detail}")
 
@@ -67,9 +67,7 @@ class RestApi:
     gone_codes: tuple[str, ...] = ()  # errors that can only mean that the call is over
 
     async def create(self, path: Sequence[str], **body: Any) -> dict[str, Any]:
-        answer = await self._request(
-            "POST", path, repeatable=False, timeout_s=_CREATE_TIMEOUT_S, **body
-        )
+        answer = await self._request("POST", path, _CREATE_TIMEOUT_S, repeatable=False, **body)
         if not answer.ok:
             raise answer.error()
         return answer.json
@@ -81,7 +79,7 @@ class RestApi:
 
         A wrong account or region gives a 404 too, so only a hang-up takes that for the call's end.
         """
-        answer = await self._request(method, path, repeatable=hangs_up, **body)
+        answer = await self._request(method, path, _TRY_TIMEOUT_S, repeatable=hangs_up, **body)
         is_gone = answer.code in self.gone_codes or (hangs_up and answer.status == 404)
         if not (answer.ok or is_gone):
             raise answer.error()
@@ -98,43 +96,32 @@ class RestApi:
 
         call.schedule.spawn(send())
 
-    async def _request(self, method: str, path: Sequence[str], **options: Any) -> RestAnswer:
+    async def _request(
+        self, method: str, path: Sequence[str], timeout_s: float, *, repeatable: bool, **body: Any
+    ) -> RestAnswer:
+        """Tries again after a 429, and after other failures only if a repeat is harmless."""
         url = "/".join([self.base_url, *(quote(part, safe=":") for part in path)])
-        headers = {"Authorization": self.authorization}
-        return await _with_retries(self.http, method, url, headers=headers, **options)
-
-
-async def _with_retries(
-    http: aiohttp.ClientSession,
-    method: str,
-    url: str,
-    *,
-    repeatable: bool,
-    timeout_s: float | None = None,
-    **options: Any,
-) -> RestAnswer:
-    """Tries again after a 429, and after any other failure only if doing it twice is harmless."""
-    for wait_s in (*_RETRY_WAITS_S, None):
-        retry_after = ""
-        try:
-            async with (
-                timeout(timeout_s or _TRY_TIMEOUT_S),
-                http.request(method, url, allow_redirects=False, **options) as response,
-            ):
-                answer = RestAnswer(response.status, as_object(await read_bounded(response)))
-                retry_after = response.headers.get("Retry-After", "")
-            if wait_s is None or not (
-                answer.status == 429 or (repeatable and answer.status >= 500)
-            ):
-                return answer
-        except (aiohttp.ClientError, TimeoutError, WebhookError) as error:
-            if wait_s is None or not repeatable:
-                is_unsent = isinstance(error, aiohttp.ClientConnectorError)
-                kind = ControlError if is_unsent else Unconfirmed
-                raise kind(f"no answer from the carrier ({type(error).__name__})") from None
-        asked_s = min(int(retry_after), _MAX_RETRY_AFTER_S) if retry_after.isdecimal() else 0
-        await asyncio.sleep(max(wait_s, asked_s))
-    raise AssertionError("the last try returns or raises")
+        options = {"headers": {"Authorization": self.authorization}, **body}
+        for wait_s in (*_RETRY_WAITS_S, None):
+            retry_after = ""
+            try:
+                async with (
+                    timeout(timeout_s),
+                    self.http.request(method, url, allow_redirects=False, **options) as response,
+                ):
+                    answer = RestAnswer(response.status, as_object(await read_bounded(response)))
+                    retry_after = response.headers.get("Retry-After", "")
+                may_retry = answer.status == 429 or (repeatable and answer.status >= 500)
+                if wait_s is None or not may_retry:
+                    return answer
+            except (aiohttp.ClientError, TimeoutError, WebhookError) as error:
+                if wait_s is None or not repeatable:
+                    is_unsent = isinstance(error, aiohttp.ClientConnectorError)
+                    kind = ControlError if is_unsent else Unconfirmed
+                    raise kind(f"no answer from the carrier ({type(error).__name__})") from None
+            asked_s = min(int(retry_after), _MAX_RETRY_AFTER_S) if retry_after.isdecimal() else 0
+            await asyncio.sleep(max(wait_s, asked_s))
+        raise AssertionError("the last try returns or raises")
 
 
 def as_object(body: bytes) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from bridge.legs.facts import CallFacts, EndReason
 from bridge.legs.line import Transfer, TransferOutcome
 from bridge.settings import BaseUrl, Secret
 
-# It does not tell a lower attestation from a failed check, or from none.
+# Plivo says "Not Verified" alike for a lower attestation, a failed check and no check.
 _VERSTATS = {"Verified": "TN-Validation-Passed-A", "Not Verified": "No-TN-Validation"}
 
 
@@ -122,9 +122,10 @@ class PlivoDialect(Dialect[PlivoSettings]):
         return markup.answer(self._dial(facts, to) if to else verb("Hangup", reason="busy"))
 
     def forward(self, call: Call, transfer: Transfer) -> web.Response:
-        kinds = {"action": "transfer", "callbackUrl": "progress"}
-        kinds |= {"confirmSound": "summary"} if transfer.summary or transfer.confirm_key else {}
-        options = {attribute: self.urls.event(call, kind) for attribute, kind in kinds.items()}
+        event = self.urls.event
+        options = {"action": event(call, "transfer"), "callbackUrl": event(call, "progress")}
+        if transfer.summary or transfer.confirm_key:
+            options["confirmSound"] = event(call, "summary")
         options["timeout"] = str(round(transfer.ring_s))
         if key := transfer.confirm_key:  # Plivo checks it, and times it from the answer
             options |= {"confirmKey": key, "confirmTimeout": str(round(transfer.summary_s))}
@@ -135,12 +136,6 @@ class PlivoDialect(Dialect[PlivoSettings]):
         summary = [speak] if transfer.summary else []
         ask = [verb("Speak", key_prompt(key))] if (key := transfer.confirm_key) else []
         return markup.answer(*summary, *ask)
-
-    def skip_briefing(self) -> web.Response:
-        return markup.answer()
-
-    def finish(self) -> web.Response:
-        return markup.answer(verb("Hangup"))
 
     async def end_leg(self, call: Call) -> None:
         uuid = call.facts.carrier_call_id

@@ -8,12 +8,7 @@ from xml.etree.ElementTree import Element
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from pydantic import PlainValidator, SecretStr, field_validator
 
-from bridge.carriers.base.carrier import (
-    AccountId,
-    Carrier,
-    CarrierContext,
-    PublicUrls,
-)
+from bridge.carriers.base.carrier import AccountId, Carrier, CarrierContext, PublicUrls
 from bridge.carriers.base.rest import RestApi
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.telnyx import signature

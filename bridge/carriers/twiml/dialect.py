@@ -115,12 +115,6 @@ class TwimlDialect[SettingsT: WebhookSettings](Dialect[SettingsT]):
         gather = verb("Gather", *summary, ask, action=url, numDigits="1", timeout=str(KEY_WAIT_S))
         return markup.answer(gather, verb("Hangup"))
 
-    def skip_briefing(self) -> web.Response:
-        return markup.answer()
-
-    def finish(self) -> web.Response:
-        return markup.answer(verb("Hangup"))
-
     async def end_leg(self, call: Call) -> None:
         await self.update(call, {"Status": "completed"}, hangs_up=True)
 

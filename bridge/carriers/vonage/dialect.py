@@ -10,12 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from pydantic import PlainValidator
 
 from bridge.carriers.base.addresses import is_sip, with_plus
-from bridge.carriers.base.carrier import (
-    AccountId,
-    Carrier,
-    CarrierContext,
-    PublicUrls,
-)
+from bridge.carriers.base.carrier import AccountId, Carrier, CarrierContext, PublicUrls
 from bridge.carriers.base.origin import with_origin
 from bridge.carriers.base.rest import RestApi
 from bridge.carriers.base.socket_line import SocketLine
@@ -75,15 +70,13 @@ class VonageSettings(WebhookSettings):
         return self.needs("application_id", "private_key")
 
     def cannot_confirm(self, to: str) -> str | None:
-        return (
-            "it can ask only a phone number for a key, and no SIP destination"
-            if is_sip(to)
-            else None
-        )
+        if is_sip(to):
+            return "it can ask only a phone number for a key, and no SIP destination"
+        return None
 
 
 class VonageDialect(Dialect[VonageSettings]):
-    """Any NCCO in an answer replaces the running one, so it gives one only when that is due."""
+    """An NCCO in any answer replaces the running one, so most events get an empty answer."""
 
     signature_hint = "check signature_secret and the clock, and turn on signed webhooks"
     instruction_kinds = (*ANSWER_KINDS, "forward")  # "transfer" is a stream of status events
@@ -205,7 +198,10 @@ class VonageDialect(Dialect[VonageSettings]):
         return self.acknowledge()
 
     def turn_away(self, call: Call, pending: PendingTransfer) -> web.Response:
-        """No action hangs up, and the end of its NCCO would join the leg to the caller."""
+        """Hang up through the API, as no NCCO action can. Meanwhile the leg has to wait.
+
+        If its NCCO ran out, Vonage would join it to the caller.
+        """
         call.schedule.spawn(self._end_destination(call, pending.destination_id))
         return _ncco({"action": "wait", "timeout": _HANG_UP_WITHIN_S})
 
@@ -244,7 +240,7 @@ class VonageDialect(Dialect[VonageSettings]):
         caller_id = self.caller_id(call.facts, transfer.to, transfer.caller_id)
         action = _connect(caller_id, callee, self.urls.event(call, "transfer"))
         action["timeout"] = round(transfer.ring_s)
-        # A "completed" event takes no NCCO, so the caller's leg waits for it and then asks.
+        # Vonage ignores an NCCO in answer to "completed", so the caller's leg waits, then asks.
         return [action, *self._wait_then_ask(call, _COMPLETED_WITHIN_S, "back")]
 
     def _wait_then_ask(self, call: Call, wait_s: float, kind: str) -> list[Action]:
@@ -275,7 +271,7 @@ class VonageDialect(Dialect[VonageSettings]):
 
 
 def api_for_region(api_url: str, region_url: str) -> str:
-    """A call is known only in its region. Our token goes to no other host on a webhook's word.
+    """A call is known only in its region. A webhook cannot send our token outside Vonage.
 
     An `api_url` that is not Vonage's own, such as a gateway's, is never bypassed.
     """

@@ -13,6 +13,7 @@ from bridge.carriers.base.carrier import Carrier, CarrierSettings
 from bridge.carriers.base.codecs import configured_format
 from bridge.carriers.base.socket_line import SocketLine
 from bridge.carriers.base.transfer import PendingTransfer
+from bridge.carriers.webhook import markup
 from bridge.carriers.webhook.callbacks import ENDINGS, INSTRUCTION_KINDS, CallbackReport
 from bridge.carriers.webhook.request import Webhook
 from bridge.legs.call import Call, Refused
@@ -28,13 +29,13 @@ OwnNumber = Annotated[
 
 
 class WebhookSettings(CarrierSettings):
-    caller_id: OwnNumber | None = None  # in place of the dialled number, as `own_number`
+    caller_id: OwnNumber | None = None  # shown instead of the dialled number; see `own_number`
 
 
 class Dialect[SettingsT: WebhookSettings](ABC):
     """One vendor's signature, fields, markup and REST requests.
 
-    It translates and no more: `CallFlow` decides what happens when.
+    It only translates: `CallFlow` decides what happens when. The defaults follow Twilio.
     """
 
     signature_hint: ClassVar[str] = "server.public_url must be the address that the carrier calls"
@@ -154,9 +155,9 @@ class Dialect[SettingsT: WebhookSettings](ABC):
     def brief(self, call: Call, transfer: Transfer) -> web.Response:
         """The answer that gives whoever picks up the summary, and asks for any key."""
 
-    @abstractmethod
     def skip_briefing(self) -> web.Response:
         """The answer that says nothing to whoever picks up."""
+        return markup.answer()
 
     def put_through(self) -> web.Response:
         """The answer to the right key."""
@@ -166,9 +167,9 @@ class Dialect[SettingsT: WebhookSettings](ABC):
         """The answer to a wrong key or none, which ends the destination's leg."""
         return self.finish()
 
-    @abstractmethod
     def finish(self) -> web.Response:
         """The answer that hangs up."""
+        return markup.answer(markup.verb("Hangup"))
 
     def wait_for_verdict(self, call: Call) -> web.Response | None:
         """The answer that waits `DETECTION_S` and then calls back "decided", if it has one."""
@@ -178,7 +179,7 @@ class Dialect[SettingsT: WebhookSettings](ABC):
         return web.Response(status=self.acknowledge_status)
 
     def answer_unknown(self) -> web.Response:
-        """The answer for a caller whose process has gone, and of whom too little is known."""
+        """The answer for a call whose process has gone, and which cannot be taken back."""
         return self.finish()
 
     def answer_duplicate(self) -> web.Response:

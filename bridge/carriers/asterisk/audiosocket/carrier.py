@@ -18,17 +18,8 @@ from bridge.carriers.asterisk.audiosocket.front import (
     Transferring,
 )
 from bridge.carriers.asterisk.audiosocket.line import MAX_UNSTARTED, Connection, is_allowed
-from bridge.carriers.asterisk.dialplan import (
-    DialplanSettings,
-    call_facts,
-    transfer_route,
-)
-from bridge.carriers.base.carrier import (
-    Carrier,
-    CarrierContext,
-    IpNetwork,
-    PublicUrls,
-)
+from bridge.carriers.asterisk.dialplan import DialplanSettings, call_facts, transfer_route
+from bridge.carriers.base.carrier import Carrier, CarrierContext, IpNetwork, PublicUrls
 from bridge.carriers.base.channel import Channel
 from bridge.carriers.base.direct import DirectCarrier
 from bridge.carriers.base.front import Front, Loads, join
