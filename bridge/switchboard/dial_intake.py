@@ -103,9 +103,8 @@ class Intake:
         except TimeoutError:
             raise StoreError("the database does not answer") from None
         except dial_queue.QueueFull:
-            raise DialRefused(
-                "full", f"The queue holds {dial_queue.MAX_DIALS:,} at most."
-            ) from None
+            message = f"The queue holds {dial_queue.MAX_DIALS:,} at most."
+            raise DialRefused("full", message) from None
         return [
             _answer(result, verdict, dry_run)
             for result, (_, verdict) in zip(results, checked, strict=True)
@@ -135,7 +134,8 @@ def _check(
         return NewDial(None, "", None), DialRefused("invalid", "; ".join(explain(invalid)))
     if request.key in keys:
         return NewDial(None, "", None), DialRefused("invalid", "key: an earlier dial has it too")
-    keys.update(filter(None, [request.key]))
+    if request.key:
+        keys.add(request.key)
     fields = {
         name: value
         for name, value in request

@@ -37,7 +37,7 @@ _GREETING_S = 60  # a carrier that waits for the beep reports the answer only af
 _PLACING_DEADLINE_S = 20
 _MAX_BACK_OFF_S = 60
 _FAILURES_SHOWN_S = 600  # long enough for any monitor of `/health` to see them
-_ERASE_EVERY_S = 3600
+_TRUNCATE_LOG_EVERY_S = 3600
 _CATCH_UP_S = 2
 _LAST_REPORT_S = 5
 
@@ -62,8 +62,8 @@ class Dialler:
         self._endings: dict[str, str] = {}
         self._opt_outs: set[str] = set()
         self._must_report = False
-        self._claims = asyncio.Lock()  # a report must not take a claim under way for a lost one
-        self._may_place, self._has_news = asyncio.Event(), asyncio.Event()
+        self._claims = asyncio.Lock()  # or a report would give back a dial that is being claimed
+        self._may_place, self._report_wanted = asyncio.Event(), asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._failures, self._failed_at = 0, -inf
         self._problems: dict[str, str] = {}  # by job
@@ -72,9 +72,9 @@ class Dialler:
     def start(self) -> None:
         jobs = (
             (self._place_next, self._may_place, POLL_EVERY_S),
-            (self._renew, self._has_news, REPORT_EVERY_S),
+            (self._report_and_renew, self._report_wanted, REPORT_EVERY_S),
             (self._sweep, asyncio.Event(), POLL_EVERY_S),
-            (self._erase, asyncio.Event(), _ERASE_EVERY_S),
+            (self._truncate_log, asyncio.Event(), _TRUNCATE_LOG_EVERY_S),
         )
         self._tasks = [asyncio.create_task(self._repeat(*job)) for job in jobs]
 
@@ -114,7 +114,7 @@ class Dialler:
             caller_id = self._switchboard.config.outbound.from_number or facts.from_number
             self._callees[facts.id] = do_not_call.normal_form(facts.to_number, caller_id)
             self._taken_back.add(facts.id)
-            self._note_news()
+            self._request_report()
         if (call_id := facts.id) not in self._callees:
             return
         match event:
@@ -122,19 +122,19 @@ class Dialler:
                 self._failures = 0
             case OptedOut():
                 self._opt_outs.add(self._callees[call_id])
-                self._note_news()
+                self._request_report()
             case CallEnded(reason):
                 del self._callees[call_id]
                 self._endings[call_id] = reason.value
-                self._note_news()
+                self._request_report()
                 if reason is EndReason.DIAL_FAILED:
                     self._failures, self._failed_at = self.failures_in_a_row + 1, time.monotonic()
                 elif reason in (EndReason.BUSY, EndReason.NO_ANSWER, EndReason.MACHINE):
                     self._failures = 0
 
-    def _note_news(self) -> None:
+    def _request_report(self) -> None:
         self._must_report = True
-        self._has_news.set()
+        self._report_wanted.set()
 
     async def _repeat(
         self, job: Callable[[], Awaitable[float | None]], wake: asyncio.Event, every_s: float
@@ -157,7 +157,7 @@ class Dialler:
                 async with timeout(every_s if wait_s is None else min(wait_s, every_s)):
                     await wake.wait()
 
-    async def _renew(self) -> None:
+    async def _report_and_renew(self) -> None:
         async with self._claims:
             self._must_report |= bool(self._callees)
             await self._report()
@@ -166,9 +166,8 @@ class Dialler:
         if not self._must_report:
             return
         while self._taken_back:
-            await self._database.queue(
-                dial_queue.adopt, self._owner, taken := min(self._taken_back)
-            )
+            taken = min(self._taken_back)
+            await self._database.queue(dial_queue.adopt, self._owner, taken)
             self._taken_back.remove(taken)
         opt_outs, endings, live = set(self._opt_outs), dict(self._endings), set(self._callees)
         if opt_outs:
@@ -192,7 +191,7 @@ class Dialler:
         self.open_dials = await queue(dial_queue.open_dials)
         return 0 if expired == dial_queue.AT_ONCE else None
 
-    async def _erase(self) -> None:
+    async def _truncate_log(self) -> None:
         """SQLite's log still holds the params of dials that are done."""
         if self._database.sqlite:
             with contextlib.suppress(StoreError):  # the other jobs report it
@@ -219,7 +218,7 @@ class Dialler:
                     return dial
                 self._begin(dial)
             except BaseException:
-                self._note_news()  # it may have been claimed all the same
+                self._request_report()  # to give back a dial that was claimed all the same
                 raise
         await sleep(gap_s)  # with a timer's grace, so that a stall brings no burst
         return 0
@@ -241,7 +240,7 @@ class Dialler:
             self._endings[call_id] = DialEnd.NOT_ALLOWED
         is_overtaken = dial.callee in self._opt_outs or not board.has_room_to_dial(agent)
         if is_overtaken or call_id in self._endings:
-            self._note_news()  # the report gives the claim back
+            self._request_report()  # the report gives the claim back
             return
         request = json.loads(dial.request)
         facts = CallFacts(dial.carrier, "", dial.from_number, dial.to_number, True, agent)
@@ -249,7 +248,7 @@ class Dialler:
         try:
             call = board.open_dial(facts, self._carriers[dial.carrier], MULAW)
         except Refused:
-            self._note_news()
+            self._request_report()
             return
         self._callees[call_id] = dial.callee
         wishes = request["detect_machine"], outbound.detect_machine, call.settings.asks_who_answered
@@ -269,8 +268,8 @@ class Dialler:
         give_up = call.schedule.timer(partial(_end_unless_answered, call, reason, detail))
         greeting_s = _GREETING_S if detect_machine and call.leaves_voicemail else 0
         give_up.start(ring_s + ANSWER_SLACK_S + greeting_s)
-        # With the carrier's id, in case this process dies. Cancelling that wait would keep the call
-        # from being freed, so it is no task of the call's.
+        # Store the carrier's id for the call, in case this process dies. The task is not the
+        # call's own, since cancelling it when the call ends would keep the call from being freed.
         self._switchboard.spawn(self._records.store_now(call))
 
 

@@ -1,4 +1,4 @@
-"""The user's say at the start of a call."""
+"""The call-start hook, with which the user's server routes or rejects a call."""
 
 import re
 from collections.abc import Collection

@@ -13,7 +13,7 @@ _DOWN_VALUES = (None, *Fault)
 
 
 class ModelState:
-    """Of one model with one key: for all agents or, if it names one, for that agent's settings.
+    """The health of one model with one key: for all agents, or for the settings of `agent`.
 
     All but `probe` is in the machine's memory. Faults at the very same moment may count as one.
     """
@@ -46,7 +46,7 @@ class ModelState:
 
     @property
     def opening_faults(self) -> int:
-        """In a row. Sessions that are open already say nothing about these."""
+        """Failures to open in a row. A reply on a session that is open does not reset them."""
         return self._cells[1]
 
     @opening_faults.setter

@@ -24,7 +24,7 @@ _OPENING_FAULTS = (Fault.UNREACHABLE, Fault.BAD_KEY, Fault.REJECTED)
 _LASTING_FAULTS = (*_ACCOUNT_FAULTS, Fault.REJECTED)  # a call does not try that model again
 _MAX_BACK_OFF_S = 3.0
 _STEADY_SESSION_S = 10  # the failure of one that has lasted this long is a new outage
-_DOWN_COSTS_S = 5  # a model that is down is tried sooner than wait this long for another
+_DOWN_PENALTY_S = 5  # rather than wait longer than this for another model, try one that is down
 _MAX_OUTAGES_PER_CALL = 20
 
 log = structlog.get_logger()
@@ -133,9 +133,10 @@ class ModelPool:
             result = await try_session(state.settings, SessionSpec())
             if not state.down:
                 break
+            # A rejection counts against an agent's state, and any other fault against the shared.
             if isinstance(result, Failed) and (result.fault is Fault.REJECTED) == bool(state.agent):
                 state.down = result.fault
-            else:  # it works, or what is wrong belongs to the model's other state
+            else:
                 self._mark_back(state)
         self._end_probe(state)
 
@@ -156,6 +157,11 @@ class _Choice:
     @property
     def has_room(self) -> bool:
         return self.is_below(self.settings.max_sessions)
+
+    def rank(self, now: float) -> tuple[float, bool]:
+        """The lowest is tried first."""
+        penalty_s = _DOWN_PENALTY_S if self.is_down else 0
+        return max(self.not_before, now) + penalty_s, self.is_doubted
 
     def is_below(self, limit: int | None) -> bool:
         return limit is None or self.shared.sessions.total < limit
@@ -182,7 +188,8 @@ class ModelChoices:
         self._handle_owner: _Choice | None = None
         self._handle: str | None = None
         self._outages = 0
-        self._retry_until = self._ready_at = inf  # while there is no outage, and no session
+        self._retry_until = inf  # finite during an outage
+        self._ready_at = inf  # finite once the latest session is ready
         self._has_place = False
 
     @property
@@ -190,28 +197,30 @@ class ModelChoices:
         return self._current.settings.label
 
     def has_room_after(self, earlier: ModelChoices) -> bool:
+        """Whether a model will have room once `earlier` has released its place."""
         freed = earlier._current.shared if earlier._has_place else None
         return any(choice.has_room or choice.shared is freed for choice in self._choices)
 
     def has_room_to_dial(self, places_of: Callable[[int], int]) -> bool:
         return any(choice.is_below(limit) for choice, limit in self._for_dials(places_of))
 
-    def hold_for_dial(self, places_of: Callable[[int], int]) -> bool:
-        """Keep a place while the phone rings, until `open` or `release`."""
+    def reserve_for_dial(self, places_of: Callable[[int], int]) -> bool:
+        """Reserve a session while the phone rings, until `open` or `release`."""
         return any(self._take_place(*each) for each in self._for_dials(places_of))
 
-    def hold(self) -> bool:
-        """Keep a place at the best model that has one, so that no other worker takes it."""
-        return any(self._take_place(each, each.settings.max_sessions) for each in self._left())
+    def reserve(self) -> bool:
+        """Reserve a session at the best model with room, so that no other worker takes it."""
+        choices = self._candidates()
+        return any(self._take_place(each, each.settings.max_sessions) for each in choices)
 
     @property
     def has_fallback(self) -> bool:
-        return any(choice is not self._current for choice in self._left())
+        return any(choice is not self._current for choice in self._candidates())
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
         if spec.resume_handle != self._handle:  # a new one, so it came from the last session
             self._handle, self._handle_owner = spec.resume_handle, self._current
-        if not self.hold():
+        if not self.reserve():
             self.release()
             return None
         if self._current is not self._handle_owner:
@@ -237,8 +246,9 @@ class ModelChoices:
         self._pool.on_reply(self._current.shared)
 
     def release(self) -> None:
-        self._current.shared.sessions.add(-self._has_place)
-        self._has_place = False
+        if self._has_place:
+            self._current.shared.sessions.add(-1)
+            self._has_place = False
 
     def failed(self, failure: Failed) -> float:
         choice, fault, now = self._current, failure.fault, self._now()
@@ -259,8 +269,8 @@ class ModelChoices:
         else:
             choice.not_before = now + self._pause_s(choice, failure)
         choice.is_doubted = choice.faults > 1 or fault in (Fault.UNREACHABLE, Fault.BUSY)
-        left = self._left()
-        return max(0, left[0].not_before - now) if left else 0
+        candidates = self._candidates()
+        return max(0, candidates[0].not_before - now) if candidates else 0
 
     def _for_dials(self, places_of: Callable[[int], int]) -> Iterator[tuple[_Choice, int | None]]:
         """Each model that is up, and how full dials may make it."""
@@ -294,18 +304,15 @@ class ModelChoices:
     def _end_outage(self) -> None:
         self._current.faults, self._current.is_doubted, self._retry_until = 0, False, inf
 
-    def _left(self) -> list[_Choice]:
+    def _candidates(self) -> list[_Choice]:
         """Best first. A model that is down is still better than an apology."""
         if self._outages > _MAX_OUTAGES_PER_CALL:
             return []
         now = self._now()
-        left = [
+        candidates = [
             choice
             for choice in self._choices
             if choice.not_before < inf and choice.not_before <= self._retry_until
             if choice.has_room or self._has_place_at(choice)
         ]
-        return sorted(
-            left,
-            key=lambda c: (max(c.not_before, now) + _DOWN_COSTS_S * c.is_down, c.is_doubted),
-        )
+        return sorted(candidates, key=lambda choice: choice.rank(now))

@@ -17,12 +17,12 @@ class Roles:
         self._latest: ModelChoices | None = None
 
     def find(self, name: str) -> Role | None:
-        """None if all its models are full, but for the place that this call is about to leave.
+        """None if all its models are full, not counting the place that this call will leave.
 
-        The call's first role comes with a place held, which its `models` must open or release.
+        The call's first role comes with a place reserved, which its `models` must open or release.
         """
         models = self._models_of(name)
-        has_room = models.has_room_after(self._latest) if self._latest else models.hold()
+        has_room = models.has_room_after(self._latest) if self._latest else models.reserve()
         return self._role(name, models) if has_room else None
 
     def force(self, name: str) -> Role:
@@ -32,10 +32,10 @@ class Roles:
     def has_room_to_dial(self, name: str, places_of: Callable[[int], int]) -> bool:
         return self._models_of(name).has_room_to_dial(places_of)
 
-    def hold(self, name: str, places_of: Callable[[int], int]) -> Role | None:
-        """For a call that is about to be placed: its role, with a place held at a model."""
+    def reserve_for_dial(self, name: str, places_of: Callable[[int], int]) -> Role | None:
+        """For a call that is about to be placed: its role, with a place reserved at a model."""
         models = self._models_of(name)
-        return self._role(name, models) if models.hold_for_dial(places_of) else None
+        return self._role(name, models) if models.reserve_for_dial(places_of) else None
 
     def _models_of(self, name: str) -> ModelChoices:
         agent, now = self._agents[name], asyncio.get_running_loop().time

@@ -1,4 +1,4 @@
-"""Admits calls, hands out their tokens, and sees them off."""
+"""Admits calls, checks their tokens, and ends them at shutdown."""
 
 import asyncio
 import hmac
@@ -108,7 +108,9 @@ class Switchboard:
         if call := self._by_leg.get(leg):
             return call
         if leg not in self._admitting:
-            if why := "replayed" if leg in self._ended_legs else self.refusal_reason:
+            if leg in self._ended_legs:
+                raise self.refusal(facts, "replayed")
+            if why := self.refusal_reason:
                 raise self.refusal(facts, why)
             if not self.machine.calls.take(self.config.server.max_calls):  # a sibling was quicker
                 raise self.refusal(facts, "full")
@@ -122,7 +124,7 @@ class Switchboard:
     async def readmit(
         self, ticket: Ticket, past: Past, control: CallControl, expected: AudioFormat
     ) -> Call:
-        """For a call that is taken back. Its caller is on the line, so lag or a drain is no bar."""
+        """For a call that is taken back. Neither lag nor draining refuses a caller on the line."""
         facts = past.checkpoint.facts
         if not past.record:
             await self._choose_agent(facts)
@@ -146,8 +148,12 @@ class Switchboard:
 
     def _open(self, facts: CallFacts, control: CallControl, expected: AudioFormat) -> Call:
         """Start a call that has been admitted and has its agent."""
-        roles, agent, places_of = self._roles(), facts.agent, self.config.outbound.places_of
-        if (role := roles.hold(agent, places_of) if facts.outbound else roles.find(agent)) is None:
+        roles = self._roles()
+        if facts.outbound:
+            role = roles.reserve_for_dial(facts.agent, self.config.outbound.places_of)
+        else:
+            role = roles.find(facts.agent)
+        if role is None:
             raise Refused("models_full")
         ticket = Ticket(self.machine.worker, facts.id)
         return self._start(facts, control, expected, roles, role, ticket)
@@ -233,7 +239,7 @@ class Switchboard:
             self._recount()
 
     def _recount(self) -> None:
-        """After any change to what it counts. A new call must first `take` its place."""
+        """Publish this worker's number of calls. A new call must first `take` its place."""
         self.machine.calls.set_own(self.call_count + len(self._admitting))
 
     async def _choose_agent(self, facts: CallFacts) -> None:
