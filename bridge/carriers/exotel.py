@@ -93,8 +93,8 @@ class _Start(Struct):
     media_format: _MediaFormat = msgspec.field(default_factory=_MediaFormat)
 
 
-class _Onward:
-    """A stream's continuation to the process that has its call. What that sends goes to Exotel."""
+class _ReplyRelay:
+    """Passes to Exotel what the process that has a returning caller's call sends."""
 
     def __init__(self, exotel: WebSocket) -> None:
         self._exotel = exotel
@@ -155,7 +155,7 @@ class ExotelLine(JsonLine):
     async def _begin(
         self, request: web.Request, start: dict[str, Any], stream: _Start, audio: AudioFormat
     ) -> None:
-        carrier, onward = self._carrier, WebSocket(_Onward(self.socket), LIMITS)
+        carrier, onward = self._carrier, WebSocket(_ReplyRelay(self.socket), LIMITS)
         if await carrier.peers.follow(request, carrier.key_of(stream.call_sid), onward):
             carrier.admission.keep(self._pass_on(onward, start))
         else:

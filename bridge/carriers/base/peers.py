@@ -13,7 +13,7 @@ class Unreachable(Exception):
 
     def __init__(self, *, is_known: bool) -> None:
         super().__init__()
-        self.is_known = is_known  # if not, it may be running well, with records of its own
+        self.is_known = is_known  # known to be gone; else it may be a node with other records
 
 
 class Peers(Protocol):
@@ -24,7 +24,7 @@ class Peers(Protocol):
         """This process's."""
 
     async def pass_on(self, request: web.Request, process: str) -> web.StreamResponse:
-        """Have that process answer the request, be it a WebSocket's. Raises `Unreachable`.
+        """Have that process answer the request, even an upgrade. Raises `Unreachable`.
 
         A request never returns to a process that passed it on, so look for the call here first.
         """
@@ -42,7 +42,7 @@ class Peers(Protocol):
         """Have the process with that key answer. None if it is this one, gone or unknown."""
 
     async def follow(self, request: web.Request, key: str, client: WebSocket) -> bool:
-        """`find`, for a WebSocket that is open here already: `client` opens its like over there."""
+        """Like `find`, for a WebSocket that is accepted already: connects `client` to there."""
 
 
 def owner_in(request: web.Request) -> str:

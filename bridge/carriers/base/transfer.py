@@ -23,7 +23,7 @@ class PendingTransfer:
         self.outcome: asyncio.Future[TransferOutcome] = call.schedule.loop.create_future()
         self.begun = False
         self.abandoned = False  # it did not begin in time, and the agent has the caller again
-        self.destination_id = ""  # its leg's, where the bridge has to hang that up itself
+        self.destination_id = ""  # its leg's id, for carriers on which the bridge hangs that up
         self._picked_up = False
         self._destination_hung_up = False
         self._call: Call = weakref.proxy(call)
@@ -47,7 +47,7 @@ class PendingTransfer:
         if self.in_progress:
             if outcome is not TransferOutcome.CONNECTED:
                 self._call.drop_line()  # the callback can overtake the old stream's close
-                if self._picked_up:  # and declined, for which each carrier has its own word
+                if self._picked_up:  # and then declined, which carriers report in different ways
                     outcome = TransferOutcome.NO_ANSWER
             self.outcome.set_result(outcome)
 

@@ -19,7 +19,7 @@ _TRIES = 2
 
 
 def key_of(facts: CallFacts) -> str:
-    """By which the fleet knows what process has a leg."""
+    """The key that the process with this call has claimed."""
     return f"{facts.carrier}/{facts.carrier_call_id}"
 
 
@@ -40,11 +40,11 @@ class CallFinder:
         """`request` has been authenticated."""
         ticket, kind = Ticket.parse(request.match_info["token"]), request.match_info["kind"]
         if kind == "stream" and self._dialect.reports_start(webhook.fields):
-            return self._dialect.acknowledge()  # its process knows
+            return self._dialect.acknowledge()  # the call's process has seen the stream itself
+        if ticket is None:
+            return self._flow.on_late_callback(None, kind)
         admission, is_own_url = self._admission, owner_in(request) == self._peers.name
         for _ in range(_TRIES):
-            if ticket is None:
-                break
             # While this process was frozen or cut off, another may have taken the call.
             if is_own_url or admission.has_outlived(ticket):
                 if call := admission.find(self._carrier.name, ticket):
@@ -63,34 +63,35 @@ class CallFinder:
         try:
             return await peers.pass_on(request, owner)
         except Unreachable as failure:
-            has_lost_it = failure.is_known
-        seen = await self._take_backs.locate(ticket)
-        if seen and not seen.is_over and seen.process not in (owner, peers.name):
+            is_owner_gone = failure.is_known
+        record = await self._take_backs.locate(ticket)
+        if record and not record.is_over and record.process not in (owner, peers.name):
             with contextlib.suppress(Unreachable):
-                return await peers.pass_on(request, seen.process)
-        is_routed_afresh = has_lost_it and kind == "forward" and self._dialect.is_inbound(webhook)
-        if is_routed_afresh if seen is None else self._needs_call(seen, kind, webhook):
-            return await self._take_back(request, webhook, ticket, seen, is_routed_afresh)
-        if seen and self._has_last_stream_stopped(seen, ticket, kind, webhook):
+                return await peers.pass_on(request, record.process)
+        may_route = is_owner_gone and kind == "forward" and self._dialect.is_inbound(webhook)
+        takes_back = self._needs_call(record, kind, webhook) if record else may_route
+        if takes_back:
+            return await self._take_back(request, webhook, ticket, record, may_route)
+        if record and self._has_last_stream_stopped(record, ticket, kind, webhook):
             expected = self._dialect.expected_format
-            ending = self._take_backs.end_unless_taken(ticket, seen, self._carrier, expected)
+            ending = self._take_backs.end_unless_taken(ticket, record, self._carrier, expected)
             self._admission.spawn(ending)
-        if seen is None and has_lost_it and kind == "forward":
+        if record is None and is_owner_gone and kind == "forward":
             return self._dialect.answer_unknown()
         return self._flow.on_late_callback(ticket, kind)
 
-    def _needs_call(self, seen: Whereabouts, kind: str, webhook: Webhook) -> bool:
-        """A mere report is no sign that the caller has left a process that is only cut off."""
-        return not seen.is_over and (
+    def _needs_call(self, record: Whereabouts, kind: str, webhook: Webhook) -> bool:
+        """Other callbacks take no call back, as its process may be cut off but still serving."""
+        return not record.is_over and (
             self._dialect.asks_what_to_do(kind, webhook.fields)
             or (kind == "status" and self._dialect.reports_end(webhook))
-            or (kind in TRANSFER_KINDS and seen.is_transferring)
+            or (kind in TRANSFER_KINDS and record.is_transferring)
         )
 
     def _has_last_stream_stopped(
-        self, seen: Whereabouts, ticket: Ticket, kind: str, webhook: Webhook
+        self, record: Whereabouts, ticket: Ticket, kind: str, webhook: Webhook
     ) -> bool:
-        is_last = ticket.stream >= seen.stream and not (seen.is_over or seen.is_transferring)
+        is_last = ticket.stream >= record.stream and not (record.is_over or record.is_transferring)
         return is_last and kind == "stream" and self._dialect.reports_stop(webhook.fields)
 
     async def _take_back(
@@ -98,17 +99,17 @@ class CallFinder:
         request: web.Request,
         webhook: Webhook,
         ticket: Ticket,
-        seen: Whereabouts | None,
+        record: Whereabouts | None,
         may_route: bool,
     ) -> web.StreamResponse | None:
         # With no record to choose a process, the key brings a repeat to the one that was first.
-        key = "" if seen else f"{ticket.call_id}/{ticket.stream}"
+        key = "" if record else f"{ticket.call_id}/{ticket.stream}"
         if (answer := await self._peers.place(request, key)) is not None:
             return answer
         facts, expected = self._dialect.new_facts(webhook), self._dialect.expected_format
         try:
             call = await self._take_backs.take(
-                ticket, seen, facts if may_route else None, self._carrier, expected
+                ticket, record, facts if may_route else None, self._carrier, expected
             )
         except Refused as refusal:
             return self._flow.on_refused(facts, refusal)

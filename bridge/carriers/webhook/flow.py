@@ -35,7 +35,9 @@ class CallFlow:
 
     def __init__(self, dialect: Dialect[Any], admission: Admission, take_backs: TakeBacks) -> None:
         self._dialect, self._admission, self._take_backs = dialect, admission, take_backs
-        self._unopened: WeakKeyDictionary[Call, int] = WeakKeyDictionary()  # streams, in a row
+        self._unopened: WeakKeyDictionary[Call, int] = (
+            WeakKeyDictionary()
+        )  # failed streams in a row
         self._last_requests: dict[str, asyncio.Event] = {}  # that a shutdown waits for, by call id
         self._inbound: WeakValueDictionary[str, Call] = WeakValueDictionary()  # by carrier's id
         self._streamed: WeakSet[Call] = WeakSet()  # have had a stream on this node
@@ -93,7 +95,7 @@ class CallFlow:
         except ControlError as error:
             if isinstance(error, RequestRefused) and not pending.begun:
                 del self._transfers[call]
-                if call.line is not line:  # it was no transfer that took the stream
+                if call.line is not line:  # the stream ended, though no transfer began
                     call.end(EndReason.CALLER_HUNG_UP)
                 raise
             failure = str(error)
@@ -107,7 +109,7 @@ class CallFlow:
     # The carrier's requests.
 
     def on_call(self, call: Call, fields: Mapping[str, str]) -> web.Response:
-        """A replay must not win a second stream, nor end the first."""
+        """A repeated webhook must neither open a second stream nor end the first."""
         self._inbound[call.facts.carrier_call_id] = call
         self._dialect.note_fields(call, fields)
         return self._dialect.connect(call) if self._wants_stream(call) else stream_conflict()
@@ -176,7 +178,7 @@ class CallFlow:
             asked.set()
         if kind == "summary":
             return dialect.skip_briefing()
-        if kind == "confirm":  # a repeat of the right key, or there is no agent to go back to
+        if kind == "confirm":  # it repeats the right key, or else no agent is left to go back to
             return dialect.put_through()
         return dialect.finish() if kind in dialect.instruction_kinds else dialect.acknowledge()
 
@@ -213,7 +215,7 @@ class CallFlow:
     def _note_end_of_stream(
         self, call: Call, ticket: Ticket, kind: str, report: CallbackReport
     ) -> None:
-        """The carrier may know of it first, if the socket has only gone silent."""
+        """A callback may report the stream's end while its socket is still open but silent."""
         is_unopened = call.awaits_line
         if kind in ("forward", "again") or (is_unopened and report.stream_error is not None):
             call.ticket.stream = ticket.stream
