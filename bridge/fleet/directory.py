@@ -63,7 +63,7 @@ class Directory:
         return {name: node for name, node in nodes if node.running and name != self._machine.node}
 
     async def look_again(self, deadline_s: float) -> None:
-        """Read the table now. A read that is already waiting uses up its share of the deadline."""
+        """Read the table now. If a read is under way, the deadline counts from its start."""
         if self._reading_since is not None:
             deadline_s -= self._loop.time() - self._reading_since
         if self.is_shared and deadline_s > 0:
@@ -80,12 +80,12 @@ class Directory:
             read, self._next_read = self._next_read, asyncio.Event()
             self._reading_since = self._loop.time()
             with contextlib.suppress(StoreError):  # the records report it
-                self.nodes = await self._database.locate(self._exchange)
+                self.nodes = await self._database.locate(self._register_and_read)
             self._reading_since = None
             read.set()
             await asyncio.sleep(_REST_S)
 
-    def _exchange(self, db: sa.Connection) -> dict[str, Node]:
+    def _register_and_read(self, db: sa.Connection) -> dict[str, Node]:
         if self._records.holds_name:  # else the row is another's
             self._register(db)
         rows = db.execute(nodes.select()).all()

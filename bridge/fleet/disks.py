@@ -38,19 +38,19 @@ class Disks(OtherDisks):
             for_peers("/fleet/erase", self._on_erase),
         ]
 
-    def keeper_of(self, process: str) -> str | None:
+    def process_with_disk_of(self, process: str) -> str | None:
         """A running process that has the same disk as that one, if it is another node's."""
         node = self._directory.others.get(split_name(process)[0])
         return node.running[0] if node else None
 
     async def playable(self, rows: Sequence[Row]) -> set[str]:
-        by_keeper = defaultdict[str, list[str]](list)
+        by_process = defaultdict[str, list[str]](list)
         for row in rows:
-            if row["recording"] and (keeper := self.keeper_of(row["node"])):
-                by_keeper[keeper].append(row["recording"])
+            if row["recording"] and (process := self.process_with_disk_of(row["node"])):
+                by_process[process].append(row["recording"])
         questions = (
-            self._courier.ask_all([keeper], "/fleet/playable", msgspec.json.encode(some))
-            for keeper, names in by_keeper.items()
+            self._courier.ask_all([process], "/fleet/playable", msgspec.json.encode(some))
+            for process, names in by_process.items()
             for some in batched(names, _NAMES_AT_ONCE, strict=False)
         )
         answers = chain.from_iterable(await asyncio.gather(*questions))
@@ -59,7 +59,8 @@ class Disks(OtherDisks):
     async def erase(self) -> None:
         if nodes := await self._database.maintain(left_recordings.nodes_with_any):
             await self._erase_own()
-            await self._courier.ask_all(filter(None, map(self.keeper_of, nodes)), "/fleet/erase")
+            processes = filter(None, map(self.process_with_disk_of, nodes))
+            await self._courier.ask_all(processes, "/fleet/erase")
 
     async def keep_erasing(self) -> None:
         await repeat(self._erase_own, ERASE_EVERY_S)

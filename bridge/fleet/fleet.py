@@ -119,9 +119,9 @@ class Fleet(Collector):
 
     async def pass_to_disk(self, request: web.Request, process: str) -> web.StreamResponse | None:
         """Have another node answer from that process's disk. None if no such node does."""
-        if not self.is_from_peer(request) and (keeper := self._disks.keeper_of(process)):
+        if not self.is_from_peer(request) and (other := self._disks.process_with_disk_of(process)):
             with contextlib.suppress(Unreachable):
-                return await self.pass_on(request, keeper)
+                return await self.pass_on(request, other)
         return None
 
     async def claim(self, key: str) -> None:

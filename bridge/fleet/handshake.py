@@ -26,7 +26,7 @@ _PROOF = re.compile(rb"\r\nCallbridge-Proof: (\w+) (\w+)\r\n")
 
 
 def _derive(purpose: str, node: Node, process: str, *nonces: str) -> bytes:
-    """With the URL, so that whoever has a node's old address cannot pass this on to its new one."""
+    """It covers the URL, so a stranger at a node's old address cannot relay to the new one."""
     text = "\n".join([purpose, node.url, process, *nonces])
     return hmac.digest(node.key.encode(), text.encode(), "sha256")
 
@@ -39,7 +39,7 @@ async def connect(node: Node, process: str) -> Link:
         connection = await connect_socket(url.raw_host or "", url.port or 80)
         on_failure.enter_context(connection)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        _notice_silence(connection)
+        _enable_keep_alive(connection)
         found = _PROOF.search(await exchange(connection, hello.encode()))
         theirs, proof = (found[1].decode(), found[2].decode()) if found else ("", "")
         if not hmac.compare_digest(proof, _derive("proof", node, process, ours, theirs).hex()):
@@ -56,7 +56,7 @@ def answer(request: web.Request, own: Node, gate: Gate) -> web.Response:
     return web.Response(status=204, headers={"Callbridge-Proof": proof})
 
 
-def _notice_silence(connection: socket.socket) -> None:
+def _enable_keep_alive(connection: socket.socket) -> None:
     """A machine that loses power resets nothing, and TCP alone would wait for many minutes."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     if sys.platform == "linux":

@@ -17,7 +17,7 @@ from bridge.legs.schedule import timeout
 DEADLINE_S = 1.0
 _NEXT_ATTEMPT_S = 0.3
 _ATTEMPTS = 3
-_FAILED_FOR_S = 1  # for so long, one refused attempt is enough: all its callers are asking at once
+_FAILED_FOR_S = 1  # for this long after a failure, make one attempt only
 _MAX_FAILED = 1000
 _PING_EVERY_S = 0.25
 _PROCESS_NAME = re.compile(r"[^.]+(\.[1-9][0-9]{0,3})?")
@@ -38,14 +38,10 @@ class Reach:
         is_sibling = node == self._machine.node
         with contextlib.suppress(OSError):
             async with timeout(DEADLINE_S):
-                if is_sibling:
-                    if worker < self._machine.worker_count:
-                        return await siblings.connect(self._machine.socket_path(worker))
-                else:
-                    if node not in self._directory.nodes:
-                        await self._directory.look_again(DEADLINE_S)
-                    if node in self._directory.nodes:
-                        return await self._race(node, process)
+                if not is_sibling:
+                    return await self._connect_to_node(node, process)
+                if worker < self._machine.worker_count:
+                    return await siblings.connect(self._machine.socket_path(worker))
         raise Unreachable(is_known=is_sibling or node in self._directory.nodes)
 
     async def is_up(self, process: str) -> bool:
@@ -75,7 +71,7 @@ class Reach:
         except OSError:
             raise Unreachable(is_known=True) from None
 
-    async def _race(self, node: str, process: str) -> Link:
+    async def _connect_to_node(self, node: str, process: str) -> Link:
         """Attempts overlap: the node may have moved, or one may have met a frozen worker."""
 
         async def attempt(number: int) -> Link:
@@ -85,6 +81,10 @@ class Reach:
                 raise ConnectionError("it has been removed")
             return await handshake.connect(found, process)
 
+        if node not in self._directory.nodes:
+            await self._directory.look_again(DEADLINE_S)
+        if node not in self._directory.nodes:
+            raise ConnectionError("there is no such node")
         attempts: list[asyncio.Task[Link]] = []
         winner = None
         try:

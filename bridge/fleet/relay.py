@@ -47,7 +47,7 @@ class Relay:
         except BlockingIOError:
             pass
         except OSError:
-            self._reset_after_last_words(sink if piece else source)
+            self._flush_and_reset(sink if piece else source)
             return
         if sent < len(piece):
             self._send_rest(source, sink, piece[sent:])
@@ -58,7 +58,7 @@ class Relay:
         except BlockingIOError:
             pass
         except OSError:
-            self._reset_after_last_words(sink)
+            self._flush_and_reset(sink)
             return
         if rest:
             self._loop.remove_reader(source.fileno())
@@ -69,8 +69,8 @@ class Relay:
             self._read_from(source, sink)
             self._stalls[sink].stop()
 
-    def _reset_after_last_words(self, broken: socket.socket) -> None:
-        """A carrier that says `stop` and closes with our audio unread has hung up, not failed."""
+    def _flush_and_reset(self, broken: socket.socket) -> None:
+        """Pass on its last bytes: a carrier may send `stop`, then reset as our audio is unread."""
         (other,) = (each for each in self._sockets if each is not broken)
         if not self._stalls[other].running:  # else earlier bytes have yet to go there
             with contextlib.suppress(OSError):

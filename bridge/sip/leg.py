@@ -216,7 +216,7 @@ class Leg:
 
     def _on_no_last_report(self) -> None:
         assert self._referral
-        if not (self._referral.is_taken_blindly and self._referral.connected()):
+        if not (self._referral.reported_only_trying and self._referral.on_connected()):
             detail = "the peer left before it reported the transfer's outcome"
             self._end(EndReason.CALLER_HUNG_UP, detail)
 
@@ -224,5 +224,5 @@ class Leg:
         assert self._referral
         if not 200 <= reported_status(notify) < 300:
             self._referral.on_notify(notify)
-        elif not self._referral.connected():
+        elif not self._referral.on_connected():
             self._end(EndReason.TRANSFERRED, "it was picked up after ring_s")

@@ -37,7 +37,7 @@ class Media:
         self.negotiation = negotiation
         self.schedule = Schedule(asyncio.get_running_loop(), self._on_crash)
         self.offering = False  # an offer of ours awaits its answer
-        self.may_stop = False  # as it does while the peer acts on a REFER
+        self.may_stop = False  # RTP may stop, as while the peer acts on a REFER
         self.owner: Owner | None = None
         self.line: RtpLine | None = None
         self._dialog, self._port, self._pacer, self._timeout_s = dialog, port, pacer, timeout_s

@@ -54,15 +54,15 @@ class Referral:
             self.is_running = False
 
     @property
-    def is_taken_blindly(self) -> bool:
-        """Whether the peer has said only that it is trying. Its BYE then means that it is done."""
+    def reported_only_trying(self) -> bool:
+        """If so, the peer's BYE means that it has completed a blind transfer."""
         return self._is_reported and not self._rang
 
     def on_begun(self) -> None:
         self._begun.set()
 
     def on_notify(self, notify: Message) -> None:
-        """Take a report of progress or failure. Success goes to `connected`."""
+        """Take a report of progress or failure. Success goes to `on_connected`."""
         refer_cseq = number_in(notify.with_params("event")[1].get("id"))
         if self._outcome.done() or (refer_cseq is not None and refer_cseq < self._first_cseq):
             return
@@ -77,7 +77,7 @@ class Referral:
                 TransferOutcome.NO_ANSWER if self._rang else TransferOutcome.FAILED
             )
 
-    def connected(self) -> bool:
+    def on_connected(self) -> bool:
         """Report success. Returns False if the attempt had already been settled."""
         waiting = self.is_running and not self._outcome.done()
         if waiting:

@@ -37,7 +37,7 @@ REPORT_DEADLINE_S = 0.5
 _START_DEADLINE_S = 120
 _RELOAD_DEADLINE_S = 60  # a worker has a shorter one of its own, and a hung one is killed sooner
 _STOP_DEADLINE_S = 30
-_TAKE_BACK_S = 1  # a start takes a core, which the others need at first for its callers
+_TAKE_BACK_S = 1  # starting takes a core, which the others need to take back its calls
 _STEADY_S = 5  # a worker that has served for this long is replaced with no back-off
 
 log = structlog.get_logger()
@@ -55,7 +55,7 @@ class Supervisor(Lifetime):
         self._stack = contextlib.AsyncExitStack()
         self._embedded = EmbeddedModels(self._stack, starts_echo=False)
         self._fronts: dict[str, Front[Any]] = {}
-        self._keepers: list[asyncio.Task[None]] = []  # by worker
+        self._worker_tasks: list[asyncio.Task[None]] = []  # by worker
         self._serving: dict[int, Child] = {}
         self._all_prepared = asyncio.Barrier(self._count)
         self._started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -106,7 +106,8 @@ class Supervisor(Lifetime):
         self._lifeline, our_end = os.pipe()
         stack.callback(os.close, self._lifeline)
         stack.callback(os.close, our_end)
-        self._keepers = [asyncio.create_task(self._keep(each)) for each in range(self._count)]
+        for number in range(self._count):
+            self._worker_tasks.append(asyncio.create_task(self._keep_running(number)))
         stack.push_async_callback(self._stop)
         await self._started
 
@@ -115,20 +116,20 @@ class Supervisor(Lifetime):
         self._listener.close()
         try:
             await self._ask_all(lambda child: child.ask("stop"), _STOP_DEADLINE_S)
-            await asyncio.wait(self._keepers, timeout=_STOP_DEADLINE_S)
+            await asyncio.wait(self._worker_tasks, timeout=_STOP_DEADLINE_S)
         finally:
-            for keeper in self._keepers:
-                keeper.cancel()
-            await asyncio.wait(self._keepers)
+            for task in self._worker_tasks:
+                task.cancel()
+            await asyncio.wait(self._worker_tasks)
 
     def _begin_ending(self) -> None:
         self._is_ending = True
         self._machine.limit_calls(0)
-        for number, keeper in enumerate(self._keepers):
-            if number not in self._serving and not keeper.cancelling():
-                keeper.cancel()
+        for number, task in enumerate(self._worker_tasks):
+            if number not in self._serving and not task.cancelling():
+                task.cancel()
 
-    async def _keep(self, number: int) -> None:
+    async def _keep_running(self, number: int) -> None:
         """Run that worker, and run it again whenever it ends."""
         now, pauses = asyncio.get_running_loop().time, RestartPauses(_STEADY_S)
         while True:

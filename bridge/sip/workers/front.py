@@ -29,7 +29,7 @@ _LAST_BYES_DEADLINE_S = 2
 log = structlog.get_logger()
 
 
-class _Shared(NamedTuple):
+class _WorkerDialog(NamedTuple):
     worker: Worker
     state: DialogState
 
@@ -57,7 +57,7 @@ class SipFront(Front[SipSettings]):
         self._offer_numbers = itertools.count()
         self._offers: dict[int, tuple[Worker, ServerTransaction]] = {}  # until they are answered
         self._offered_to: WeakKeyDictionary[ServerTransaction, Worker] = WeakKeyDictionary()
-        self._dialogs: dict[str, dict[str, _Shared]] = {}  # by Call-ID, and then by our tag
+        self._dialogs: dict[str, dict[str, _WorkerDialog]] = {}  # by Call-ID, and then by our tag
         self._lingering: TTLCache[str, Worker] = TTLCache(_MAX_LINGERING, _LINGER_S)  # by our tag
         self._orphans = Schedule(self.schedule.loop, self.schedule.on_crash)
 
@@ -86,8 +86,8 @@ class SipFront(Front[SipSettings]):
 
     def _owner_of(self, message: Message) -> Worker | None:
         tag = message.from_tag if message.status else message.to_tag
-        if shared := self._dialogs.get(message.call_id, {}).get(tag):
-            return shared.worker
+        if dialog := self._dialogs.get(message.call_id, {}).get(tag):
+            return dialog.worker
         if worker := self._lingering.get(tag):
             return worker
         if message.status or message.method not in ("INVITE", "CANCEL", "ACK"):
@@ -107,8 +107,8 @@ class SipFront(Front[SipSettings]):
 
     def _offer(self, invite: ServerTransaction) -> None:
         # Only the worker that has a call can tell a late repeat of its INVITE from a new call.
-        namesakes = self._dialogs.get(invite.request.call_id, {}).values()
-        worker = next((each.worker for each in namesakes), None) or self.least_loaded()
+        same_call_id = self._dialogs.get(invite.request.call_id, {}).values()
+        worker = next((each.worker for each in same_call_id), None) or self.least_loaded()
         offer = next(self._offer_numbers)
         if not (worker and self._pass_on(worker, invite.request, offer)):
             raise Rejected(503)
@@ -139,7 +139,7 @@ class SipFront(Front[SipSettings]):
                 self._offers.pop(offer)[1].settle(status)
             case notes.DialogChanged(state):
                 by_tag = self._dialogs.setdefault(state.call_id, {})
-                by_tag[state.local_tag] = _Shared(worker, state)
+                by_tag[state.local_tag] = _WorkerDialog(worker, state)
             case notes.DialogEnded(call_id, local_tag):
                 self._remove(call_id, local_tag)
                 self._lingering[local_tag] = worker
@@ -151,8 +151,8 @@ class SipFront(Front[SipSettings]):
     def on_lost(self, worker: Worker) -> None:
         for offer in [offer for offer, (owner, _) in self._offers.items() if owner is worker]:
             self._withdraw(offer)
-        shared = [each for by_tag in self._dialogs.values() for each in by_tag.values()]
-        if orphans := [each.state for each in shared if each.worker is worker]:
+        dialogs = [each for by_tag in self._dialogs.values() for each in by_tag.values()]
+        if orphans := [each.state for each in dialogs if each.worker is worker]:
             log.warning("sip calls lost", worker=worker.number, calls=len(orphans))
         login = self._trunk.login if self._trunk else None
         for state in orphans:
