@@ -35,7 +35,6 @@ class Leg:
         self._refresher = Refresher(dialog, media)
         self._remote_cseq = -1
         self._established = False  # the first INVITE is complete, so a BYE is allowed
-        self._bye_due = False  # established, and we have sent no BYE yet
         self._hanging_up = False
         self._peer_left = False
         self._referral: Referral | None = None
@@ -155,8 +154,7 @@ class Leg:
             finally:
                 self._forget(self)
 
-        if self._bye_due and not self._peer_left:
-            self._bye_due = False
+        if not self._peer_left:
             self._admission.spawn(bye())
 
     def _renegotiate(self, incoming: ServerTransaction) -> None:
@@ -198,7 +196,7 @@ class Leg:
             self.dialog.unacknowledged.acknowledge()
         self.dialog.unacknowledged = None
         if not self._established:  # no BYE may overtake the first 200 (RFC 3261, 15)
-            self._established = self._bye_due = True
+            self._established = True
             if self._hanging_up:
                 self._send_bye()
 
@@ -218,7 +216,7 @@ class Leg:
 
     def _on_no_last_report(self) -> None:
         assert self._referral
-        if not (self._referral.is_taken_blindly and self._referral.connected()):
+        if not (self._referral.reported_only_trying and self._referral.on_connected()):
             detail = "the peer left before it reported the transfer's outcome"
             self._end(EndReason.CALLER_HUNG_UP, detail)
 
@@ -226,5 +224,5 @@ class Leg:
         assert self._referral
         if not 200 <= reported_status(notify) < 300:
             self._referral.on_notify(notify)
-        elif not self._referral.connected():
+        elif not self._referral.on_connected():
             self._end(EndReason.TRANSFERRED, "it was picked up after ring_s")

@@ -8,11 +8,12 @@ import structlog
 from bridge.legs.facts import EndReason
 from bridge.legs.pacer import Pacer
 from bridge.legs.schedule import Schedule
-from bridge.sip.dialog import Dialog, describe_response, ends_dialog
+from bridge.sip.dialog import Dialog
 from bridge.sip.dtmf import key_in_info
 from bridge.sip.line import RtpLine
 from bridge.sip.message import Message, Rejected
 from bridge.sip.owner import Owner
+from bridge.sip.responses import describe_response, ends_dialog
 from bridge.sip.sdp import Negotiation
 from bridge.sip.stream import RtpStream
 
@@ -36,7 +37,7 @@ class Media:
         self.negotiation = negotiation
         self.schedule = Schedule(asyncio.get_running_loop(), self._on_crash)
         self.offering = False  # an offer of ours awaits its answer
-        self.may_stop = False  # as it does while the peer acts on a REFER
+        self.may_stop = False  # RTP may stop, as while the peer acts on a REFER
         self.owner: Owner | None = None
         self.line: RtpLine | None = None
         self._dialog, self._port, self._pacer, self._timeout_s = dialog, port, pacer, timeout_s

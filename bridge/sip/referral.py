@@ -6,8 +6,9 @@ import re
 from bridge.carriers.base.transfer import BEGIN_WITHIN_S
 from bridge.legs.line import ControlError, TransferOutcome
 from bridge.legs.schedule import timeout
-from bridge.sip.dialog import UNANSWERED_STATUSES, Dialog, describe_response
+from bridge.sip.dialog import Dialog
 from bridge.sip.message import Headers, Message, number_in
+from bridge.sip.responses import UNANSWERED_STATUSES, describe_response
 
 SLACK_S = 5  # lets the peer's own ring limit, if it is the same as ours, be reported
 
@@ -53,15 +54,15 @@ class Referral:
             self.is_running = False
 
     @property
-    def is_taken_blindly(self) -> bool:
-        """Whether the peer has said only that it is trying. Its BYE then means that it is done."""
+    def reported_only_trying(self) -> bool:
+        """If so, the peer's BYE means that it has completed a blind transfer."""
         return self._is_reported and not self._rang
 
     def on_begun(self) -> None:
         self._begun.set()
 
     def on_notify(self, notify: Message) -> None:
-        """Take a report of progress or failure. Success goes to `connected`."""
+        """Take a report of progress or failure. Success goes to `on_connected`."""
         refer_cseq = number_in(notify.with_params("event")[1].get("id"))
         if self._outcome.done() or (refer_cseq is not None and refer_cseq < self._first_cseq):
             return
@@ -76,7 +77,7 @@ class Referral:
                 TransferOutcome.NO_ANSWER if self._rang else TransferOutcome.FAILED
             )
 
-    def connected(self) -> bool:
+    def on_connected(self) -> bool:
         """Report success. Returns False if the attempt had already been settled."""
         waiting = self.is_running and not self._outcome.done()
         if waiting:

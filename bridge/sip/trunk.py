@@ -8,9 +8,10 @@ import structlog
 from aiosipua import SipDigestAuth
 
 from bridge.legs.schedule import timeout
-from bridge.sip.dialog import Dialog, describe_response
+from bridge.sip.dialog import Dialog
 from bridge.sip.locator import locate
 from bridge.sip.message import Message, Peer, host_of, number_in, split_address, uri_for
+from bridge.sip.responses import describe_response
 from bridge.sip.settings import SipSettings, Trunk
 from bridge.sip.transactions import Transactions
 
@@ -53,10 +54,8 @@ class TrunkClient:
 
     def serves(self, uri: str) -> bool:
         (host, port), trunk = host_of(uri), self.settings
-        return host in (trunk.host, trunk.domain) and port in (
-            None,
-            trunk.port or trunk.default_port,
-        )
+        trunk_port = trunk.port or trunk.default_port
+        return host in (trunk.host, trunk.domain) and port in (None, trunk_port)
 
     def start(self) -> None:
         if self.settings.registers and not self._task:
