@@ -37,6 +37,30 @@ def test_an_agent_inherits_all_but_numbers_and_the_way_to_itself():
     assert agent.keypad.actions == {"9": "hang_up"}
 
 
+def test_a_destination_may_be_named_provider():
+    first = '[agents.default.transfers.provider]\nagent = "billing"\n'
+    assert billing(f'like = "default"\n{first}').transfers == {}
+    third = '[agents.north]\nlike = "default"\ntransfers.provider.agent = "default"'
+    agents = parse_config(tomllib.loads(f'{BASE}like = "default"\n{third}'), Path(), {}).agents
+    assert list(agents["north"].transfers) == ["billing", "provider"]
+
+
+@pytest.mark.parametrize(
+    ("own", "kept"),
+    [
+        ({"speed": 2}, {"provider": {"type": "cartesia", "speed": 2}, "endpoint": {"url": "x"}}),
+        ({"type": "open_ai"}, {"provider": {"type": "open_ai"}}),
+    ],
+)
+def test_options_are_merged_unless_they_choose_another_vendor(own, kept):
+    speak = {"provider": {"type": "cartesia"}, "endpoint": {"url": "x"}}
+    first = {"provider": "deepgram", "api_key": "made-up", "options": {"agent": {"speak": speak}}}
+    second = {"options": {"agent": {"speak": {"provider": own}}}}
+    agents = {"default": {"model": first}, "north": {"like": "default", "model": second}}
+    config = parse_config(tomllib.loads(BASE) | {"agents": agents}, Path(), {})
+    assert config.agents["north"].model.options["agent"]["speak"] == kept
+
+
 def test_it_can_drop_what_it_inherits():
     assert billing('like = "default"\ninstructions = "@null"').instructions == ""
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bridge.models.base.settings import NULL
+from bridge.models.base.settings import NULL, value_at
 from bridge.settings import WrongKey, suggestion
 
-# An agent that sets a key of such a group inherits none of that group.
-_ALTERNATIVES = (
-    ("instructions", "instructions_file"),
-    ("to", "agent", "ring_s", "caller_id", "confirm_key"),
-)
+# Pairs of keys that exclude each other, and what else is dropped when an agent swaps them.
+_ALTERNATIVES = {
+    ("instructions", "instructions_file"): (),
+    ("to", "agent"): ("ring_s", "caller_id", "confirm_key"),
+}
 
 
 def with_inherited(agents: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -38,20 +38,25 @@ def _resolved(agents: Mapping[str, dict[str, Any]], chain: list[str]) -> dict[st
 
 def _overlaid(inherited: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """Tables are merged key by key, and anything else is replaced."""
-    if own.get("provider", inherited.get("provider")) != inherited.get("provider"):
-        return own  # no key of one provider's is any use to another, least of all its secret
     table = dict(inherited)
-    for group in _ALTERNATIVES:
-        if any(key in own and key not in inherited for key in group[:2]):
-            table = {key: value for key, value in table.items() if key not in group}
+    for pair, dependents in _ALTERNATIVES.items():
+        if any(key in own and key not in inherited for key in pair):
+            table = {key: value for key, value in table.items() if key not in (*pair, *dependents)}
     for key, value in own.items():
         if isinstance(value, dict) and isinstance(table.get(key), dict):
-            table[key] = _overlaid(table[key], value)
+            is_replaced = _changes_provider(key, table[key], value)
+            table[key] = value if is_replaced else _overlaid(table[key], value)
         elif value == NULL and key in table:
             del table[key]
         else:
             table[key] = value
     return table
+
+
+def _changes_provider(key: str, inherited: dict[str, Any], own: dict[str, Any]) -> bool:
+    """No key of one provider's is any use to another, least of all its secret."""
+    path = "provider" if key == "model" else "provider.type"  # as in Deepgram's options
+    return value_at(own, path) not in (None, value_at(inherited, path))
 
 
 def _without_hand_overs_to(name: str, inherited: dict[str, Any]) -> dict[str, Any]:
