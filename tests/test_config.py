@@ -254,6 +254,7 @@ MODEL = "agents.default.model"
         (GOOD.replace("$5", "${price}"), r"instructions: price is not set.*\$\$\{price\}"),
         ("a = " + "[" * 2000, "nested too deeply"),
         ("a = " + "9" * 5000, "digits"),
+        ('["line 99"]\n["line 99"]\n', "at line 2.* keep only one"),
         (under("agents.default", 'opening_hours.mon = "9-5"'), "opening_hours: .*09:00-17:30"),
         (under("agents.default", 'opening_hours.mon = "9:00-5:00"'), "opening_hours: .*ambiguous"),
         (under("agents.default", 'opening_hours.mon = "09:00-17:00"'), "time_zone: is needed"),

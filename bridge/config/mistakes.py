@@ -46,7 +46,7 @@ _TOML_FIXES = {  # by a pattern for the parser's message followed by the line
 
 def faulty_line(text: str, error: str) -> str:
     """The line of `text` that a TOML error names; empty if it names none."""
-    found = re.search(r"line (\d+)", error)
+    found = re.search(r"\(at line (\d+), column \d+\)$", error)
     return text.split("\n")[int(found[1]) - 1] if found else ""
 
 
