@@ -11,7 +11,8 @@ import threading
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp_types import ToolAnnotations
+from mcp.shared.exceptions import MCPError
+from mcp_types import INVALID_PARAMS, ToolAnnotations
 from pydantic import BaseModel
 from starlette.responses import Response
 
@@ -42,6 +43,10 @@ class Calendar:
         @mcp.tool()
         def unlock(pin: str) -> str:
             raise ToolError(f"{pin} is wrong.")
+
+        @mcp.tool()
+        def refuse(why: str) -> str:
+            raise MCPError(INVALID_PARAMS, why)
 
         @mcp.tool()
         async def wait() -> str:

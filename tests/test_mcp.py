@@ -266,6 +266,13 @@ async def test_a_broken_sdk_costs_only_those_tools(harness, logs, monkeypatch):
     assert (await bridge.call())[1].tool_names == ["end_call"]
 
 
+async def test_a_refusal_with_no_reason_is_no_success(harness):
+    bridge = await bridge_with(harness, table(await calendar(harness), "refuse"))
+    _, model = await bridge.call()
+    assert await use(model, "refuse", {"why": "No such day."}) == {"error": "No such day."}
+    assert await use(model, "refuse", {"why": ""}) == {"error": "The tool failed."}
+
+
 async def test_results_are_bounded_and_only_text(harness):
     bridge = await bridge_with(harness, table(await calendar(harness), "report"))
     _, model = await bridge.call()

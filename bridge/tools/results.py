@@ -6,6 +6,7 @@ import msgspec
 
 from bridge.wire.webhooks import MAX_ANSWER_BYTES
 
+FAILED = "The tool failed."
 UNREADABLE = "Done, but its result could not be read."
 _TOO_LONG = f"Done. Its result is over {MAX_ANSWER_BYTES // 1024} KiB, so this is only the start."
 _MAX_ERROR_CHARS = 500

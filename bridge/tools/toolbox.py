@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from bridge.legs.tools import ToolError, ToolRequest, ToolSpec
 from bridge.tools.mcp.servers import McpTool
-from bridge.tools.results import UNREADABLE, brief, result_of
+from bridge.tools.results import FAILED, UNREADABLE, brief, result_of
 from bridge.tools.settings import ToolSettings
 from bridge.tools.threads import threads_of
 from bridge.wire.webhooks import MAX_ANSWER_BYTES, WebhookError
@@ -59,7 +59,7 @@ class DeclaredTools:
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
                 raise  # the deadline or the end of the call, not something that the tool awaited
             log.error("tool crashed", call=request.facts.id, tool=request.name, exc_info=error)
-            raise ToolError("The tool failed.") from error
+            raise ToolError(FAILED) from error
 
     async def _post(self, tool: ToolSettings, request: ToolRequest) -> Any:
         assert tool.url is not None

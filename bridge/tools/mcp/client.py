@@ -16,7 +16,7 @@ from bridge.tools.mcp.errors import NotRun, SessionForgotten
 from bridge.tools.mcp.offers import Listed
 from bridge.tools.mcp.settings import Address
 from bridge.tools.mcp.transports import Http, Stdio
-from bridge.tools.results import brief, result_of
+from bridge.tools.results import FAILED, brief, result_of
 
 _MAX_PAGES = 100
 
@@ -67,13 +67,13 @@ class Session:
             raise SessionForgotten from None
         except MCPError as error:
             if error.code == types.INVALID_PARAMS:
-                raise ToolError(brief(error.message)) from None
+                raise ToolError(brief(error.message) or FAILED) from None
             if isinstance(error.__cause__, httpx2.ConnectError):
                 raise NotRun from None
             raise
         text = "\n".join(map(_text_of, result.content))
         if result.is_error:
-            raise ToolError(brief(text) or "The tool failed.")
+            raise ToolError(brief(text) or FAILED)
         if result.structured_content is None:
             return result_of(text.encode())
         return result_of(msgspec.json.encode(result.structured_content))

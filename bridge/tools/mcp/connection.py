@@ -62,7 +62,8 @@ class Connection:
     async def call_tool(self, name: str, arguments: Mapping[str, Any], meta: Any) -> Any:
         """Raises `ToolError`, at once if there is no session. Cancelling it tells the server."""
         output, error = await self._in_thread(self._request(name, arguments, meta))
-        if error:  # as text, since an exception that both threads hold would keep the call alive
+        # It comes as text, since an exception that both threads hold would keep the call alive.
+        if error is not None:
             raise ToolError(error)
         return output
 
