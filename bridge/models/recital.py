@@ -1,10 +1,10 @@
 """Has a model say a text in a session of its own, which knows nothing of the call."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 from bridge.audio.clips import Clip
-from bridge.audio.formats import MULAW
 from bridge.legs import prompts
 from bridge.legs.model import (
     Failed,
@@ -17,10 +17,11 @@ from bridge.legs.model import (
 )
 from bridge.legs.schedule import timeout
 from bridge.models.base.settings import ModelSettings
+from bridge.models.base.trial import closing, try_to_open
 
 _DEADLINE_S = 20
 _MAX_CLIP_S = 40
-_BEAT_MS = 100
+_SILENCE_MS = 100  # in each piece that it is sent
 
 
 class _Listener:
@@ -52,21 +53,19 @@ async def recite(
     if not settings.traits.takes_text:
         return None
     listener, is_asked = _Listener(on_usage), False
-    model = settings.open(SessionSpec(), listener)
-    try:
-        async with timeout(_DEADLINE_S):
+    if isinstance(model := try_to_open(settings, SessionSpec(), listener), Failed):
+        return None
+    with contextlib.suppress(TimeoutError):
+        async with closing(model), timeout(_DEADLINE_S):
             while listener.is_whole is None:
                 if listener.formats:
                     if not is_asked:
                         model.prompt(prompts.recite(text))
                     is_asked, heard = True, listener.formats.input
-                    # Some speak only while they are being sent audio.
-                    model.send_audio(heard.silence(heard.byte_count(_BEAT_MS)))
-                await asyncio.sleep(_BEAT_MS / 1000)
-    except TimeoutError:
-        pass
-    finally:
-        model.close()
-        await model.wait_closed()
-    clip = Clip(bytes(listener.audio), listener.formats.output if listener.formats else MULAW)
-    return clip if listener.is_whole and not clip.is_silent else None
+                    # Some models speak only while they are being sent audio.
+                    model.send_audio(heard.silence(heard.byte_count(_SILENCE_MS)))
+                await asyncio.sleep(_SILENCE_MS / 1000)
+    if not (listener.is_whole and listener.formats):
+        return None
+    clip = Clip(bytes(listener.audio), listener.formats.output)
+    return None if clip.is_silent else clip

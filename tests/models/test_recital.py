@@ -36,3 +36,13 @@ async def test_a_session_that_drops_gives_nothing_and_harms_no_call(harness):
 async def test_a_model_without_text_is_not_asked(harness):
     bridge, _, _, recital = await reciting(harness, FakeOmnia)
     assert await recital is None and len(bridge.provider.sessions) == 1
+
+
+async def test_a_provider_that_cannot_open_another_session_gives_nothing(
+    harness, logs, monkeypatch
+):
+    _, _, call, recital = await reciting(harness, FakeOpenAI)
+    monkeypatch.setattr("bridge.models.openai.settings.OpenAISession", None)
+    assert await recital is None and not call.ended
+    (crash,) = [line for line in logs if line["event"] == "model session crashed"]
+    logs.remove(crash)

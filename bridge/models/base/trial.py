@@ -1,4 +1,4 @@
-"""Opens a session only to see whether it works."""
+"""Sessions that carry no call, such as one that is opened to see whether a model works."""
 
 import asyncio
 import contextlib
@@ -50,8 +50,18 @@ class _Listener:
             self.problem.set_result(problem)
 
 
+def try_to_open(
+    settings: ModelSettings, spec: SessionSpec, listener: ModelListener
+) -> Model | Failed:
+    try:
+        return settings.open(spec, listener)
+    except Exception as error:  # the provider may be a user's own
+        log.error("model session crashed", exc_info=error)
+        return Failed(Fault.REJECTED, type(error).__name__)
+
+
 @contextlib.asynccontextmanager
-async def _closing[M: Model](session: M) -> AsyncIterator[M]:
+async def closing[M: Model](session: M) -> AsyncIterator[M]:
     try:
         yield session
     finally:
@@ -62,12 +72,9 @@ async def _closing[M: Model](session: M) -> AsyncIterator[M]:
 async def try_session(settings: ModelSettings, spec: SessionSpec) -> Ready | Failed:
     """Returns within the model's `connect_timeout_s`, and the few seconds of its closing."""
     listener = _Listener(lambda event: None)
-    try:
-        session = settings.open(spec, listener)
-    except Exception as error:  # the provider may be a user's own
-        log.error("model session crashed", exc_info=error)
-        return Failed(Fault.REJECTED, type(error).__name__)
-    async with _closing(session):
+    if isinstance(session := try_to_open(settings, spec, listener), Failed):
+        return session
+    async with closing(session):
         return await listener.opened
 
 
@@ -79,7 +86,7 @@ async def find_problem[M: Model](
 ) -> str:
     """Opens a session and asks it something. Returns what went wrong, or nothing."""
     listener, wait_s = _Listener(judge), wait_s or ANSWER_WAIT_S
-    async with _closing(open_session(listener)) as session:
+    async with closing(open_session(listener)) as session:
         await listener.opened  # which the session's own deadline bounds
         if not listener.problem.done():
             ask(session)
