@@ -9,7 +9,7 @@ import re
 import shlex
 import sys
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
@@ -118,6 +118,15 @@ class WrongKey(ValueError):
 
 class UnknownKey(WrongKey):
     """Like none of this table's keys, so it may be another table's."""
+
+
+@contextlib.contextmanager
+def blaming(key: str, lead_in: str = "") -> Iterator[None]:
+    """Report a `ValueError` from the block as a mistake in that key."""
+    try:
+        yield
+    except ValueError as error:
+        raise WrongKey(key, f"{lead_in}{error}") from None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

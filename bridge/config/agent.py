@@ -14,14 +14,7 @@ from bridge.legs.model import ModelTraits
 from bridge.legs.tools import TAKE_MESSAGE
 from bridge.models.base.settings import ModelSettings
 from bridge.records.settings import ReviewSettings
-from bridge.settings import (
-    PhoneNumber,
-    Table,
-    WrongKey,
-    beside_config,
-    read_text,
-    shaped,
-)
+from bridge.settings import PhoneNumber, Table, WrongKey, beside_config, blaming, read_text, shaped
 from bridge.tools.mcp.settings import McpServerSettings
 from bridge.tools.settings import ToolSettings
 
@@ -64,10 +57,8 @@ class Agent(Conversation):
             case {"instructions": str(text)} if re.fullmatch(r"\S+\.(md|txt)", text):
                 raise WrongKey("instructions", "is a file's name; use instructions_file for that")
             case {"instructions_file": str(name)}:
-                try:
+                with blaming("instructions_file"):
                     text = read_text(beside_config(name, info))
-                except ValueError as error:
-                    raise WrongKey("instructions_file", str(error)) from None
                 if not text.strip():
                     raise WrongKey("instructions_file", f"{name} is empty; was it saved?")
                 return table | {"instructions": text}

@@ -9,7 +9,7 @@ from pydantic import ValidationError, ValidationInfo
 from bridge import models
 from bridge.legs.model import ModelTraits
 from bridge.models.base.settings import ModelSettings
-from bridge.settings import WrongKey, suggestion
+from bridge.settings import WrongKey, blaming, suggestion
 from bridge.tools.importing import import_callable
 
 
@@ -41,10 +41,8 @@ def read_model(table: Any, info: ValidationInfo) -> ModelSettings:
         raise ValueError('must be a table, with a line such as provider = "openai"')
     provider, context = str(table.get("provider", "")), info.context or {}
     folder = Path(context.get("folder", ".")).resolve()
-    try:
+    with blaming("provider"):
         kind = provider_class(provider, folder, is_reload=context.get("is_reload", False))
-    except ValueError as error:
-        raise WrongKey("provider", str(error)) from None
     try:
         settings = kind.model_validate(table, context=info.context)
         traits: object = settings.traits

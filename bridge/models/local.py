@@ -14,7 +14,7 @@ from bridge.models.base.trial import try_question
 from bridge.models.echo import EMBEDDED_URL, TURN_KEYS
 from bridge.models.openai.dialect import Dialect, TurnDetection
 from bridge.models.openai.session import OpenAISession
-from bridge.settings import BaseUrl, Secret, SocketUrl, WrongKey, beside_config
+from bridge.settings import BaseUrl, Secret, SocketUrl, WrongKey, beside_config, blaming
 
 _PROCESS_KEYS = [*(field.name for field in fields(Models)), "chat_key"]
 
@@ -72,7 +72,8 @@ class LocalSettings(ModelSettings):
         table = dict(table)
         for key in ("transcriber", "voice", *(() if "chat_url" in table else ("name",))):
             if isinstance(source := table.get(key), str) and source:
-                path = beside_config(source, info)
+                with blaming(key):
+                    path = beside_config(source, info)
                 if path.exists():
                     table[key] = str(path.absolute())
                 elif source.startswith((".", "/", "~")) or source.endswith(".onnx"):

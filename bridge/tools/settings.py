@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from bridge.legs.tools import BUILT_IN_NAMES, DO_AGAIN, MAX_DIGITS, PrivateEntry, ToolSpec
-from bridge.settings import HttpUrl, Name, Table, WrongKey, beside_config, is_plaintext
+from bridge.settings import HttpUrl, Name, Table, WrongKey, beside_config, blaming, is_plaintext
 from bridge.tools.hints import Hints, docstring_of
 from bridge.tools.importing import Function, import_function
 from bridge.wire.webhooks import Signed
@@ -112,10 +112,8 @@ class ToolSettings(Signed):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         source = "parameters" if self.is_set("parameters") else "function"
-        try:
-            _ = self.argument_schema
-        except ValueError as error:
-            raise WrongKey(source, str(error)) from None
+        with blaming(source):
+            _ = self.argument_schema  # building it checks the schema
         if self.name in BUILT_IN_NAMES:
             raise WrongKey("name", "is taken by a built-in tool; choose another")
         if (self.url is None) == (self.function is None):

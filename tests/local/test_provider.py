@@ -71,6 +71,7 @@ async def running(*command, **environment):
         ({"chat_url": "http://chat.invalid/v1", "name": "m"}, "chat_url: is not encrypted"),
         ({"chat_url": "http://me:pw@127.0.0.1/v1", "name": "m"}, "chat_url: holds a login"),
         ({"name": "./nowhere"}, "name: there is nothing at"),
+        ({"voice": "voices\\mine.onnx"}, "voice: has a backslash"),
         ({"agent": {"end_call": True}}, "local takes no tools"),
     ],
 )

@@ -5,15 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import ValidationInfo, model_validator
 
 from bridge.models.base.login import Token
-from bridge.settings import (
-    ConfigPath,
-    Table,
-    WrongKey,
-    import_extra,
-    read_text,
-    shaped,
-    variable,
-)
+from bridge.settings import ConfigPath, Table, blaming, import_extra, read_text, shaped, variable
 
 DEFAULT_MODEL = "gemini-live-2.5-flash"
 _FILE_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
@@ -66,8 +58,6 @@ class Vertex(Table):
     def _can_log_in(self) -> Self:
         import_extra("bridge.models.gemini.google_auth", "vertex")
         if self.credentials_file:
-            try:
+            with blaming("credentials_file"):
                 read_text(self.credentials_file)
-            except ValueError as error:
-                raise WrongKey("credentials_file", str(error)) from None
         return self

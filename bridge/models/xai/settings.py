@@ -16,7 +16,7 @@ from bridge.models.base.settings import (
 from bridge.models.realtime.wire import instructions_and_tools
 from bridge.models.xai.audio import AUDIO_CHOICES
 from bridge.models.xai.session import XaiSession
-from bridge.settings import SocketUrl, Table, WrongKey, import_extra
+from bridge.settings import SocketUrl, Table, WrongKey, blaming, import_extra
 
 
 class Transports(Table):
@@ -86,8 +86,6 @@ class XaiSettings(ModelSettings):
         if "conversation_id" in URL(self.url).query:
             raise WrongKey("url", "would put all callers in one conversation; drop conversation_id")
         if "opus" in (self.audio.input, self.audio.output):
-            try:
+            with blaming("audio", '"opus" '):
                 import_extra("bridge.audio.opus", "opus")
-            except ValueError as error:
-                raise WrongKey("audio", f'"opus" {error}') from None
         return self
