@@ -94,55 +94,48 @@ class Agent(Conversation):
                 raise WrongKey(
                     "language", f"cannot be honoured: {model.provider} knows only English"
                 )
-            for key, lack in self._beyond(model.traits):
+            for key, lack in self._keys_beyond(model.traits):
                 raise WrongKey(key, f"cannot be honoured: {model.provider} {lack}; remove it")
             if self.turns.ended_by != "model" and model.is_set("turn_detection"):
                 raise WrongKey("turns.ended_by", "switches off the turn_detection; remove one")
         return self
 
-    def _beyond(self, traits: ModelTraits) -> Iterator[tuple[str, str]]:
-        """What the user wrote and such a model cannot do. Defaults just step aside."""
-        by_hand = {self.recovery.transfer_to, *self.keypad.actions.values()}
-        needs: dict[str, tuple[bool, dict[str, object]]] = {
-            "takes no instructions": (
-                traits.takes_instructions,
-                {"instructions": self.instructions},
-            ),
-            "takes no tools": (
-                traits.takes_tools,
-                {
-                    "tools": self.tools,
-                    "mcp_servers": self.mcp_servers,
-                    "end_call": self.is_set("end_call") and self.end_call,
-                    "take_message": self.take_message,
-                    "keypad.send": self.keypad.send,
-                    "transfers": any(
-                        by_hand.isdisjoint({name, f"transfer:{name}"}) for name in self.transfers
-                    ),
-                },
-            ),
-            "takes no text (a greeting.file works)": (
-                traits.takes_text,
-                {
-                    "speak_first": self.is_set("speak_first") and self.speak_first,
-                    "greeting.text": self.greeting.text,
-                    "voicemail.text": self.voicemail.text,
-                    "keypad.to_model": self.keypad.to_model,
-                },
-            ),
-            "has no manual turns": (
-                traits.takes_manual_turns,
-                {"turns.ended_by": self.turns.ended_by != "model"},
-            ),
-            "listens while it speaks": (
-                not traits.full_duplex,
-                {
-                    "barge_in.mode": self.barge_in.is_set("mode")
-                    and self.barge_in.mode == "instant",
-                    "barge_in.min_speech_ms": self.barge_in.min_speech_ms,
-                    "barge_in.backchannels": self.barge_in.is_set("backchannels"),
-                },
-            ),
-        }
-        for lack, (can, written) in needs.items():
-            yield from ((key, lack) for key, value in written.items() if value and not can)
+    def _keys_beyond(self, traits: ModelTraits) -> Iterator[tuple[str, str]]:
+        """Each key that such a model cannot honour, and why. A default is never one of them."""
+
+        def in_use(lack: str, values: dict[str, object]) -> Iterator[tuple[str, str]]:
+            return ((key, lack) for key, value in values.items() if value)
+
+        if not traits.takes_instructions and self.instructions:
+            yield "instructions", "takes no instructions"
+        if not traits.takes_tools:
+            without_tool = {self.recovery.transfer_to, *self.keypad.actions.values()}
+            need_tools: dict[str, object] = {
+                "tools": self.tools,
+                "mcp_servers": self.mcp_servers,
+                "end_call": self.is_set("end_call") and self.end_call,
+                "take_message": self.take_message,
+                "keypad.send": self.keypad.send,
+                "transfers": any(
+                    without_tool.isdisjoint({name, f"transfer:{name}"}) for name in self.transfers
+                ),
+            }
+            yield from in_use("takes no tools", need_tools)
+        if not traits.takes_text:
+            need_text: dict[str, object] = {
+                "speak_first": self.is_set("speak_first") and self.speak_first,
+                "greeting.text": self.greeting.text,
+                "voicemail.text": self.voicemail.text,
+                "keypad.to_model": self.keypad.to_model,
+            }
+            yield from in_use("takes no text (a greeting.file works)", need_text)
+        if not traits.takes_manual_turns and self.turns.ended_by != "model":
+            yield "turns.ended_by", "has no manual turns"
+        if traits.full_duplex:
+            barge_in = self.barge_in
+            need_turns: dict[str, object] = {
+                "barge_in.mode": barge_in.is_set("mode") and barge_in.mode == "instant",
+                "barge_in.min_speech_ms": barge_in.min_speech_ms,
+                "barge_in.backchannels": barge_in.is_set("backchannels"),
+            }
+            yield from in_use("listens while it speaks", need_turns)

@@ -14,15 +14,15 @@ from typing import Any
 from dotenv import dotenv_values
 from pydantic import ValidationError
 
-from bridge.config.likeness import with_inherited
-from bridge.config.mistakes import Where, dotted, explain, explain_toml
+from bridge.config.inheritance import with_inherited
+from bridge.config.mistakes import explain, explain_toml
 from bridge.config.tables import Config
+from bridge.config.variables import expand
 from bridge.settings import Table, WrongKey, lookalike, read_text, suggestion
 from bridge.tools.mcp.settings import McpServerSettings
 from bridge.tools.settings import ToolSettings
 
 RELOAD_DEADLINE_S = 30
-_VARIABLE = re.compile(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}|\$\{|^\$[A-Z][A-Z0-9_]+$")
 _ENV_ENTRY = re.compile(  # a line that is no comment, and the further lines of a value in quotes
     r"""(?ms)^(?=[^\S\n]*[^\s#])(?:[^=#\n]*=[^\S\n]*(["'])(?:\\.|(?!\1)[^\\])*\1)?[^\n]*"""
 )
@@ -112,7 +112,7 @@ def load_tools(path: Path, agent: str | None) -> dict[str, AgentTools]:
 
 
 def builtin_config(*, keeps_records: bool = False, **server: Any) -> Config:
-    """What runs with no file: loopback and the echo model. It costs nothing, so its key is open."""
+    """What runs with no file: loopback and the echo model. It is free, so its token is public."""
     tables = {
         "server": server,
         "records": {"enabled": keeps_records},
@@ -131,7 +131,7 @@ def _checked[TableT: Table](
     is_reload: bool = False,
 ) -> TableT:
     problems: list[str] = []
-    expanded = _expand(tables, (), environment, problems)
+    expanded = expand(tables, (), environment, problems)
     if not problems:
         context = {
             "folder": path.parent,
@@ -177,36 +177,5 @@ def _read(path: Path) -> str:
         return read_text(path)
     except ValueError as error:
         is_missing = isinstance(error.__context__, FileNotFoundError)
-        raise ConfigError(f"{error}{'; `callbridge init` writes one' * is_missing}") from None
-
-
-def _expand(value: Any, where: Where, environment: Mapping[str, str], problems: list[str]) -> Any:
-    """Runs on parsed values, so a variable's content can never change the file's structure."""
-    if isinstance(value, Mapping):
-        return {k: _expand(each, (*where, k), environment, problems) for k, each in value.items()}
-    if isinstance(value, list):
-        return [_expand(each, (*where, at), environment, problems) for at, each in enumerate(value)]
-
-    def fill(found: re.Match[str]) -> str:
-        name, default = found.groups()
-        if found[0] == "$${":
-            return "${"
-        text = environment.get(name) or default
-        if text is None:  # as plain text it could become a secret that anyone can guess
-            problems.append(f"{dotted(where)}: {_why_unfilled(found, environment)}")
-        return text or ""
-
-    return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
-
-
-def _why_unfilled(found: re.Match[str], environment: Mapping[str, str]) -> str:
-    name, text = found[1], found.string[found.start() :]
-    if amount := re.match(r"\$\{[\d.,]+\}", text):
-        return f"{amount[0]} is no variable; for those very characters, write ${amount[0]}"
-    if text.startswith("${{"):
-        return "${ begins a variable; for a dollar sign and then a placeholder, write $${{"
-    if name is None:
-        return "write a variable as ${NAME}, or ${ as $${"
-    state = "empty" if name in environment else "not set"
-    as_text = "" if name.isupper() else f", or for those very characters, write ${found[0]}"
-    return f"{name} is {state}; set it in .env or the environment{as_text}"
+        advice = "; `callbridge init` writes one" if is_missing else ""
+        raise ConfigError(f"{error}{advice}") from None

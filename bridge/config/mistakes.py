@@ -71,7 +71,7 @@ def _explain(details: ErrorDetails, in_config: bool) -> str:
     where, cause = details["loc"], details.get("ctx", {}).get("error")
     if isinstance(cause, WrongKey):
         misplaced = in_config and isinstance(cause, UnknownKey)
-        if misplaced and (homes := " or ".join(_homes(cause.key, where))):
+        if misplaced and (homes := " or ".join(_tables_with(cause.key, where))):
             return f"{dotted((*where, cause.key))}: is not a setting here, but in {homes}"
         where = (*where, cause.key)
     elif details["type"] == "json_invalid":
@@ -81,8 +81,8 @@ def _explain(details: ErrorDetails, in_config: bool) -> str:
     return f"{dotted(where)}: {next(fixes, cause or message)}"
 
 
-def _homes(key: str, where: Where) -> list[str]:
-    """The main tables that have this key, unless it is in one already: another provider's, say."""
+def _tables_with(key: str, where: Where) -> list[str]:
+    """The main tables that have this key. Empty if it is in such a table already."""
     if key in carriers.CARRIERS and not where:
         return [f"[carriers.{key}]"]
     kinds: dict[str, Sequence[type[Table]]] = {

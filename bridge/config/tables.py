@@ -23,7 +23,7 @@ from bridge.call.hours import Hours, is_open, week_spans
 from bridge.carriers.base.carrier import CarrierSettings
 from bridge.config.agent import Agent
 from bridge.config.cores import usable_cores
-from bridge.config.likeness import with_inherited
+from bridge.config.inheritance import with_inherited
 from bridge.prices import Price, price_of
 from bridge.records.settings import CallEndHook, RecordSettings
 from bridge.settings import (
@@ -145,7 +145,7 @@ class Outbound(Table):
     from_number: Dialable | None = Field(None, alias="from")
     calls_per_s: float = Field(1, gt=0)
     ring_s: float = Field(30, ge=5, le=120)
-    detect_machine: bool | None = None  # as the agent's `on_machine` calls for
+    detect_machine: bool | None = None  # None leaves it to the agent's `on_machine`
     max_load: float = Field(0.8, gt=0, le=1)
     hours: dict[str, str | list[str]] = {}
     time_zone: TimeZone = ZoneInfo("UTC")
@@ -309,7 +309,7 @@ class Config(Table):
 
     @model_validator(mode="after")
     def _keys_can_be_asked_for(self) -> Self:
-        """On every line that transfers, or voicemail would take callers there unnoticed."""
+        """Every line that transfers must honour `confirm_key`, or voicemail could take a call."""
         lines = {name: line for name, line in self.lines.items() if not line.cannot("transfer")}
         for name, agent in self.agents.items():
             for label, place in agent.transfers.items():
@@ -330,6 +330,10 @@ class Config(Table):
                 if agent.review and not getattr(self.records, key):
                     advice = f"remove it, or records.{key} = false"
                     raise WrongKey(f"agents.{name}.review", f"needs a stored transcript; {advice}")
+        return self
+
+    @model_validator(mode="after")
+    def _prices_fit_the_models(self) -> Self:
         in_use = [model for agent in self.agents.values() for model in agent.models]
         providers = dict.fromkeys([*models.PROVIDERS, *(model.provider for model in in_use)])
         for name in self.prices:
