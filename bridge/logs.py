@@ -1,6 +1,7 @@
 """Log output: readable on a terminal, one JSON object a line anywhere else."""
 
 import contextlib
+import json
 import logging
 import sys
 import traceback
@@ -28,7 +29,10 @@ def _stack_only(logger: object, method: str, event: EventDict) -> EventDict:
 
 
 def _as_json(event: Any, **options: Any) -> str:
-    return msgspec.json.encode(event, enc_hook=str).decode()
+    try:
+        return msgspec.json.encode(event, enc_hook=str).decode()
+    except UnicodeEncodeError:  # bytes that are not UTF-8, as from a path or a header
+        return json.dumps(event, default=str)
 
 
 class _Stderr:
