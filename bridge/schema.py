@@ -8,6 +8,7 @@ from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from jsonschema.exceptions import best_match
+from jsonschema.protocols import Validator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -38,7 +39,8 @@ _KEYWORDS = [
     *("contentEncoding", "contentMediaType", "contentSchema"),
     *("nullable", "example", "discriminator", "propertyOrdering"),  # OpenAPI's and Gemini's notes
 ]
-_OPENERS = ("additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf")
+# A schema with one of these may allow names that its `properties` lack.
+_OPEN_KEYWORDS = ("additionalProperties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf")
 
 # JSON Schema ignores what it does not know. The anchor applies these limits to every subschema.
 _KNOWN_WORDS_ONLY = Draft202012Validator(
@@ -62,28 +64,14 @@ def _format_checker() -> FormatChecker:
     return checker
 
 
-_FORMATS = _format_checker()
+FORMATS = _format_checker()
 
 
-class ArgumentSchema:
-    """Raises a `ValueError` for a schema that would not check what it appears to."""
+class ArgumentChecker:
+    """Checks the arguments of a tool call against a schema, with the validator for it."""
 
-    def __init__(self, schema: Mapping[str, Any], config_key: str = "parameters") -> None:
-        self._schema = schema
-        try:
-            Draft202012Validator.check_schema(dict(schema))
-        except SchemaError as error:
-            where = ".".join(map(str, error.path))
-            raise ValueError(f"is not a valid JSON Schema at {where}: {error.message}") from None
-        if schema.get("type", "object") != "object":
-            raise ValueError('must have type = "object"')
-        tables = [key for key, value in schema.items() if isinstance(value, dict)]
-        misplaced = [key for key in tables if key not in _KEYWORDS and "type" in schema[key]]
-        for name in self._undeclared([*schema.get("required", ()), *misplaced]):
-            raise ValueError(f'names "{name}"; declare it as {config_key}.properties.{name}')
-        self._refuse_unknown_words()
-        # An empty registry: a $ref must not make us fetch anything.
-        self._validator = Draft202012Validator(schema, registry=Registry(), format_checker=_FORMATS)
+    def __init__(self, schema: Mapping[str, Any], validator: Validator) -> None:
+        self._schema, self._validator = schema, validator
 
     def mistake_in(self, arguments: Mapping[str, Any]) -> str | None:
         """What to tell the model, unless the arguments fit."""
@@ -97,22 +85,45 @@ class ArgumentSchema:
         if error:
             return f"{error.json_path}: {error.message}"
         # JSON Schema lets undeclared names through, and they could reach a function's defaults.
-        if extra := self._undeclared(arguments):
+        if extra := _undeclared(arguments, self._schema):
             return f"Unknown arguments: {', '.join(extra)}"
         return None
 
-    def _undeclared(self, names: Iterable[str]) -> list[str]:
-        """Those of the names that the schema neither lists nor provides for."""
-        if any(keyword in self._schema for keyword in _OPENERS):
-            return []
-        return sorted(set(names) - self._schema.get("properties", {}).keys())
 
-    def _refuse_unknown_words(self) -> None:
-        for error in _KNOWN_WORDS_ONLY.iter_errors(self._schema):
-            word, path = str(error.instance), [*map(str, error.path)]
-            if error.validator_value == _KEYWORDS:
-                kind, advice = "keyword", suggestion(word, _KEYWORDS)
-            else:
-                kind, advice, path = "format", suggestion(word, _FORMAT_EXAMPLES), path[:-1]
-            where = f" at {'.'.join(path)}" if path else ""
-            raise ValueError(f'has the unknown {kind} "{word}"{where}; {advice}')
+class ArgumentSchema(ArgumentChecker):
+    """Raises a `ValueError` for a schema that would not check what it appears to."""
+
+    def __init__(self, schema: Mapping[str, Any], config_key: str = "parameters") -> None:
+        try:
+            Draft202012Validator.check_schema(dict(schema))
+        except SchemaError as error:
+            where = ".".join(map(str, error.path))
+            raise ValueError(f"is not a valid JSON Schema at {where}: {error.message}") from None
+        if schema.get("type", "object") != "object":
+            raise ValueError('must have type = "object"')
+        tables = [key for key, value in schema.items() if isinstance(value, dict)]
+        misplaced = [key for key in tables if key not in _KEYWORDS and "type" in schema[key]]
+        for name in _undeclared([*schema.get("required", ()), *misplaced], schema):
+            raise ValueError(f'names "{name}"; declare it as {config_key}.properties.{name}')
+        _refuse_unknown_words(schema)
+        # An empty registry: a $ref must not make us fetch anything.
+        validator = Draft202012Validator(schema, registry=Registry(), format_checker=FORMATS)
+        super().__init__(schema, validator)
+
+
+def _undeclared(names: Iterable[str], schema: Mapping[str, Any]) -> list[str]:
+    """Those of the names that the schema neither lists nor provides for."""
+    if any(keyword in schema for keyword in _OPEN_KEYWORDS):
+        return []
+    return sorted(set(names) - schema.get("properties", {}).keys())
+
+
+def _refuse_unknown_words(schema: Mapping[str, Any]) -> None:
+    for error in _KNOWN_WORDS_ONLY.iter_errors(schema):
+        word, path = str(error.instance), [*map(str, error.path)]
+        if error.validator_value == _KEYWORDS:
+            kind, advice = "keyword", suggestion(word, _KEYWORDS)
+        else:
+            kind, advice, path = "format", suggestion(word, _FORMAT_EXAMPLES), path[:-1]
+        where = f" at {'.'.join(path)}" if path else ""
+        raise ValueError(f'has the unknown {kind} "{word}"{where}; {advice}')

@@ -11,7 +11,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from bridge.schema import ArgumentSchema
+from bridge.schema import FORMATS, ArgumentChecker
 
 _UNIONS = ("allOf", "anyOf", "oneOf")
 _NAMED_SUBSCHEMAS = ("properties", "patternProperties", "dependentSchemas")
@@ -24,15 +24,14 @@ _NO_USE_TO_A_MODEL = ("definitions", "discriminator", "title")
 _MAX_INLINED_REFS = 200  # definitions that each use the next twice would double at every step
 
 
-class GeneratedSchema(ArgumentSchema):
+class GeneratedSchema(ArgumentChecker):
     """Checks arguments against the schema as it is, and has a `portable` form for providers.
 
-    The user cannot edit it, so words that we do not know are let be, and a time may lack its
+    The user cannot edit it, so unknown keywords and formats are ignored, and a time may lack its
     seconds and offset. Raises a `ValueError` if it is no JSON Schema.
     """
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
-        super().__init__({})
         dialect: Any = validator_for(schema, Draft202012Validator)
         try:
             dialect.check_schema(dict(schema), format_checker=None)
@@ -40,12 +39,10 @@ class GeneratedSchema(ArgumentSchema):
         except SchemaError, Unresolvable, RecursionError:
             raise ValueError("has no valid JSON Schema") from None
         formats = FormatChecker(())
-        assert self._validator.format_checker
-        formats.checkers.update(self._validator.format_checker.checkers)
+        formats.checkers.update(FORMATS.checkers)
         formats.checks("time", ValueError)(_is_time)
         formats.checks("date-time", ValueError)(_is_date_and_time)
-        self._schema = schema
-        self._validator = dialect(schema, registry=Registry(), format_checker=formats)
+        super().__init__(schema, dialect(schema, registry=Registry(), format_checker=formats))
 
     def mistake_in(self, arguments: Mapping[str, Any]) -> str | None:
         try:

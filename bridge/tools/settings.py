@@ -13,7 +13,7 @@ from bridge.tools.importing import Function, import_function
 from bridge.wire.webhooks import Signed
 
 if TYPE_CHECKING:
-    from bridge.schema import ArgumentSchema
+    from bridge.schema import ArgumentChecker
     from bridge.tools.generated_schema import GeneratedSchema
 
 ToolTimeout = Annotated[float, Field(gt=0, le=120)]
@@ -92,7 +92,7 @@ class ToolSettings(Signed):
         return Hints(self.function, self.private_entry.argument if self.private_entry else None)
 
     @cached_property
-    def argument_schema(self) -> ArgumentSchema:
+    def argument_schema(self) -> ArgumentChecker:
         from bridge.schema import ArgumentSchema
 
         return self._hinted_schema if self.hints else ArgumentSchema(self.parameters)

@@ -10,7 +10,7 @@ from bridge.tools.mcp.settings import McpToolSettings
 from bridge.tools.settings import tool_spec
 
 if TYPE_CHECKING:
-    from bridge.schema import ArgumentSchema
+    from bridge.schema import ArgumentChecker
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Listed:
 @dataclass(frozen=True)
 class Offer:
     spec: ToolSpec
-    argument_schema: ArgumentSchema
+    argument_schema: ArgumentChecker
 
 
 @dataclass(frozen=True)
