@@ -14,6 +14,8 @@ from aiohttp.test_utils import unused_port
 
 from bridge.call.events import ToolFinished
 from bridge.config import ConfigError, parse_config
+from bridge.tools.mcp.offers import Listed, offer_of
+from bridge.tools.mcp.settings import McpToolSettings
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.proxy import FakeProxy
 from tests.harness import merged
@@ -419,6 +421,14 @@ def parse(folder, keys):
 def test_mistakes_in_the_config(tmp_path, keys, message):
     with pytest.raises(ConfigError, match=rf"agents\.default\.mcp_servers\[0\].*{message}"):
         parse(tmp_path, keys)
+
+
+def test_a_private_entry_may_be_all_that_an_older_schema_requires():
+    schema = {"$schema": "http://json-schema.org/draft-04/schema#", "type": "object"}
+    schema |= {"properties": {"pin": {"type": "string"}}, "required": ["pin"]}
+    choice = McpToolSettings(name="unlock", timeout_s=1, private_entry={"argument": "pin"})
+    offer = offer_of(choice, {"unlock": Listed("", schema, is_read_only=False)})
+    assert offer.spec.parameters == {"type": "object", "properties": {}}
 
 
 def test_without_the_extra_the_config_says_how_to_get_it(tmp_path, monkeypatch):

@@ -47,7 +47,8 @@ def offer_of(choice: McpToolSettings, listing: Mapping[str, Listed]) -> Offer | 
             why = f'"{choice.name}" has no argument "{argument}"'
             return Unusable(why, suggestion(argument, properties))
         schema["properties"] = {name: each for name, each in properties.items() if name != argument}
-        schema["required"] = [name for name in schema.get("required", ()) if name != argument]
+        if required := [name for name in schema.pop("required", ()) if name != argument]:
+            schema["required"] = required  # draft 4 allows no empty list
     try:
         checker = GeneratedSchema(schema)
     except ValueError as error:
