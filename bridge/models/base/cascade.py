@@ -8,8 +8,8 @@ import msgspec
 
 from bridge.legs import model
 from bridge.legs.model import ModelListener, ResponseEnded, ToolCalled
-from bridge.models.base import hosted
 from bridge.models.base.held_prompts import HeldPrompts
+from bridge.models.base.hosted import HostedCalls
 from bridge.models.base.implicit import ImplicitResponses
 from bridge.models.base.session import MAX_TEXT_CHARS, SocketSession
 from bridge.models.base.settings import ModelSettings
@@ -31,7 +31,7 @@ class CascadeSession(SocketSession):
     """
 
     keep_alive: ClassVar[Mapping[str, str]]  # sent after a whole beat without the caller's audio
-    beat_s: ClassVar[float]
+    beat_s: ClassVar[float]  # how often that is checked, and the time is billed
 
     def __init__(
         self, settings: ModelSettings, listener: ModelListener, url: str, headers: Mapping[str, str]
@@ -42,8 +42,7 @@ class CascadeSession(SocketSession):
         self.has_sent_audio = False  # since the last beat
         self.is_replying = False
         self.reply_text = ""  # of the running reply, or else of the next
-        self._hosted = hosted.HostedCalls(self.schedule, self.emit)
-        self._hosted_ids: set[str] = set()
+        self._hosted = HostedCalls(self.schedule, self.emit)
         self._now = self.schedule.now
         self._held_prompts = HeldPrompts(
             self.schedule, self.emit, lambda: self.rounds.has_open_calls
@@ -146,20 +145,17 @@ class CascadeSession(SocketSession):
         self.responses.begin()
         if not self.is_replying:
             self._quiet.stop()
-        if self._hosted.begin(call_id):
-            self._hosted_ids.add(call_id)
+        self._hosted.begin(call_id)
 
     def end_hosted_call(self, call_id: str) -> None:
-        self._hosted_ids.discard(call_id)
-        if self._hosted.end(call_id) and not (self._hosted_ids or self.is_replying):
+        if self._hosted.end(call_id) and not (self._hosted.is_any_running or self.is_replying):
             self._quiet.start(STALLED_AUDIO_GAP_S)  # it may have nothing to say about the result
 
     def cut_response(self) -> None:
-        """Whatever was under way is void, even text whose audio had not begun."""
+        """Cancel the response, and forget its hosted calls and any text that has no audio yet."""
         self.end_response(ResponseEnded("cancelled"))
         self.reply_text, self._gap_s = "", STALLED_AUDIO_GAP_S
-        while self._hosted_ids:
-            self._hosted.end(self._hosted_ids.pop())
+        self._hosted.end_all()
 
     def end_response(self, ended: ResponseEnded | None = None) -> None:
         if not self.responses.active:

@@ -19,6 +19,10 @@ class HostedCalls:
         self._timer = schedule.timer(self._report)
         self._until = 0.0
 
+    @property
+    def is_any_running(self) -> bool:
+        return bool(self._running)
+
     def begin(self, call_id: str) -> bool:
         """Returns False, and does not track it, if too many have never ended."""
         if len(self._running) >= MAX_OPEN_CALLS:
@@ -33,6 +37,9 @@ class HostedCalls:
         was_running = call_id in self._running
         self._running.discard(call_id)
         return was_running
+
+    def end_all(self) -> None:
+        self._running.clear()
 
     def _report(self) -> None:
         self._emit(Working())

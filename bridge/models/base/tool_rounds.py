@@ -1,6 +1,6 @@
 """The model's tool calls, from the call to the reply that follows their results."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 
 MAX_OPEN_CALLS = 256
 
@@ -16,6 +16,10 @@ class ToolRounds:
         self._on_overflow = on_overflow
         self._round_of: dict[str, str] = {}  # by the id of each unanswered call
         self._wants_reply: dict[str, bool] = {}  # by the id of each round that has a result
+
+    @property
+    def open_call_ids(self) -> Set[str]:
+        return self._round_of.keys()
 
     @property
     def has_open_calls(self) -> bool:
@@ -54,5 +58,5 @@ class ToolRounds:
         The round of the `running` response stays open, since it may get more calls.
         """
         answered = self._wants_reply.keys() - {running, *self._round_of.values()}
-        wishes = [self._wants_reply.pop(round_id) for round_id in answered]
-        return any(wishes)
+        wants_reply = [self._wants_reply.pop(round_id) for round_id in answered]
+        return any(wants_reply)

@@ -1,6 +1,6 @@
 """The conversation of ElevenLabs Agents."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,7 +82,6 @@ class ElevenLabsSession(CascadeSession):
         self._first_live_id = 0  # audio with a lower one was interrupted
         self._has_whole_text = False  # the text of the running or the next reply has all come
         self._lacks_text = False  # the last reply ended before any of its text had come
-        self._open_calls: set[str] = set()
         self.handlers = dict.fromkeys(_IGNORED) | {
             "conversation_initiation_metadata": self._on_metadata,
             "ping": self._on_ping,
@@ -119,7 +118,6 @@ class ElevenLabsSession(CascadeSession):
         self.send({"type": "user_message", "text": text})
 
     def send_result(self, call_id: str, name: str, output_json: str) -> None:
-        self._open_calls.discard(call_id)
         # Never `is_error`, with which ElevenLabs keeps the reason from the model.
         result = {"tool_call_id": call_id, "result": output_json, "is_error": False}
         self.send({"type": "client_tool_result", **result})
@@ -199,7 +197,7 @@ class ElevenLabsSession(CascadeSession):
     def _on_caller_text(self, event: wire.Event) -> None:
         self.cut_response()
         self._first_live_id, self._lacks_text = 0, False
-        self._abandon(self._open_calls)
+        self._abandon(self.rounds.open_call_ids)
         self.responses.end_caller_turn(event.user_transcription_event.user_transcript)
 
     # Tools.
@@ -209,13 +207,11 @@ class ElevenLabsSession(CascadeSession):
         if not tool.tool_call_id:
             self.emit(Skipped("malformed"))
             return
-        self._open_calls.add(tool.tool_call_id)
         self.call_tools([model.ToolCalled(tool.tool_call_id, tool.tool_name, tool.parameters)])
 
-    def _abandon(self, call_ids: set[str]) -> None:
+    def _abandon(self, call_ids: Set[str]) -> None:
         """The agent has gone on without their results."""
-        if abandoned := sorted(call_ids & self._open_calls):
-            self._open_calls.difference_update(abandoned)
+        if abandoned := sorted(call_ids & self.rounds.open_call_ids):
             self.cancel_tools(abandoned)
 
     def _on_tool_request(self, event: wire.Event) -> None:
