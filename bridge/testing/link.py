@@ -3,14 +3,12 @@
 import uuid
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import aiohttp
 
 from bridge.audio.formats import AudioFormat
-from bridge.carriers.base.codecs import configured_format
 
 TURNED_AWAY = "the bridge turned the call away; its log says why"
 
@@ -54,9 +52,7 @@ class Earpiece(Protocol):
 class Connection(ABC):
     """One call, from the phone's side: `connect` once, then `listen` while the phone sends."""
 
-    @property
-    @abstractmethod
-    def format(self) -> AudioFormat: ...
+    format: AudioFormat
 
     @abstractmethod
     async def connect(self) -> None:
@@ -84,7 +80,3 @@ class Link(Connection):
 
     def __init__(self, target: Target, http: aiohttp.ClientSession, earpiece: Earpiece) -> None:
         self.target, self.http, self.earpiece = target, http, earpiece
-
-    @cached_property
-    def format(self) -> AudioFormat:
-        return configured_format(self.target.settings)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from bridge.audio.formats import MULAW, AudioFormat
+from bridge.audio.formats import MULAW
 from bridge.legs.call import Call
 from bridge.legs.facts import EndReason
 from bridge.legs.line import LineTraits, Transfer, TransferOutcome
@@ -12,6 +12,7 @@ from bridge.testing.link import Connection, Earpiece
 class MemoryLine(Connection):
     """The call's `Line` and the phone's `Connection` at once. The phone keeps the time."""
 
+    format = MULAW
     traits = LineTraits(MULAW, MULAW, sends_digits=True)
 
     def __init__(self, call: Call, earpiece: Earpiece) -> None:
@@ -19,10 +20,6 @@ class MemoryLine(Connection):
         self._closed = asyncio.Event()
 
     # From the phone.
-
-    @property
-    def format(self) -> AudioFormat:
-        return MULAW
 
     async def connect(self) -> None:
         self._call.claim_line(self)
