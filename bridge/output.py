@@ -70,7 +70,7 @@ class _QueuedWriter(io.RawIOBase):
                 self._changed.wait_for(lambda: self._queue)
             refused = b""
             while batch := self._take_batch():
-                with self._turn():
+                with self._locked():
                     refused = self._write_out(batch)
                 with self._changed:
                     self.dropped_lines += refused.count(b"\n")
@@ -90,7 +90,7 @@ class _QueuedWriter(io.RawIOBase):
         return batch
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         """A longer line goes into a pipe in pieces, and no other worker's may come between them."""
         lock_fd = self.lock_fd
         if lock_fd is not None:

@@ -43,13 +43,14 @@ class BuiltInChat:
         pieces: asyncio.Queue[str | None] = asyncio.Queue()  # _MAX_REPLY_TOKENS at most
         decoder = self._tokenizer.decode_stream(skip_special_tokens=True)
 
-        def ends_with(step: Any) -> bool:
+        def on_token(step: Any) -> bool:
+            """Returns whether to stop."""
             piece = decoder.step(step.token_id) or ""
             loop.call_soon_threadsafe(pieces.put_nowait, piece)
             enough = step.step >= _ENOUGH_TOKENS and piece.endswith((".", "?", "!"))
             return enough or unwanted.is_set()
 
-        work = loop.run_in_executor(self._worker, self._generate, messages, ends_with)
+        work = loop.run_in_executor(self._worker, self._generate, messages, on_token)
         work.add_done_callback(lambda _: pieces.put_nowait(None))
         try:
             while (piece := await pieces.get()) is not None:
@@ -59,7 +60,7 @@ class BuiltInChat:
             unwanted.set()
             work.cancel()
 
-    def _generate(self, messages: Sequence[Message], ends_with: Callable[[Any], bool]) -> None:
+    def _generate(self, messages: Sequence[Message], on_token: Callable[[Any], bool]) -> None:
         instructions, *turns = (
             [_START, *self._tokens(f"{each['role']}\n{each['content']}"), _END, *self._tokens("\n")]
             for each in messages
@@ -78,7 +79,7 @@ class BuiltInChat:
             max_length=_MAX_REPLY_TOKENS,
             repetition_penalty=1.1,
             end_token=_END,
-            callback=ends_with,
+            callback=on_token,
         )
 
     def _tokens(self, text: str) -> list[str]:

@@ -19,7 +19,7 @@ from bridge.config import Config
 from bridge.settings import plain_number, suggestion
 from bridge.testing.link import CallFailed, Connection, Earpiece, Target
 from bridge.testing.links import link_class
-from bridge.testing.record import RungCall
+from bridge.testing.record import RecordFinder
 from bridge.wire.outgoing import new_http_client
 
 FRAME_S = 0.02
@@ -76,7 +76,7 @@ class Phone:
         self._last_sound_at = 0.0
         self._plays_until = 0.0
         self._marks: deque[tuple[float, str]] = deque()
-        self._rung: RungCall | None = None
+        self._record_finder: RecordFinder | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -102,12 +102,12 @@ class Phone:
         public_url = config.server.public_url or local_url
         numbers = plain_number(from_number), plain_number(to_number)  # as a carrier sends them
         target = Target(local_url, public_url, config.lines[carrier], *numbers)
-        link, rung = link_class(carrier), RungCall(config, target.call_id, datetime.now(UTC))
+        link, finder = link_class(carrier), RecordFinder(config, target.call_id, datetime.now(UTC))
         async with contextlib.AsyncExitStack() as stack:
             http = await stack.enter_async_context(new_http_client(use_proxy=False))
             with _explaining_failure(local_url):
                 phone = await stack.enter_async_context(cls.over(partial(link, target, http)))
-            phone._rung = rung
+            phone._record_finder = finder
             yield phone
 
     @classmethod
@@ -180,10 +180,10 @@ class Phone:
 
     async def record(self, timeout_s: float = 60) -> dict[str, Any]:
         """Hang up, and wait for the call's whole record, with its review. Raises `CallFailed`."""
-        if self._rung is None:
+        if self._record_finder is None:
             raise CallFailed("only a call from Phone.ring has a record")
         await self.hang_up()
-        return await self._rung.read_record(timeout_s)
+        return await self._record_finder.read_record(timeout_s)
 
     def save(self, path: Path) -> None:
         """Write the call as a stereo WAV: the caller on the left, the agent on the right."""
@@ -231,13 +231,13 @@ class Phone:
                 frame = bytes(self._to_say[:size])
                 del self._to_say[:size]
                 frame += line_format.silence(size - len(frame))
-                self._follow(line_format.decode(frame))
+                self._note_frame(line_format.decode(frame))
                 await self._link.send_audio(frame)
                 while self._marks and self._marks[0][0] <= self._now():
                     await self._link.send_mark(self._marks.popleft()[1])
         await self.hang_up()
 
-    def _follow(self, pcm: bytes) -> None:
+    def _note_frame(self, pcm: bytes) -> None:
         now = self._now()
         self._said += pcm
         if audioop.max(pcm, 2) > _AUDIBLE:

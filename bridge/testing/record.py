@@ -15,7 +15,7 @@ _CLOCK_SLACK = timedelta(minutes=1)  # the bridge may run on another machine
 
 
 @dataclass(frozen=True)
-class RungCall:
+class RecordFinder:
     config: Config
     call_id: uuid.UUID
     dialled_at: datetime
@@ -30,21 +30,21 @@ class RungCall:
             raise CallFailed("the call has no record, since records.enabled is false")
         database = Database(self.config.records, self.config.server.data_dir)
         recent = Selection(since=self.dialled_at - _CLOCK_SLACK, limit=MAX_PAGE)
-        lack = "is not in this config's database; is it the one that the bridge runs?"
+        problem = "is not in this config's database; is it the one that the bridge runs?"
         try:
             if database.sqlite and not database.sqlite.file.exists():
-                raise CallFailed(f"the call's record {lack}")
+                raise CallFailed(f"the call's record {problem}")
             async with timeout(timeout_s):
                 while True:
                     rows, _ = await database.read(reading.page_rows, recent)
                     if row := next(filter(self._is_ours, rows), None):
-                        lack = f"was not finished within {timeout_s:g} s"
+                        problem = f"was not finished within {timeout_s:g} s"
                         is_final = not row["open_until_us"] and row["review_state"] != "pending"
                         if is_final and (record := await reading.one(database, row["id"])):
                             return record
                     await asyncio.sleep(_POLL_S)
         except TimeoutError:
-            raise CallFailed(f"the call's record {lack}") from None
+            raise CallFailed(f"the call's record {problem}") from None
         except StoreError as error:
             raise CallFailed(f"the records are out of reach: {error.detail}") from None
         finally:

@@ -30,8 +30,8 @@ ANSWER_BEGINS_WITHIN_S = 20
 ANSWER_ENDS_WITHIN_S = 60
 _SESSION_WITHIN_S = 90  # a model's own deadline comes sooner
 _PAUSE_S = 0.6  # this much quiet ends an answer
-_PATIENCE_S = 5  # and this much, one that lacks what the turn awaits
-_ACTS_FOR_THE_USER = ("hosted_tools", "saved_tools", "memory", "memory_pro")  # a model's keys
+_PATIENCE_S = 5  # the same, for an answer that lacks what the turn awaits
+_HOSTED_KEYS = ("hosted_tools", "saved_tools", "memory", "memory_pro")
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ class ScriptedAgent:
 def without_hosted_tools(model: ModelSettings) -> ModelSettings:
     """Without what the provider would itself run or store for the user."""
     fields = type(model).model_fields
-    idle = {
+    defaults = {
         key: fields[key].get_default(call_default_factory=True)
-        for key in _ACTS_FOR_THE_USER
+        for key in _HOSTED_KEYS
         if key in fields
     }
-    return model.model_copy(update=idle)
+    return model.model_copy(update=defaults)
 
 
 @dataclass
@@ -73,7 +73,7 @@ class CallReport:
         return [e for each in self.exchanges for e in each.events if isinstance(e, kind)]
 
     def words(self, speaker: Speaker) -> str:
-        """Only what was heard of them."""
+        """All that this speaker was heard to say."""
         return " ".join(
             each.heard_text for each in self.transcript if each.speaker == speaker
         ).strip()
@@ -153,7 +153,7 @@ class _TypingSource(ModelChoices):
         return self._session
 
     def send_text(self, text: str) -> None:
-        """As it stands: a prompt of the bridge's would have a line on the language added."""
+        """Straight to the session, since the call adds a line on the language to its prompts."""
         if isinstance(self._session, LiveSession):
             # Its voice would take a prompt for its own words.
             self._session.ask_backend(text)
@@ -162,7 +162,7 @@ class _TypingSource(ModelChoices):
 
 
 class _Caller:
-    """It asks the call when an answer has begun, since a clip or the holding sound is none."""
+    """Takes the turns. It reads the call's state, since a clip would pass for an answer."""
 
     def __init__(
         self, call: Call, phone: Phone, report: CallReport, sources: Sequence[_TypingSource]
@@ -178,7 +178,7 @@ class _Caller:
         last = Turn()
         for turn in turns:
             if turn.interrupts_after_s is None:
-                await self._hear_out(last)
+                await self._await_end_of_answer(last)
             else:
                 await self._phone.wait_until(lambda: False, turn.interrupts_after_s)
             if self._call.ended:
@@ -191,7 +191,7 @@ class _Caller:
             await self._phone.press(turn.keys[:-1])
             await asyncio.gather(self._await_answer(self._now()), self._phone.press(turn.keys[-1:]))
             last = turn
-        await self._hear_out(last)
+        await self._await_end_of_answer(last)
 
     def _type(self, text: str) -> None:
         turn_id = f"typed-{len(self._report.exchanges)}"
@@ -210,7 +210,7 @@ class _Caller:
         if await self._phone.wait_until(is_answering, ANSWER_BEGINS_WITHIN_S):
             self._report.exchanges[-1].delay_s = self._now() - asked_at
 
-    async def _hear_out(self, turn: Turn) -> None:
+    async def _await_end_of_answer(self, turn: Turn) -> None:
         state, busy_at = self._state, self._now()
 
         def is_over() -> bool:

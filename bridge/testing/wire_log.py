@@ -26,13 +26,13 @@ _MAX_KINDS = 5
 _MAX_NUMBERS = 4  # a longer list may be samples
 _MIN_QUOTED_CHARS = 4  # a shorter secret would be found in every word
 
-_DESCRIBES = re.compile(
+_DESCRIPTIVE_FIELD = re.compile(
     r"(type|object|status|role|code|param|reason|error|message|description|model|name|voice"
     r"|format|encoding|codec|modality|modalities|language|text|transcript|content|instructions"
     r"|arguments|output|choice|behavior|scheduling|eagerness|provider)$",
     re.IGNORECASE,
 )
-_NAMES_OR_UNLOCKS = re.compile(
+_ID_OR_SECRET_FIELD = re.compile(
     r"(id|ids|handle|token|key|secret|password|signature|authorization|credentials?|cookie"
     r"|headers)$",
     re.IGNORECASE,
@@ -60,7 +60,7 @@ class _Message:
 
 
 class WireLog:
-    """The `Wiretap` of one call, and its observer. Like messages in a row are counted as one."""
+    """The `Wiretap` of one call, and its observer. Equal messages in a row become one entry."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
         self._aliases = {form: _HIDDEN for each in secrets for form in (each, quote(each, safe=""))}
@@ -104,7 +104,7 @@ class WireLog:
         return list(kinds)
 
     def scrub(self, text: str) -> str:
-        """It may quote a secret or a handle that has a field of its own in any other message."""
+        """Replace the secrets and ids seen in any message, and hide whatever looks like one."""
         for value, alias in sorted(self._aliases.items(), key=lambda pair: -len(pair[0])):
             if len(value) >= _MIN_QUOTED_CHARS:
                 text = text.replace(value, alias)
@@ -129,7 +129,7 @@ class WireLog:
         return entry
 
     def _redacted(self, value: Any, key: str = "", depth: int = 0, is_secret: bool = False) -> Any:
-        is_secret = is_secret or bool(_NAMES_OR_UNLOCKS.search(key))
+        is_secret = is_secret or bool(_ID_OR_SECRET_FIELD.search(key))
         match value:
             case _ if depth > _MAX_DEPTH or key == "event_id":
                 return _HIDDEN
@@ -143,7 +143,7 @@ class WireLog:
                 return value
             case _ if is_secret:
                 return self._aliases.setdefault(str(value), f"<id {len(self._aliases)}>")
-            case str() if not _DESCRIBES.search(key):
+            case str() if not _DESCRIPTIVE_FIELD.search(key):
                 return _HIDDEN
         return value
 

@@ -77,10 +77,12 @@ class Inspector:
             return Finding(f"The assistant's tools could not be read ({error}).")
         saved = {tool.function.name for tool in assistant.tools or () if tool.function}
         ours, problems = set(agent_tools), []
-        if unrun := ", ".join(sorted(saved - ours)):
-            problems.append(f"The agent has no tool to run the saved {unrun}; add it to tools.")
-        if unsaved := ", ".join(sorted(ours - saved)):
-            problems.append(f"The model cannot call {unsaved}; save it at the assistant too.")
+        if only_saved := ", ".join(sorted(saved - ours)):
+            problems.append(
+                f"The agent has no tool to run the saved {only_saved}; add it to tools."
+            )
+        if only_ours := ", ".join(sorted(ours - saved)):
+            problems.append(f"The model cannot call {only_ours}; save it at the assistant too.")
         text = " ".join(problems) or "The assistant's tools match the agent's."
         return Finding(text, fails_calls=bool(problems))
 

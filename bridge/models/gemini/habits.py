@@ -7,8 +7,8 @@ from typing import Self
 @dataclass(frozen=True)
 class Habits:
     needs_thinking_level: bool
-    can_block: bool  # on a tool. One that cannot also refuses a result's `scheduling`
-    can_go_on: bool  # while a tool runs
+    can_block_on_tools: bool  # one that cannot also refuses a result's `scheduling`
+    can_talk_during_tools: bool
     blocks_by_default: bool
     ends_turn_at_tool_call: bool  # even a blocking one, so that the answer is a turn of its own
     takes_history_config: bool
@@ -22,8 +22,8 @@ class Habits:
         is_thinking = thinking_level.upper() in ("LOW", "MEDIUM", "HIGH")
         return cls(
             needs_thinking_level=is_extended,
-            can_block=not is_extended and (is_2_5 or is_3_1 or not is_thinking),
-            can_go_on=not (is_3_1 or is_half_cascade),
+            can_block_on_tools=not is_extended and (is_2_5 or is_3_1 or not is_thinking),
+            can_talk_during_tools=not (is_3_1 or is_half_cascade),
             blocks_by_default=is_2_5 or is_3_1,
             ends_turn_at_tool_call=is_half_cascade,
             takes_history_config=not is_2_5,

@@ -117,7 +117,7 @@ class GeminiSession(SocketSession):
         failed = isinstance(output, dict) and output.keys() == {"error"}
         result = {"name": name, "response": output if failed else {"output": output}}
         reply_due = self._rounds.close_answered()
-        if not self._tools_block and self._habits.can_block:
+        if not self._tools_block and self._habits.can_block_on_tools:
             result["scheduling"] = "WHEN_IDLE" if reply_due else "SILENT"
         if not call_id.startswith(_OUR_ID_PREFIX):
             result["id"] = call_id
@@ -208,7 +208,7 @@ class GeminiSession(SocketSession):
                     blob.mime_type == self._mime_type or self._switch_format(blob)
                 ):
                     if not self._responses.active:
-                        self._begin()
+                        self._begin_model_turn()
                         self._has_spoken = True
                     self._responses.on_audio(blob.audio)
         if spoken := content.output_transcription:
@@ -223,10 +223,9 @@ class GeminiSession(SocketSession):
         self.emit(model.FormatsChanged(PCM_16K, spoken))
         return True
 
-    def _begin(self) -> None:
-        self._awaits_response = self._sent_text = False
+    def _begin_model_turn(self) -> None:
         self._turn_open = self._caller_answered = True
-        self._responses.begin()
+        self._begin_response()
 
     def _end_response(self, ended: ResponseEnded) -> None:
         self._stopped = False
@@ -259,7 +258,7 @@ class GeminiSession(SocketSession):
         self._tail.stop()
         if content.broke_off:
             had_begun = was_open or self._responses.active
-            self._begin_empty()
+            self._begin_response()
             reason = content.turn_complete_reason
             self._end_response(ResponseEnded("incomplete" if had_begun else "failed", reason))
         elif content.interaction_status == "IN_PROGRESS":
@@ -267,12 +266,12 @@ class GeminiSession(SocketSession):
             self._end_response(ResponseEnded("completed"))
         else:
             if self._awaits_response and not was_open:
-                self._begin_empty()
+                self._begin_response()
             self._end_response(ResponseEnded("completed"))
         self._responses.pop_unspoken_text()
         self._next_caller_turn()
 
-    def _begin_empty(self) -> None:
+    def _begin_response(self) -> None:
         self._awaits_response = self._sent_text = False
         self._responses.begin()
 
@@ -283,7 +282,7 @@ class GeminiSession(SocketSession):
             if self._rounds.add(call_id):
                 new_calls.append(model.ToolCalled(call_id, each.name, each.args))
         if new_calls and not self.is_over:
-            self._begin()
+            self._begin_model_turn()
             for called in new_calls:
                 self.emit(called)
             self._end_response(ResponseEnded("completed"))

@@ -90,7 +90,8 @@ class GeminiSettings(ModelSettings):
 
     @property
     def _tools_block(self) -> bool:
-        return self._habits.can_block if self.blocking_tools is None else self.blocking_tools
+        chosen = self.blocking_tools
+        return self._habits.can_block_on_tools if chosen is None else chosen
 
     def _setup(self, spec: SessionSpec) -> dict[str, Any]:
         generation: dict[str, Any] = {"responseModalities": ["AUDIO"]}
@@ -148,7 +149,7 @@ class GeminiSettings(ModelSettings):
     @model_validator(mode="after")
     def _has_such_tools(self) -> Self:
         habits = self._habits
-        if not (habits.can_block if self._tools_block else habits.can_go_on):
+        if not (habits.can_block_on_tools if self._tools_block else habits.can_talk_during_tools):
             why = " while it thinks" if self._tools_block else ""
             raise WrongKey("blocking_tools", f"cannot be chosen for {self.name}{why}; remove it")
         return self

@@ -45,15 +45,15 @@ def parse(message: bytes) -> Frame:
     """Raises `MalformedFrame`. Like the server, it ignores bytes beyond the stated lengths."""
     if len(message) < _HEADER.size:
         raise MalformedFrame("shorter than a header")
-    magic, version, flags, kind, described, size, sequence = _HEADER.unpack_from(message)
+    magic, version, flags, kind, metadata_size, size, sequence = _HEADER.unpack_from(message)
     if magic != _MAGIC or version != _VERSION or kind != _MEDIA or flags & _COMPRESSED:
         raise MalformedFrame("not a plain media frame of version 1")
-    start = _HEADER.size + described
+    start = _HEADER.size + metadata_size
     if start + size > len(message):
         raise MalformedFrame("shorter than its header says")
     try:
         metadata = _decode_metadata(message[_HEADER.size : start] or b"{}")
-    except BAD_JSON:  # its length may be the lie, and then the payload is somewhere else
+    except BAD_JSON:  # its stated length may be wrong, so the payload cannot be found
         raise MalformedFrame("unreadable metadata") from None
     return Frame(flags, sequence, metadata, bytes(message[start : start + size]))
 

@@ -103,9 +103,9 @@ class LiveSettings(ModelSettings):
             "speech_eagerness": self.turn_detection.eagerness,
             "input": _first_items(spec, tools),
             # Even with no tools: by default it would hand its work to us, and wait for ever.
-            "delegation": {"type": "responses", "responses": _filled(backend)},
+            "delegation": {"type": "responses", "responses": _without_empty(backend)},
         }
-        return self.with_options(_filled(session))
+        return self.with_options(_without_empty(session))
 
     @model_validator(mode="before")
     @classmethod
@@ -136,7 +136,7 @@ def _judge_backend(event: ModelEvent | bytes) -> str | None:
     return None
 
 
-def _filled(table: Mapping[str, Any]) -> dict[str, Any]:
+def _without_empty(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in table.items() if value}
 
 

@@ -78,8 +78,9 @@ class SteadyInput:
         if self._line_idle or self._backlog.waiting_s <= -_LINE_IDLE_AFTER_S:
             self.send(self._format.silence(self._format.byte_count(_FILLER_MS)))
             self._line_idle = True
-        patience_s = -_FILLER_MS / 2000 if self._line_idle else _LINE_IDLE_AFTER_S
-        self._timer.start(self._backlog.waiting_s + patience_s)
+            self._timer.start(self._backlog.waiting_s - _FILLER_MS / 2000)  # when half has played
+        else:
+            self._timer.start(self._backlog.waiting_s + _LINE_IDLE_AFTER_S)
 
 
 class LiveResponses:

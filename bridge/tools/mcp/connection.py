@@ -46,7 +46,7 @@ class Connection:
         self._listing: Mapping[str, Listed] = {}
         self._session: Session | None = None  # while it takes requests
         self._requests: set[asyncio.Task[Any]] = set()
-        self._nudged, self._has_tried = asyncio.Event(), asyncio.Event()
+        self._wake_up, self._has_tried = asyncio.Event(), asyncio.Event()
         self._closed: Future[None] = Future()
         self._closed.set_running_or_notify_cancel()  # so that no waiter can cancel it
         self._loop = asyncio.new_event_loop()
@@ -57,7 +57,7 @@ class Connection:
         """Returns once they are in `offers`, or the server has failed."""
         if new := set(choices) - self._wanted:
             self._wanted |= new
-            await self._in_thread(self._next_try())
+            await self._in_thread(self._wait_for_offers())
 
     async def call_tool(self, name: str, arguments: Mapping[str, Any], meta: Any) -> Any:
         """Raises `ToolError`, at once if there is no session. Cancelling it tells the server."""
@@ -93,7 +93,7 @@ class Connection:
 
         pause_s = FIRST_PAUSE_S
         while True:
-            session = Session(self._address, self._nudged.set, self._shows_stderr)
+            session = Session(self._address, self._wake_up.set, self._shows_stderr)
             began_at = self._loop.time()
             try:
                 async with contextlib.AsyncExitStack() as stack:
@@ -108,14 +108,14 @@ class Connection:
                 return
             if self._loop.time() - began_at > MAX_PAUSE_S:
                 pause_s = FIRST_PAUSE_S
-            self._nudged.clear()
+            self._wake_up.clear()
             await self._pause(pause_s)
             pause_s = min(pause_s * 2, MAX_PAUSE_S)
 
     async def _watch(self, session: Session) -> None:
-        """Until the server fails while it has no request: it may only be busy with one."""
+        """List the tools until that fails with no request open: a busy server may be slow."""
         while True:
-            self._nudged.clear()
+            self._wake_up.clear()
             try:
                 async with timeout(LIST_DEADLINE_S):
                     listing = await session.list_tools()
@@ -126,16 +126,16 @@ class Connection:
                     return
                 await asyncio.wait(self._requests, timeout=1)
             else:
-                self._take(listing)
+                self._update_offers(listing)
                 self._session = session
                 self._report(None)
                 await self._pause(LIST_EVERY_S)
 
     async def _pause(self, delay_s: float) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._nudged.wait(), delay_s)
+            await asyncio.wait_for(self._wake_up.wait(), delay_s)
 
-    def _take(self, listing: Mapping[str, Listed]) -> None:
+    def _update_offers(self, listing: Mapping[str, Listed]) -> None:
         offers = dict(self.offers) if listing == self._listing else {}
         for choice in self._wanted - offers.keys():
             offers[choice] = offer = offer_of(choice, listing)
@@ -152,11 +152,11 @@ class Connection:
         self.problem = problem
         self._has_tried.set()
 
-    async def _next_try(self) -> None:
+    async def _wait_for_offers(self) -> None:
         while True:
             self._has_tried.clear()
             if not self.problem:
-                self._nudged.set()
+                self._wake_up.set()
             await self._has_tried.wait()
             if self.problem or self._wanted <= self.offers.keys():
                 return
@@ -174,7 +174,7 @@ class Connection:
         except ToolError as error:
             return None, str(error)
         except Exception as error:
-            self._nudged.set()
+            self._wake_up.set()
             return None, UNAVAILABLE if isinstance(error, NotRun) else _UNCERTAIN
 
     async def _send(self, name: str, arguments: Mapping[str, Any], meta: Any) -> Any:
@@ -187,7 +187,7 @@ class Connection:
 
     async def _wait_for_new_session(self) -> None:
         forgotten = self._session
-        self._nudged.set()
+        self._wake_up.set()
         with contextlib.suppress(TimeoutError):
             async with timeout(_RENEWAL_WAIT_S):
                 while self._session in (forgotten, None):
