@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, PlainValidator, ValidationInfo, field_validator, model_validator
 
 from bridge.legs.tools import BUILT_IN_NAMES, DO_AGAIN, MAX_DIGITS, PrivateEntry, ToolSpec
-from bridge.settings import HttpUrl, Name, Table, WrongKey, beside_config, is_plaintext
+from bridge.settings import HttpUrl, Name, Table, WrongKey, beside_config, blaming, is_plaintext
 from bridge.tools.hints import Hints, docstring_of
 from bridge.tools.importing import Function, import_function
 from bridge.wire.webhooks import Signed
 
 if TYPE_CHECKING:
-    from bridge.schema import ArgumentSchema
+    from bridge.schema import ArgumentChecker
     from bridge.tools.generated_schema import GeneratedSchema
 
 ToolTimeout = Annotated[float, Field(gt=0, le=120)]
@@ -92,7 +92,7 @@ class ToolSettings(Signed):
         return Hints(self.function, self.private_entry.argument if self.private_entry else None)
 
     @cached_property
-    def argument_schema(self) -> ArgumentSchema:
+    def argument_schema(self) -> ArgumentChecker:
         from bridge.schema import ArgumentSchema
 
         return self._hinted_schema if self.hints else ArgumentSchema(self.parameters)
@@ -112,10 +112,8 @@ class ToolSettings(Signed):
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         source = "parameters" if self.is_set("parameters") else "function"
-        try:
-            _ = self.argument_schema
-        except ValueError as error:
-            raise WrongKey(source, str(error)) from None
+        with blaming(source):
+            _ = self.argument_schema  # building it checks the schema
         if self.name in BUILT_IN_NAMES:
             raise WrongKey("name", "is taken by a built-in tool; choose another")
         if (self.url is None) == (self.function is None):

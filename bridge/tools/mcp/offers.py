@@ -10,7 +10,7 @@ from bridge.tools.mcp.settings import McpToolSettings
 from bridge.tools.settings import tool_spec
 
 if TYPE_CHECKING:
-    from bridge.schema import ArgumentSchema
+    from bridge.schema import ArgumentChecker
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Listed:
 @dataclass(frozen=True)
 class Offer:
     spec: ToolSpec
-    argument_schema: ArgumentSchema
+    argument_schema: ArgumentChecker
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ def offer_of(choice: McpToolSettings, listing: Mapping[str, Listed]) -> Offer | 
             why = f'"{choice.name}" has no argument "{argument}"'
             return Unusable(why, suggestion(argument, properties))
         schema["properties"] = {name: each for name, each in properties.items() if name != argument}
-        schema["required"] = [name for name in schema.get("required", ()) if name != argument]
+        if required := [name for name in schema.pop("required", ()) if name != argument]:
+            schema["required"] = required  # draft 4 allows no empty list
     try:
         checker = GeneratedSchema(schema)
     except ValueError as error:
