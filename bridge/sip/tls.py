@@ -3,7 +3,7 @@
 import ssl
 from pathlib import Path
 
-from bridge.settings import WrongKey, read_text
+from bridge.settings import WrongKey, blaming, read_text
 
 
 def server_context(certificate: Path, private_key: Path) -> ssl.SSLContext:
@@ -41,10 +41,8 @@ def _identify(context: ssl.SSLContext, certificate: Path, private_key: Path) -> 
 
 
 def _check_pem(key: str, path: Path, label: str) -> str:
-    try:
+    with blaming(key):
         text = read_text(path)
-    except ValueError as error:
-        raise WrongKey(key, str(error)) from None
     if f"{label}-----" not in text:
         raise WrongKey(key, f"{path} holds no {label.lower()} in PEM form")
     return text

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from bridge.call.role import Role
 from bridge.config.agent import Agent
 from bridge.legs.tools import Toolbox
-from bridge.switchboard.models import ModelChoices, ModelPool
+from bridge.switchboard.model_choices import ModelChoices
+from bridge.switchboard.models import ModelPool
 
 
 class Roles:

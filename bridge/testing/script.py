@@ -22,7 +22,8 @@ from bridge.legs.tools import Toolbox
 from bridge.models.base.settings import ModelSettings
 from bridge.models.openai_live.session import LiveSession
 from bridge.prices import Bill
-from bridge.switchboard.models import ModelChoices, ModelPool
+from bridge.switchboard.model_choices import ModelChoices
+from bridge.switchboard.models import ModelPool
 from bridge.testing.memory_line import MemoryLine, NoCarrier
 from bridge.testing.phone import Phone
 

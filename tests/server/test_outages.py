@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from bridge.legs.model import Failed, Fault, SessionSpec
-from bridge.switchboard.models import ModelChoices, ModelPool
+from bridge.switchboard.model_choices import ModelChoices
+from bridge.switchboard.models import ModelPool
 
 
 def model(name, voice=""):
