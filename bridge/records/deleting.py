@@ -53,6 +53,18 @@ async def delete_older(database: Database, days: float) -> Deleted:
     return await _delete(database, calls.c.started_us < since_us, old_dials)
 
 
+async def apply_retention(database: Database, keep_days: float | None) -> None:
+    """The hourly job: delete what is too old, and finish earlier deletions."""
+    if keep_days:
+        try:
+            result = await delete_older(database, keep_days)
+        except StoreError as error:
+            log.error("old calls cannot be deleted", detail=error.detail)
+        else:
+            log.info("old calls deleted", calls=result.deleted)
+    await finish_erasures(database)
+
+
 async def finish_erasures(database: Database) -> None:
     """Finish the deletions that were cut short after their rows had gone."""
     await _erase_words(database)

@@ -3,11 +3,8 @@
 import asyncio
 import contextlib
 import time
-from collections import deque
-from collections.abc import Awaitable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Iterable
 from functools import partial
-from math import inf
 from pathlib import Path
 
 import aiohttp
@@ -24,51 +21,38 @@ from bridge.legs.schedule import Timer, timeout
 from bridge.legs.ticket import Ticket
 from bridge.records import deleting, indexing, orphans, reading, taking_back, writing
 from bridge.records.backend import StoreError
+from bridge.records.backlog import Backlog
 from bridge.records.database import Database
-from bridge.records.end_hook import EndHookSender
 from bridge.records.feed import Feed
 from bridge.records.folders import Folder
-from bridge.records.journal import Change, Journal
+from bridge.records.follow_ups import FollowUps
+from bridge.records.journal import Journal
 from bridge.records.node_name import NodeName, NodeNameTaken
 from bridge.records.periodic import repeat
+from bridge.records.policy import Policy
 from bridge.records.recording import Recordings
 from bridge.records.refusals import RefusedCalls
-from bridge.records.reviewer import AgentReview, Reviewer
 from bridge.records.schema import Row
-from bridge.records.settings import REVIEW_TIMEOUT_S, CallEndHook, RecordSettings
 
 WRITE_EVERY_S = 1.0
-MAX_BACKLOG_BYTES = 64 << 20
 CHECK_EVERY_S = 5
-REVIEW_GRACE_S = 30  # that a webhook waits for its review, beyond one request's timeout
 _RETENTION_EVERY_S = 3600
-_ROWS_AT_ONCE = 10_000  # that one transaction touches, so that it stays well within its deadline
 _GATHERED_AT_ONCE = 15  # between two turns of the event loop: about 0.3 ms of work
 _CATCH_UP_S = 1
-_FEED_EVERY_S = 0.2
-_TAKE_BACK_DEADLINE_S = 2  # after that the caller is better served by an agent with no memory
-_RETURN_WITHIN_S = 3  # after a start: by then the carriers of the last run's calls have asked again
-# After one of these, a process that takes the call back would do wrong by an outdated record.
+_FEED_WITHIN_S = 0.2
 _URGENT = {
-    *(CallStarted, events.LineAttached, events.ToolFinished, events.HandedOver),
-    *(events.TransferFinished, CallEnded),
+    CallStarted,
+    events.LineAttached,
+    events.ToolFinished,
+    events.HandedOver,
+    events.TransferFinished,
+    CallEnded,
 }
 _URGENT_WITHIN_S = 0.1
 _LAST_WRITE_S = 8
-_LAST_REVIEWS_S = 5
-_LAST_HOOKS_S = 3
 _REMOVAL_SHOWN_S = 600  # long enough for any monitor of `/health` to see it
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Policy:
-    """What a reload may change. A call keeps the policy that it began with."""
-
-    settings: RecordSettings
-    end_hook: CallEndHook | None
-    reviews: Mapping[str, AgentReview]  # by agent
 
 
 class RecordService:
@@ -88,15 +72,13 @@ class RecordService:
         self._data_folder = Folder(data_dir, "data folder")
         self._folder_problems: list[str] = []
         self._replaced_at: float | None = None
-        self._end_hook = EndHookSender(self.database, http)
-        self._reviewer = Reviewer(self.database, http)
+        self._follow_ups = FollowUps(self.database, http, lambda: self.policy)
         self._refused = RefusedCalls(self.database, node)
         self._journals: dict[Call, Journal] = {}
         self._changed: dict[Journal, None] = {}
-        self._backlog: deque[Change] = deque()
-        self._backlog_bytes = self._lost_changes = 0
+        self._backlog = Backlog(self.database)
+        self._lost_changes = 0
         self._writing = asyncio.Lock()
-        self._may_have_left_open = True  # calls of this node that are over, yet stored as open
         self._problem = ""
         self._tasks: list[asyncio.Task[None]] = []
         self._catching_up: asyncio.Task[None] | None = None
@@ -104,8 +86,9 @@ class RecordService:
         self._ends_a_recording = False
         self._urgent = Timer(asyncio.get_running_loop(), self._write_now)
         self._feeding: asyncio.Task[None] | None = None
-        self._spared_until = inf
+        self._has_news_for_feed = asyncio.Event()
         self._claiming: set[str] = set()
+        self._left_open = orphans.LeftOpen(self.database, node)
         self._orphans = orphans.Orphans(self.database, node)
         self.others = orphans.OtherProcesses()
         self.feed = Feed()
@@ -125,24 +108,26 @@ class RecordService:
                 f"{sqlite.file.parent if sqlite else 'PostgreSQL'}; "
                 "stop it, or give this one its own server.node"
             )
-        self._feeding = asyncio.create_task(repeat(self._gather_for_feed, _FEED_EVERY_S))
-        self._spared_until = time.monotonic() + _RETURN_WITHIN_S
-        if self.policy.settings.enabled:
-            jobs = {
-                self._write: WRITE_EVERY_S,
-                self._recordings.write: WRITE_EVERY_S,
-                self._advance_reviews: WRITE_EVERY_S,
-                self.send_hooks: WRITE_EVERY_S,
-                self._refused.tidy: WRITE_EVERY_S,
-                self._index: CHECK_EVERY_S,
-                self._check: CHECK_EVERY_S,
-                self._close_orphans: orphans.LOOK_EVERY_S,
-                self._name.renew: CHECK_EVERY_S,
-                self._check_folders: CHECK_EVERY_S,
-                self._apply_retention: _RETENTION_EVERY_S,
-                self._give_up_reviews: _RETENTION_EVERY_S,
-            }
-            self._tasks = [asyncio.create_task(repeat(*job)) for job in jobs.items()]
+        self._feeding = asyncio.create_task(repeat(self._gather_for_feed, 0))
+        if not self.policy.settings.enabled:
+            return
+        self._left_open.start()
+        jobs = {
+            self._write: WRITE_EVERY_S,
+            self._recordings.write: WRITE_EVERY_S,
+            self._follow_ups.advance_reviews: WRITE_EVERY_S,
+            self._follow_ups.advance_hooks: WRITE_EVERY_S,
+            self._refused.tidy: WRITE_EVERY_S,
+            self._check: CHECK_EVERY_S,
+            self._name.renew: CHECK_EVERY_S,
+            self._check_folders: CHECK_EVERY_S,
+            self._apply_retention: _RETENTION_EVERY_S,
+            self._follow_ups.give_up_reviews: _RETENTION_EVERY_S,
+        }
+        if split_name(self._node)[1] == 0:  # the node's other workers would only repeat the work
+            jobs[partial(indexing.catch_up, self.database)] = CHECK_EVERY_S
+            jobs[self._close_orphans] = orphans.LOOK_EVERY_S
+        self._tasks = [asyncio.create_task(repeat(*job)) for job in jobs.items()]
 
     async def stop(self) -> None:
         """After the last call has closed."""
@@ -154,13 +139,11 @@ class RecordService:
             with contextlib.suppress(TimeoutError, StoreError):
                 async with timeout(_LAST_WRITE_S):
                     await self.flush()
-                await self._reviewer.finish(self.policy.reviews, _LAST_REVIEWS_S)
-                async with timeout(_LAST_HOOKS_S):  # the rest stay due in the database
-                    await self.send_hooks()
+                await self._follow_ups.finish()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self._reviewer.cancel()
+        await self._follow_ups.cancel()
         if self._backlog:
             log.error("records lost at shutdown", changes=len(self._backlog))
         if self._catching_up:
@@ -176,11 +159,11 @@ class RecordService:
         if journal := self._journals.get(call):
             journal.note(event)
             self._changed[journal] = None
-            if call.facts.asks_again and not self._urgent.running and self._is_urgent(event):
-                self._urgent.start(_URGENT_WITHIN_S)
+            if self.feed.readers or not self.policy.settings.enabled:
+                self._has_news_for_feed.set()
+            if call.facts.asks_again:
+                self._write_soon_if_urgent(event)
             if kind is CallEnded:
-                if call.facts.asks_again and self.others.any_is_running():
-                    self._urgent.start(0)
                 self._recordings.end(call)
             elif kind is CallClosed:
                 del self._journals[call]
@@ -209,11 +192,7 @@ class RecordService:
             problems.append("calls.db was removed or replaced, and the earlier records with it")
         if self._name.is_taken:
             problems.append("another process has this node's name")
-        if self.policy.end_hook:
-            problems.append(self._end_hook.problem)
-        for agent, problem in self._reviewer.problems.items():
-            if agent in self.policy.reviews:
-                problems.append(f"agents.{agent}.review fails: {problem}")
+        problems += self._follow_ups.problems()
         return "; ".join(filter(None, problems)) or "ok"
 
     async def live_overviews(self, calls: Iterable[Call]) -> list[Row]:
@@ -229,10 +208,7 @@ class RecordService:
         await asyncio.gather(self._write(), self._recordings.write())
 
     async def send_hooks(self) -> None:
-        if hook := self.policy.end_hook:
-            timeouts_s = (each.settings.timeout_s for each in self.policy.reviews.values())
-            wait_s = max(timeouts_s, default=REVIEW_TIMEOUT_S) + REVIEW_GRACE_S
-            await self._end_hook.send_due(hook, wait_s)
+        await self._follow_ups.send_hooks()
 
     async def store_now(self, call: Call) -> None:
         """For a change to its facts, of which no event tells."""
@@ -265,30 +241,29 @@ class RecordService:
         return None
 
     async def locate(self, ticket: Ticket) -> Whereabouts | None:
-        with contextlib.suppress(StoreError, TimeoutError):
-            async with timeout(_TAKE_BACK_DEADLINE_S):
-                if self.policy.settings.enabled:
-                    return await self.database.locate(taking_back.locate, ticket)
-        return None
+        enabled = self.policy.settings.enabled
+        return await taking_back.locate(self.database, ticket) if enabled else None
 
     async def claim(self, ticket: Ticket, seen: Whereabouts, epoch: int) -> Past | None:
-        """Start its call before the next wait, or its record is closed. Raises `StoreError`."""
+        """Start the call before the next `await`, or it is closed as one that was left open."""
         self._claiming.add(ticket.call_id)
         try:
-            async with timeout(_TAKE_BACK_DEADLINE_S):
-                return await self.database.write(taking_back.claim, ticket, seen, self._node, epoch)
-        except TimeoutError:
-            raise StoreError("the database does not answer") from None
+            return await taking_back.claim(self.database, ticket, seen, self._node, epoch)
         finally:
             self._claiming.discard(ticket.call_id)
-            self._may_have_left_open = True
+            self._left_open.is_suspected = True
 
-    def _is_urgent(self, event: CallEvent) -> bool:
-        """An agent that takes a call back needs the caller's last words, and any greeting."""
-        if type(event) is events.Said:
+    def _write_soon_if_urgent(self, event: CallEvent) -> None:
+        """Urgent is whatever a process must know that takes the call back."""
+        if type(event) is events.Said:  # the caller's last words, and any greeting
             matters = event.entry.speaker == "caller" or event.entry.number == 1
-            return matters and self.others.any_is_running()
-        return type(event) in _URGENT
+            is_urgent = matters and self.others.any_is_running()
+        else:
+            is_urgent = type(event) in _URGENT
+        if type(event) is CallEnded and self.others.any_is_running():
+            self._urgent.start(0)  # the carrier is about to ask one of them what comes next
+        elif is_urgent and not self._urgent.running:
+            self._urgent.start(_URGENT_WITHIN_S)
 
     def _write_now(self) -> None:
         if self._catching_up and not self._catching_up.done():
@@ -298,7 +273,7 @@ class RecordService:
 
     @property
     def _must_close_left_open(self) -> bool:
-        return self._may_have_left_open and self._name.is_held
+        return self._left_open.is_suspected and self._name.is_held
 
     @property
     def _with_hook(self) -> bool:
@@ -330,8 +305,11 @@ class RecordService:
         self.feed.close()
 
     async def _gather_for_feed(self) -> None:
-        if self.feed.readers or not self.policy.settings.enabled:
-            await self._gather()
+        """With records off, this is also what empties the journals."""
+        await self._has_news_for_feed.wait()
+        await asyncio.sleep(_FEED_WITHIN_S)
+        self._has_news_for_feed.clear()
+        await self._gather()
 
     async def _gather(self) -> None:
         async with self._gathering:
@@ -343,21 +321,14 @@ class RecordService:
                     if not journal.has_moved:
                         self.feed.publish(change)
                     if self.policy.settings.enabled:
-                        self._queue(change)
+                        for lost in self._backlog.add(change):
+                            self._lost_changes += 1
+                            self._left_open.is_suspected |= lost.is_last
                     self._ends_a_recording |= change.is_last and journal.recording is not None
                     if count % _GATHERED_AT_ONCE == 0:
                         await asyncio.sleep(0)
             finally:
                 self._changed |= changed
-
-    def _queue(self, change: Change) -> None:
-        self._backlog.append(change)
-        self._backlog_bytes += change.size_bytes
-        while self._backlog_bytes > MAX_BACKLOG_BYTES:
-            lost = self._backlog.popleft()
-            self._backlog_bytes -= lost.size_bytes
-            self._lost_changes += 1
-            self._may_have_left_open |= lost.is_last
 
     def _notice_replaced_database(self) -> None:
         """Store the live calls again, since the new file has not heard of them."""
@@ -366,60 +337,32 @@ class RecordService:
             self._changed |= dict.fromkeys(self._journals.values())
 
     async def _store_backlog(self) -> None:
-        write, with_hook = self.database.write, self._with_hook
-        while batch := self._next_batch():
-            await write(writing.store, batch, with_hook=with_hook)
-            for change in batch:
-                if self._backlog and self._backlog[0] is change:  # else it was dropped meanwhile
-                    self._backlog_bytes -= self._backlog.popleft().size_bytes
+        while self._backlog:
+            stored = await self._backlog.store_some(with_hook=self._with_hook)
+            if any(change.is_last for change in stored):
+                self._follow_ups.note_closed_calls()
         while self._must_close_left_open:
             live_ids = {each.call_id for each in (*self._journals.values(), *self._changed)}
             live_ids |= {change.call["id"] for change in self._backlog} | self._claiming
-            is_fresh = time.monotonic() < self._spared_until
-            count, is_any_spared = await write(
-                writing.close_left_open,
-                self._node,
-                live_ids,
-                with_hook=with_hook,
-                is_fresh=is_fresh,
-            )
-            if count:
-                log.warning("calls of this node were left open, and are interrupted", calls=count)
-            else:
-                self._may_have_left_open = is_any_spared
+            if not await self._left_open.close_some(live_ids, with_hook=self._with_hook):
                 break
-
-    def _next_batch(self) -> list[Change]:
-        batch, rows = [], 0
-        for change in self._backlog:
-            batch.append(change)
-            rows += 1 + len(change.entries)
-            if rows >= _ROWS_AT_ONCE:
-                break
-        return batch
-
-    async def _advance_reviews(self) -> None:
-        await self._reviewer.advance(self.policy.reviews)
-
-    async def _give_up_reviews(self) -> None:
-        await self._reviewer.give_up_unclaimed(self.policy.reviews)
-
-    async def _index(self) -> None:
-        if split_name(self._node)[1] == 0:  # its siblings would only repeat the work
-            await indexing.catch_up(self.database)
+            self._follow_ups.note_closed_calls()
 
     async def _close_orphans(self) -> None:
-        if split_name(self._node)[1] == 0:
-            await self._orphans.close(self.others, with_hook=self._with_hook)
+        if await self._orphans.close(self.others, with_hook=self._with_hook):
+            self._follow_ups.note_closed_calls()
+
+    async def _close_abandoned(self) -> None:
+        if await writing.close_abandoned(self.database, self._node, with_hook=self._with_hook):
+            self._follow_ups.note_closed_calls()
 
     async def _check(self) -> None:
         """This is also how `/health` knows of a dead database before the next call does."""
         if self._must_close_left_open:
             await self._write()
+        # While a write is failing, a success here must not clear its problem.
         if not (self._backlog or (self._must_close_left_open and self._problem)):
-            await self._reporting(
-                writing.close_abandoned(self.database, self._node, with_hook=self._with_hook)
-            )
+            await self._reporting(self._close_abandoned())
 
     async def _check_folders(self) -> None:
         """So that `/health` knows of a full disk before the next call does."""
@@ -429,14 +372,7 @@ class RecordService:
         self._folder_problems = await asyncio.gather(*(each.find_problem() for each in folders))
 
     async def _apply_retention(self) -> None:
-        if days := self.policy.settings.keep_days:
-            try:
-                result = await deleting.delete_older(self.database, days)
-            except StoreError as error:
-                log.error("old calls cannot be deleted", detail=error.detail)
-            else:
-                log.info("old calls deleted", calls=result.deleted)
-        await deleting.finish_erasures(self.database)
+        await deleting.apply_retention(self.database, self.policy.settings.keep_days)
 
     async def _reporting(self, work: Awaitable[object]) -> None:
         try:

@@ -1,5 +1,7 @@
 """Moves a call's record to the process that takes the call back, and reads its past from it."""
 
+import contextlib
+
 import msgspec
 import sqlalchemy as sa
 
@@ -7,10 +9,14 @@ from bridge.call.past import Past
 from bridge.call.transcript import Entry
 from bridge.legs.call import Whereabouts
 from bridge.legs.model import Usage
+from bridge.legs.schedule import timeout
 from bridge.legs.ticket import Ticket
 from bridge.records import checkpoints
+from bridge.records.backend import StoreError
+from bridge.records.database import Database
 from bridge.records.schema import Row, calls, entries, now_us
 
+_DEADLINE_S = 2  # after that the caller is better served by an agent with no memory
 _SPOKEN_CHARS_PER_MS = 0.015
 
 _IS_THE_CALL = calls.c.id == sa.bindparam("call_id")
@@ -27,20 +33,39 @@ _SET_LINE = entries.update().filter_by(
 )
 
 
-def locate(db: sa.Connection, ticket: Ticket) -> Whereabouts | None:
+async def locate(database: Database, ticket: Ticket) -> Whereabouts | None:
+    """None if the call has no record, or the database does not answer in time."""
+    with contextlib.suppress(StoreError, TimeoutError):
+        async with timeout(_DEADLINE_S):
+            return await database.locate(_locate, ticket)
+    return None
+
+
+async def claim(
+    database: Database, ticket: Ticket, seen: Whereabouts, process: str, epoch: int
+) -> Past | None:
+    """None if the call has changed hands or ended since it was `seen`. Raises `StoreError`."""
+    try:
+        async with timeout(_DEADLINE_S):
+            return await database.write(_claim, ticket, seen, process, epoch)
+    except TimeoutError:
+        raise StoreError("the database does not answer") from None
+
+
+def _locate(db: sa.Connection, ticket: Ticket) -> Whereabouts | None:
     if (row := db.execute(_HOLDER, {"call_id": ticket.call_id}).first()) is None:
         return None
     kept = None if row.state == "ended" else checkpoints.unseal(row.checkpoint, ticket)
     if kept is None:
         return Whereabouts(row.node, row.epoch, is_over=True)
-    stream, is_transferring = max(row.epoch, kept[0].stream), kept[0].transfer is not None
+    checkpoint, _ = kept
+    stream, is_transferring = max(row.epoch, checkpoint.stream), checkpoint.transfer is not None
     return Whereabouts(row.node, row.epoch, False, is_transferring, stream)
 
 
-def claim(
+def _claim(
     db: sa.Connection, ticket: Ticket, seen: Whereabouts, process: str, epoch: int
 ) -> Past | None:
-    """None if the call has changed hands or ended since it was `seen`."""
     call = {"call_id": ticket.call_id}
     row = db.execute(_ROW, call).mappings().first()
     if not (row and (kept := checkpoints.unseal(row["checkpoint"], ticket))):
@@ -61,11 +86,12 @@ def claim(
         )
         for number, line in lines.items()
     ]
-    record = dict(row) | {"summary": summary, "secrets": kept[1]}
+    checkpoint, secrets = kept
+    record = dict(row) | {"summary": summary, "secrets": secrets}
     usage = Usage(**summary["usage"])
-    history = None if kept[0].notes is None else said
+    history = None if checkpoint.notes is None else said
     cost = summary["cost_usd"], tuple(summary["unpriced"])
-    return Past(kept[0], epoch, elapsed_s, history, usage, *cost, record)
+    return Past(checkpoint, epoch, elapsed_s, history, usage, *cost, record)
 
 
 def _cut_off(line: Row, at_s: float) -> Row:

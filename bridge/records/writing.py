@@ -126,13 +126,15 @@ def close_left_open(
     return _interrupt(db, ids[:_CLOSED_AT_ONCE], with_hook), is_any_spared
 
 
-async def close_abandoned(database: Database, own_node: str | None, *, with_hook: bool) -> None:
-    """Close the overdue calls of nodes that are not running.
+async def close_abandoned(database: Database, own_node: str | None, *, with_hook: bool) -> int:
+    """Close the overdue calls of nodes that are not running, and count them.
 
     Neither sign is enough alone: clocks jump, and a node that is cut off loses its name's lock.
     """
-    while await database.write(_close_some_abandoned, database.backend, own_node, with_hook):
-        pass
+    closed, backend = 0, database.backend
+    while count := await database.write(_close_some_abandoned, backend, own_node, with_hook):
+        closed += count
+    return closed
 
 
 def _close_some_abandoned(

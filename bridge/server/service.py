@@ -16,8 +16,9 @@ from bridge.fleet.fleet import Fleet
 from bridge.legs.machine import Machine
 from bridge.legs.pacer import Pacer
 from bridge.records.node_name import NodeNameTaken
+from bridge.records.policy import Policy
 from bridge.records.reviewer import AgentReview
-from bridge.records.service import Policy, RecordService
+from bridge.records.service import RecordService
 from bridge.server.api import Api
 from bridge.server.call_log import log_event
 from bridge.server.console import Console

@@ -9,7 +9,8 @@ from bridge.carriers.base.peers import Unreachable
 from bridge.config.tables import Server
 from bridge.fleet.fleet import Fleet
 from bridge.legs.machine import Machine, split_name
-from bridge.records.service import Policy, RecordService
+from bridge.records.policy import Policy
+from bridge.records.service import RecordService
 from bridge.records.settings import RecordSettings
 from bridge.server import Service
 from bridge.server.listener import listen

@@ -12,7 +12,6 @@ from aiohttp import web
 from bridge.call.events import CallClosed, OptedOut
 from bridge.legs import prompts
 from bridge.records import orphans
-from bridge.records import service as record_service
 from bridge.switchboard import take_back
 from tests.carriers.test_broken_streams import DESK, LAST_RESORT, OVERFLOW
 from tests.carriers.test_conformance import FAKES, resolve_name, sound_crosses
@@ -309,7 +308,7 @@ async def test_a_transfer_that_was_ringing_goes_on(harness, receiver):
 
 
 async def test_a_replaced_process_waits_for_what_was_ringing(harness, rig, receiver, monkeypatch):
-    monkeypatch.setattr(record_service, "_RETURN_WITHIN_S", 0)
+    monkeypatch.setattr(orphans, "RETURN_DEADLINE_S", 0)
     pair = await Pair.start(harness, agent=LAST_RESORT, hooks=receiver.hooks)
     (gone, _), (ringing, model) = await pair.call(), await pair.call()
     await model.speak(20)

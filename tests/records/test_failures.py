@@ -7,7 +7,7 @@ import os
 import signal
 import sqlite3
 
-from bridge.records import database, end_hook, reading, writing
+from bridge.records import backlog, database, end_hook, reading, writing
 from bridge.records import service as record_service
 from bridge.records.schema import calls
 from tests.harness import PUBLIC_URL, merged
@@ -83,7 +83,7 @@ async def test_long_calls_that_end_together_are_stored_a_few_at_a_time(harness, 
         batches.append(len(changes))
         store(db, changes, **options)
 
-    monkeypatch.setattr(record_service, "_ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(backlog, "_ROWS_AT_ONCE", 100)
     records = (await harness.bridge()).service.records
     long_calls = [ScriptedCall(records.observe) for _ in range(4)]
     for call in long_calls * 60:
@@ -208,7 +208,7 @@ async def test_a_dial_that_was_stored_too_late_is_placed_once(harness, monkeypat
 
 
 async def test_a_full_disk_shows_and_memory_stays_bounded(harness, monkeypatch):
-    monkeypatch.setattr(record_service, "MAX_BACKLOG_BYTES", 30_000)
+    monkeypatch.setattr(backlog, "MAX_BYTES", 30_000)
     store, most_pages = writing.store, [1]
 
     def store_on_a_small_disk(db, *arguments, **options):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from bridge.records import schema
+from bridge.records import backlog, schema
 from bridge.records import service as record_service
 from bridge.records.schema import calls
 from bridge.server import StartError
@@ -106,7 +106,7 @@ async def test_a_call_whose_ending_was_dropped_does_not_stay_live(harness, monke
     dropped, live = (ScriptedCall(bridge.service.records.observe) for _ in range(2))
     await bridge.service.records.flush()
     with monkeypatch.context() as patch:
-        patch.setattr(record_service, "MAX_BACKLOG_BYTES", 0)
+        patch.setattr(backlog, "MAX_BYTES", 0)
         dropped.end()
         await bridge.service.records.flush()
     await eventually(lambda: listed(bridge, state="live"), lambda ids: ids == [live.facts.id])

@@ -9,7 +9,7 @@ import pytest
 
 from bridge.call import events
 from bridge.config import ConfigError
-from bridge.records import reviewer, schema
+from bridge.records import follow_ups, reviewer, schema
 from bridge.records import service as record_service
 from bridge.records.backend import StoreError
 from bridge.records.schema import calls
@@ -163,7 +163,7 @@ async def test_the_webhook_waits_only_so_long(harness, receiver, chat, monkeypat
     bridge = await harness.bridge(agent=reviewing(chat), hooks=receiver.hooks)
     call_id = scripted(bridge)
     await until(lambda: chat.requests)
-    monkeypatch.setattr(record_service, "REVIEW_GRACE_S", 0.1 - 30)
+    monkeypatch.setattr(follow_ups, "REVIEW_GRACE_S", 0.1 - 30)
     assert (await sent(receiver))["review"] == "pending"
     chat.may_answer.set()
     assert (await reviewed(bridge, call_id))["summary"] == ANSWER["summary"]
