@@ -26,14 +26,14 @@ class NodeName:
     """
 
     def __init__(self, database: Database, name: str) -> None:
-        self._database, self._name = database, name
+        self._database, self.name = database, name
         self.is_held = self.is_taken = self._was_held = False
         self._renewals_to_wait = _RENEWALS_TO_WAIT
 
     async def acquire(self) -> None:
         try:
             for _ in range(_ATTEMPTS):
-                self.is_held = await self._database.lock_name(self._name)
+                self.is_held = await self._database.lock_name(self.name)
                 if self.is_held:
                     break
                 await asyncio.sleep(_ATTEMPT_PAUSE_S)
@@ -53,4 +53,4 @@ class NodeName:
         was_taken = self.is_taken
         await self.acquire()
         if self.is_taken and not was_taken:
-            log.error("another process has this node's name; change server.node", node=self._name)
+            log.error("another process has this node's name; change server.node", node=self.name)

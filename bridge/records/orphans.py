@@ -1,7 +1,8 @@
 """Closes the calls that are stored as open, though no process has them."""
 
 import time
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
+from contextlib import contextmanager
 from math import inf
 
 import sqlalchemy as sa
@@ -30,11 +31,22 @@ class LeftOpen:
     def __init__(self, database: Database, own_name: str) -> None:
         self._database, self._own_name = database, own_name
         self._spared_until = inf
+        self._claiming: set[str] = set()
         self.is_suspected = True
 
     def start(self) -> None:
         """Once the process listens. The last run's carriers get a moment to ask for their calls."""
         self._spared_until = time.monotonic() + RETURN_DEADLINE_S
+
+    @contextmanager
+    def claiming(self, call_id: str) -> Iterator[None]:
+        """Spare a call while it is being taken back. That may fail with the record already ours."""
+        self._claiming.add(call_id)
+        try:
+            yield
+        finally:
+            self._claiming.discard(call_id)
+            self.is_suspected = True
 
     async def close_some(self, live_ids: Set[str], *, with_hook: bool) -> int:
         """Returns how many. Call it only while this process holds its name."""
@@ -42,7 +54,7 @@ class LeftOpen:
         count, is_any_spared = await self._database.write(
             writing.close_left_open,
             self._own_name,
-            live_ids,
+            live_ids | self._claiming,
             with_hook=with_hook,
             is_fresh=is_fresh,
         )

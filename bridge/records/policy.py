@@ -14,3 +14,7 @@ class Policy:
     settings: RecordSettings
     end_hook: CallEndHook | None
     reviews: Mapping[str, AgentReview]  # by agent
+
+    @property
+    def has_hook(self) -> bool:
+        return self.end_hook is not None

@@ -1,14 +1,13 @@
-"""Keeps the records of a running bridge: gathers what changed, and writes it once a second."""
+"""The records of a running bridge, as the rest of it sees them."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 import aiohttp
-import structlog
 
 from bridge.call import events
 from bridge.call.call import Call
@@ -17,13 +16,11 @@ from bridge.call.past import Past
 from bridge.legs.call import Whereabouts
 from bridge.legs.facts import CallFacts
 from bridge.legs.machine import split_name
-from bridge.legs.schedule import Timer, timeout
+from bridge.legs.schedule import timeout
 from bridge.legs.ticket import Ticket
 from bridge.records import deleting, indexing, orphans, reading, taking_back, writing
 from bridge.records.backend import StoreError
-from bridge.records.backlog import Backlog
 from bridge.records.database import Database
-from bridge.records.feed import Feed
 from bridge.records.folders import Folder
 from bridge.records.follow_ups import FollowUps
 from bridge.records.journal import Journal
@@ -31,15 +28,12 @@ from bridge.records.node_name import NodeName, NodeNameTaken
 from bridge.records.periodic import repeat
 from bridge.records.policy import Policy
 from bridge.records.recording import Recordings
-from bridge.records.refusals import RefusedCalls
 from bridge.records.schema import Row
+from bridge.records.writer import CATCH_UP_S, URGENT_WITHIN_S, Writer
 
 WRITE_EVERY_S = 1.0
 CHECK_EVERY_S = 5
 _RETENTION_EVERY_S = 3600
-_GATHERED_AT_ONCE = 15  # between two turns of the event loop: about 0.3 ms of work
-_CATCH_UP_S = 1
-_FEED_WITHIN_S = 0.2
 _URGENT = {
     CallStarted,
     events.LineAttached,
@@ -48,11 +42,8 @@ _URGENT = {
     events.TransferFinished,
     CallEnded,
 }
-_URGENT_WITHIN_S = 0.1
 _LAST_WRITE_S = 8
 _REMOVAL_SHOWN_S = 600  # long enough for any monitor of `/health` to see it
-
-log = structlog.get_logger()
 
 
 class RecordService:
@@ -71,32 +62,23 @@ class RecordService:
         self._name = NodeName(self.database, node)
         self._data_folder = Folder(data_dir, "data folder")
         self._folder_problems: list[str] = []
-        self._replaced_at: float | None = None
         self._follow_ups = FollowUps(self.database, http, lambda: self.policy)
-        self._refused = RefusedCalls(self.database, node)
-        self._journals: dict[Call, Journal] = {}
-        self._changed: dict[Journal, None] = {}
-        self._backlog = Backlog(self.database)
-        self._lost_changes = 0
-        self._writing = asyncio.Lock()
-        self._problem = ""
+        self._writer = Writer(
+            self.database,
+            self._name,
+            self._recordings,
+            lambda: self.policy,
+            self._follow_ups.note_closed_calls,
+        )
+        self._journals, self.feed = self._writer.journals, self._writer.feed
         self._tasks: list[asyncio.Task[None]] = []
-        self._catching_up: asyncio.Task[None] | None = None
-        self._gathering = asyncio.Lock()
-        self._ends_a_recording = False
-        self._urgent = Timer(asyncio.get_running_loop(), self._write_now)
-        self._feeding: asyncio.Task[None] | None = None
-        self._has_news_for_feed = asyncio.Event()
-        self._claiming: set[str] = set()
-        self._left_open = orphans.LeftOpen(self.database, node)
         self._orphans = orphans.Orphans(self.database, node)
         self.others = orphans.OtherProcesses()
-        self.feed = Feed()
 
     async def open(self) -> None:
         """Before the first call, as a migration takes a while. A failure is only reported."""
         if self.policy.settings.enabled:
-            ping = self._reporting(self.database.write(writing.ping))
+            ping = self._writer.reporting(self.database.write(writing.ping))
             await asyncio.gather(ping, self._name.acquire())
 
     def start(self) -> None:
@@ -108,17 +90,18 @@ class RecordService:
                 f"{sqlite.file.parent if sqlite else 'PostgreSQL'}; "
                 "stop it, or give this one its own server.node"
             )
-        self._feeding = asyncio.create_task(repeat(self._gather_for_feed, 0))
+        self._tasks = [asyncio.create_task(repeat(self._writer.gather_for_feed, 0))]
         if not self.policy.settings.enabled:
             return
-        self._left_open.start()
+        self._writer.is_running = True
+        self._writer.left_open.start()
         jobs = {
-            self._write: WRITE_EVERY_S,
+            self._writer.write: WRITE_EVERY_S,
             self._recordings.write: WRITE_EVERY_S,
             self._follow_ups.advance_reviews: WRITE_EVERY_S,
             self._follow_ups.advance_hooks: WRITE_EVERY_S,
-            self._refused.tidy: WRITE_EVERY_S,
-            self._check: CHECK_EVERY_S,
+            self._writer.refused.tidy: WRITE_EVERY_S,
+            self._writer.check: CHECK_EVERY_S,
             self._name.renew: CHECK_EVERY_S,
             self._check_folders: CHECK_EVERY_S,
             self._apply_retention: _RETENTION_EVERY_S,
@@ -127,15 +110,14 @@ class RecordService:
         if split_name(self._node)[1] == 0:  # the node's other workers would only repeat the work
             jobs[partial(indexing.catch_up, self.database)] = CHECK_EVERY_S
             jobs[self._close_orphans] = orphans.LOOK_EVERY_S
-        self._tasks = [asyncio.create_task(repeat(*job)) for job in jobs.items()]
+        self._tasks += [asyncio.create_task(repeat(*job)) for job in jobs.items()]
 
     async def stop(self) -> None:
         """After the last call has closed."""
-        self._urgent.dispose()
-        if self._feeding:
-            self._feeding.cancel()
-        has_changes = self._changed and self.policy.settings.enabled
-        if self._tasks or (has_changes and not self._name.is_taken):
+        writer = self._writer
+        writer.urgent.dispose()
+        has_changes = writer.changed and self.policy.settings.enabled
+        if writer.is_running or (has_changes and not self._name.is_taken):
             with contextlib.suppress(TimeoutError, StoreError):
                 async with timeout(_LAST_WRITE_S):
                     await self.flush()
@@ -144,10 +126,7 @@ class RecordService:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._follow_ups.cancel()
-        if self._backlog:
-            log.error("records lost at shutdown", changes=len(self._backlog))
-        if self._catching_up:
-            self._catching_up.cancel()
+        writer.stop()
         self._recordings.stop()
         self._data_folder.close()
         await self.database.close()
@@ -158,9 +137,7 @@ class RecordService:
             self._begin(call)
         if journal := self._journals.get(call):
             journal.note(event)
-            self._changed[journal] = None
-            if self.feed.readers or not self.policy.settings.enabled:
-                self._has_news_for_feed.set()
+            self._writer.note_change(journal)
             if call.facts.asks_again:
                 self._write_soon_if_urgent(event)
             if kind is CallEnded:
@@ -168,16 +145,16 @@ class RecordService:
             elif kind is CallClosed:
                 del self._journals[call]
             if kind is CallStarted or kind is CallClosed:  # another node may store its refusal late
-                self._refused.withdraw(call.facts)
+                self._writer.refused.withdraw(call.facts)
 
     def note_refusal(self, facts: CallFacts, why: str) -> None:
         if self.policy.settings.enabled:
-            self._refused.add(facts, why)
+            self._writer.refused.add(facts, why)
 
     @property
     def is_current(self) -> bool:
         """Whether the database knows of this node's live calls."""
-        return bool(self._tasks) and not self._problem
+        return self._writer.is_current
 
     @property
     def holds_name(self) -> bool:
@@ -185,10 +162,11 @@ class RecordService:
 
     def health(self) -> str:
         """All that is wrong, in words that are safe to publish; or "ok"."""
-        problems = [self._problem, *self._folder_problems, self._recordings.problem]
-        if self._lost_changes:
-            problems.append(f"{self._lost_changes} changes were lost")
-        if self._replaced_at and time.monotonic() - self._replaced_at < _REMOVAL_SHOWN_S:
+        writer = self._writer
+        problems = [writer.problem, *self._folder_problems, self._recordings.problem]
+        if writer.lost_changes:
+            problems.append(f"{writer.lost_changes} changes were lost")
+        if writer.replaced_at and time.monotonic() - writer.replaced_at < _REMOVAL_SHOWN_S:
             problems.append("calls.db was removed or replaced, and the earlier records with it")
         if self._name.is_taken:
             problems.append("another process has this node's name")
@@ -205,7 +183,7 @@ class RecordService:
         return overviews
 
     async def flush(self) -> None:
-        await asyncio.gather(self._write(), self._recordings.write())
+        await asyncio.gather(self._writer.write(), self._recordings.write())
 
     async def send_hooks(self) -> None:
         await self._follow_ups.send_hooks()
@@ -213,17 +191,17 @@ class RecordService:
     async def store_now(self, call: Call) -> None:
         """For a change to its facts, of which no event tells."""
         if journal := self._journals.get(call):
-            self._changed[journal] = None
+            self._writer.note_change(journal)
             await self.catch_up()
 
     async def catch_up(self) -> None:
         """Write this node's latest changes, so that a read shows them. Waits briefly at most."""
-        if self.is_current:
-            if self._catching_up and not self._catching_up.done():  # it may have begun too early
-                await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
-            if self._catching_up is None or self._catching_up.done():
-                self._catching_up = asyncio.create_task(self._write())
-            await asyncio.wait([self._catching_up], timeout=_CATCH_UP_S)
+        await self._writer.catch_up()
+
+    async def end_feed(self) -> None:
+        """Give its readers the last events, and let them go."""
+        await self._writer.gather()
+        self.feed.close()
 
     async def secure(self, call: Call) -> bool | None:
         """Store the call as it is now, if that is quick.
@@ -232,7 +210,7 @@ class RecordService:
         """
         if call.facts.asks_again and self.is_current:
             with contextlib.suppress(TimeoutError):
-                async with timeout(_CATCH_UP_S):
+                async with timeout(CATCH_UP_S):
                     await self.store_now(call)
                     if seen := await self.locate(call.ticket):
                         if journal := self._journals.get(call):
@@ -246,12 +224,8 @@ class RecordService:
 
     async def claim(self, ticket: Ticket, seen: Whereabouts, epoch: int) -> Past | None:
         """Start the call before the next `await`, or it is closed as one that was left open."""
-        self._claiming.add(ticket.call_id)
-        try:
+        with self._writer.left_open.claiming(ticket.call_id):
             return await taking_back.claim(self.database, ticket, seen, self._node, epoch)
-        finally:
-            self._claiming.discard(ticket.call_id)
-            self._left_open.is_suspected = True
 
     def _write_soon_if_urgent(self, event: CallEvent) -> None:
         """Urgent is whatever a process must know that takes the call back."""
@@ -261,23 +235,9 @@ class RecordService:
         else:
             is_urgent = type(event) in _URGENT
         if type(event) is CallEnded and self.others.any_is_running():
-            self._urgent.start(0)  # the carrier is about to ask one of them what comes next
-        elif is_urgent and not self._urgent.running:
-            self._urgent.start(_URGENT_WITHIN_S)
-
-    def _write_now(self) -> None:
-        if self._catching_up and not self._catching_up.done():
-            self._urgent.start(_URGENT_WITHIN_S)
-        elif self.is_current:
-            self._catching_up = asyncio.create_task(self._write())
-
-    @property
-    def _must_close_left_open(self) -> bool:
-        return self._left_open.is_suspected and self._name.is_held
-
-    @property
-    def _with_hook(self) -> bool:
-        return self.policy.end_hook is not None
+            self._writer.urgent.start(0)  # the carrier is about to ask one of them what comes next
+        elif is_urgent and not self._writer.urgent.running:
+            self._writer.urgent.start(URGENT_WITHIN_S)
 
     def _begin(self, call: Call) -> None:
         settings = self.policy.settings
@@ -287,82 +247,9 @@ class RecordService:
         if settings.audio:
             journal.recording = self._recordings.begin(call, hides_tones=settings.mask_digits)
 
-    async def _write(self) -> None:
-        async with self._writing:
-            self._notice_replaced_database()
-            await self._gather()
-            if self._ends_a_recording:
-                self._ends_a_recording = False
-                await self._recordings.finish_ended()  # so that the webhook finds the file
-            if self._backlog or self._must_close_left_open:
-                await self._reporting(self._store_backlog())
-            if not self._problem:
-                await self._refused.write()
-
-    async def end_feed(self) -> None:
-        """Give its readers the last events, and let them go."""
-        await self._gather()
-        self.feed.close()
-
-    async def _gather_for_feed(self) -> None:
-        """With records off, this is also what empties the journals."""
-        await self._has_news_for_feed.wait()
-        await asyncio.sleep(_FEED_WITHIN_S)
-        self._has_news_for_feed.clear()
-        await self._gather()
-
-    async def _gather(self) -> None:
-        async with self._gathering:
-            changed, self._changed = self._changed, {}
-            try:
-                for count, journal in enumerate(list(changed), 1):
-                    del changed[journal]
-                    change = journal.take_change()
-                    if not journal.has_moved:
-                        self.feed.publish(change)
-                    if self.policy.settings.enabled:
-                        for lost in self._backlog.add(change):
-                            self._lost_changes += 1
-                            self._left_open.is_suspected |= lost.is_last
-                    self._ends_a_recording |= change.is_last and journal.recording is not None
-                    if count % _GATHERED_AT_ONCE == 0:
-                        await asyncio.sleep(0)
-            finally:
-                self._changed |= changed
-
-    def _notice_replaced_database(self) -> None:
-        """Store the live calls again, since the new file has not heard of them."""
-        if (sqlite := self.database.sqlite) and sqlite.replaced_at != self._replaced_at:
-            self._replaced_at = sqlite.replaced_at
-            self._changed |= dict.fromkeys(self._journals.values())
-
-    async def _store_backlog(self) -> None:
-        while self._backlog:
-            stored = await self._backlog.store_some(with_hook=self._with_hook)
-            if any(change.is_last for change in stored):
-                self._follow_ups.note_closed_calls()
-        while self._must_close_left_open:
-            live_ids = {each.call_id for each in (*self._journals.values(), *self._changed)}
-            live_ids |= {change.call["id"] for change in self._backlog} | self._claiming
-            if not await self._left_open.close_some(live_ids, with_hook=self._with_hook):
-                break
-            self._follow_ups.note_closed_calls()
-
     async def _close_orphans(self) -> None:
-        if await self._orphans.close(self.others, with_hook=self._with_hook):
+        if await self._orphans.close(self.others, with_hook=self.policy.has_hook):
             self._follow_ups.note_closed_calls()
-
-    async def _close_abandoned(self) -> None:
-        if await writing.close_abandoned(self.database, self._node, with_hook=self._with_hook):
-            self._follow_ups.note_closed_calls()
-
-    async def _check(self) -> None:
-        """This is also how `/health` knows of a dead database before the next call does."""
-        if self._must_close_left_open:
-            await self._write()
-        # While a write is failing, a success here must not clear its problem.
-        if not (self._backlog or (self._must_close_left_open and self._problem)):
-            await self._reporting(self._close_abandoned())
 
     async def _check_folders(self) -> None:
         """So that `/health` knows of a full disk before the next call does."""
@@ -373,15 +260,3 @@ class RecordService:
 
     async def _apply_retention(self) -> None:
         await deleting.apply_retention(self.database, self.policy.settings.keep_days)
-
-    async def _reporting(self, work: Awaitable[object]) -> None:
-        try:
-            await work
-        except StoreError as error:
-            if str(error) != self._problem:
-                log.error("records cannot be written", detail=error.detail)
-            self._problem = str(error)
-        else:
-            if self._problem:
-                log.warning("records are written again", lost_changes=self._lost_changes)
-            self._problem, self._lost_changes = "", 0

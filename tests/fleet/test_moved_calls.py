@@ -133,7 +133,7 @@ async def test_a_callers_words_are_stored_at_once_if_another_could_need_them(
     await rig.service(bridge, "b")
     await until(records.others.any_is_running)
     _, model = await bridge.call()
-    await until(lambda: not records._urgent.running)
+    await until(lambda: not records._writer.urgent.running)
     await caller_says(bridge, model, "A gondola, please.")
     await until(lambda: b"gondola" in stored_bytes(bridge))
 
