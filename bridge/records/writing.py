@@ -38,7 +38,7 @@ _OPEN_ON_NODE = sa.select(calls.c.id).where(calls.c.open_until_us > 0)
 _OPEN_ON_NODE = _OPEN_ON_NODE.filter_by(node=sa.bindparam("node"))
 _LEFT_OPEN = _OPEN_ON_NODE.add_columns(calls.c.open_until_us, calls.c.checkpoint.is_not(None))
 _LEFT_OPEN = _LEFT_OPEN.with_for_update()  # or one might be taken back in between
-_EPOCHS = sa.select(calls.c.id, calls.c.epoch).where(calls.c.id.in_(_IDS))
+_TAKEN_BACK = sa.select(calls.c.id, calls.c.epoch).where(calls.c.id.in_(_IDS), calls.c.epoch > 0)
 _IS_OVERDUE = calls.c.open_until_us < sa.bindparam("now_us")
 _OVERDUE_NODES = sa.select(calls.c.node).where(_IS_OVERDUE).distinct()
 _OVERDUE_ON_NODE = _OPEN_ON_NODE.where(_IS_OVERDUE).limit(_CLOSED_AT_ONCE)
@@ -81,30 +81,33 @@ def insert_into(dialect: str, table: sa.Table) -> Any:
 
 
 def store(db: sa.Connection, changes: Sequence[Change], *, with_hook: bool) -> None:
-    dialect = db.dialect.name
-    call_rows = _latest_rows(changes)
+    """Those of a call that another process has taken back are left out."""
+    dialect, call_rows = db.dialect.name, _latest_rows(changes)
+    _execute_many(db, _upsert_call(dialect), list(call_rows.values()))
+    # That has locked the rows, so no call changes hands between here and the commit.
+    epochs = db.execute(_TAKEN_BACK, {"ids": list(call_rows)})
+    moved = {call_id for call_id, epoch in epochs if epoch > call_rows[call_id]["epoch"]}
+    changes = [change for change in changes if change.call["id"] not in moved]
     entry_rows = [row for change in changes for row in change.entries]
-    for statement, rows in (
-        (_upsert_call(dialect), call_rows),
-        (upsert(dialect, entries, ("call_id", "kind", "number"), "data"), entry_rows),
-    ):
-        for at in throttled(range(0, len(rows), _ROWS_AT_ONCE)):
-            db.execute(statement, rows[at : at + _ROWS_AT_ONCE])
+    _execute_many(db, upsert(dialect, entries, ("call_id", "kind", "number"), "data"), entry_rows)
     if closed := [change.call["id"] for change in changes if change.is_last]:
-        epochs = {row["id"]: row["epoch"] for row in call_rows}
-        held = db.execute(_EPOCHS, {"ids": closed})
-        _finalise(db, [each for each, epoch in held if epoch == epochs[each]], with_hook)
+        _queue_follow_ups(db, closed, with_hook)
 
 
-def _latest_rows(changes: Sequence[Change]) -> list[Row]:
-    """One for each call, with the last checkpoint that any of its changes has."""
+def _execute_many(db: sa.Connection, statement: sa.Insert, rows: list[Row]) -> None:
+    for at in throttled(range(0, len(rows), _ROWS_AT_ONCE)):
+        db.execute(statement, rows[at : at + _ROWS_AT_ONCE])
+
+
+def _latest_rows(changes: Sequence[Change]) -> dict[str, Row]:
+    """One for each call, by its id, with the last checkpoint that any of its changes has."""
     rows: dict[str, Row] = {}
     for change in changes:
         row = change.call
         if row["checkpoint"] is None and (earlier := rows.get(row["id"])):
             row = row | {"checkpoint": earlier["checkpoint"]}
         rows[row["id"]] = row
-    return list(rows.values())
+    return rows
 
 
 def close_left_open(
@@ -155,12 +158,11 @@ def ping(db: sa.Connection) -> None:
 def _interrupt(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> int:
     if ids:
         db.execute(_INTERRUPT, {"ids": ids})
-        _finalise(db, ids, with_hook)
+        _queue_follow_ups(db, ids, with_hook)
     return len(ids)
 
 
-def _finalise(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> None:
-    """Queue the reviews and webhooks of closed calls."""
+def _queue_follow_ups(db: sa.Connection, ids: Sequence[str], with_hook: bool) -> None:
     queued = {"ids": ids, "due_us": now_us()}
     db.execute(_QUEUE_REVIEW, queued)
     if with_hook:

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from bridge.audio.formats import MULAW
-from bridge.call.events import CallClosed, HandedOver, StreamLost, TakenBack
+from bridge.call.events import CallClosed, HandedOver, StreamLost, TakenBack, Underrun
 from bridge.call.rules import limits
 from bridge.legs.facts import EndReason
 from bridge.records import orphans
@@ -18,7 +18,7 @@ from bridge.records.schema import calls
 from bridge.switchboard.take_back import TakeBacks
 from tests.harness import PUBLIC_URL, merged
 from tests.records.scripted import ScriptedCall
-from tests.records.support import caller_says, listed, stored_bytes
+from tests.records.support import caller_says, get, listed, stored_bytes
 from tests.support import http_server, tone, tone_ms, until
 
 
@@ -100,6 +100,23 @@ async def test_the_first_process_spoils_neither_the_recording_nor_the_events(har
     assert not any(path.read_bytes()[44:])
     reader.add(b"")
     assert b'"ended"' not in await reader.take()
+
+
+async def test_the_first_process_adds_nothing_to_the_record(harness, rig, records):
+    bridge = await harness.bridge(records=records)
+    _, model = await bridge.call()
+    call = bridge.seen[0][0]
+    await caller_says(bridge, model, "Before.")
+    other, _ = await take_away(bridge, rig, call)
+    await other.records.flush()
+    await caller_says(bridge, model, "After.")
+    bridge.service.records.observe(call, Underrun(100))
+    stays = ScriptedCall(bridge.service.records.observe)
+    stays.says("caller", "In the same write.")
+    record = await get(bridge, f"/api/calls/{call.facts.id}")
+    assert [line["text"] for line in record["transcript"]] == ["Before."]
+    assert "underrun" not in [event["type"] for event in record["events"]]
+    assert (await get(bridge, f"/api/calls/{stays.facts.id}"))["transcript"]
 
 
 async def test_a_record_keeps_its_first_agent_and_what_had_no_price(harness, rig):
