@@ -51,16 +51,21 @@ class LeftOpen:
     async def close_some(self, live_ids: Set[str], *, with_hook: bool) -> int:
         """Returns how many. Call it only while this process holds its name."""
         is_fresh = time.monotonic() < self._spared_until
-        count, is_any_spared = await self._database.write(
-            writing.close_left_open,
-            self._own_name,
-            live_ids | self._claiming,
-            with_hook=with_hook,
-            is_fresh=is_fresh,
-        )
+        self.is_suspected = False  # first, as it may be set again during the wait
+        try:
+            count, is_any_spared = await self._database.write(
+                writing.close_left_open,
+                self._own_name,
+                live_ids | self._claiming,
+                with_hook=with_hook,
+                is_fresh=is_fresh,
+            )
+        except BaseException:
+            self.is_suspected = True
+            raise
         if count:
             log.warning("calls of this node were left open, and are interrupted", calls=count)
-        self.is_suspected = bool(count or is_any_spared)
+        self.is_suspected |= bool(count or is_any_spared)
         return count
 
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from bridge.records import backlog, schema
+from bridge.records import backlog, orphans, schema
 from bridge.records import service as record_service
 from bridge.records.schema import calls
 from bridge.server import StartError
@@ -110,6 +110,18 @@ async def test_a_call_whose_ending_was_dropped_does_not_stay_live(harness, monke
         dropped.end()
         await bridge.service.records.flush()
     await eventually(lambda: listed(bridge, state="live"), lambda ids: ids == [live.facts.id])
+
+
+async def test_a_claim_that_fails_during_a_look_for_open_calls_brings_another_look(harness):
+    bridge = await harness.bridge()
+    left_open = orphans.LeftOpen(bridge.service.records.database, "b")
+    with left_open.claiming("some-call"):
+        looking = asyncio.create_task(left_open.close_some(set(), with_hook=False))
+        await asyncio.sleep(0)
+    await looking
+    assert left_open.is_suspected
+    await left_open.close_some(set(), with_hook=False)
+    assert not left_open.is_suspected
 
 
 async def test_the_command_can_delete_a_call_whose_node_never_returned(harness):
