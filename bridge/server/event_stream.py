@@ -45,16 +45,17 @@ class EventStream:
         return response
 
     async def _write(self, response: web.StreamResponse, reader: Reader) -> None:
-        events = b""
+        events, is_last = b"", False
         while True:
             async with timeout(WRITE_DEADLINE_S):
                 await response.write(events or b":\n\n")
-            if reader.is_cut_off or reader.is_closed:
+            if reader.is_cut_off or is_last:
                 return
             events = b""
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_KEEP_ALIVE_S):
                     events = await reader.take()
+                    is_last = reader.is_closed
 
     async def _merge_peers(self, request: web.Request, login: dict[str, str], into: Reader) -> None:
         if self._fleet.is_from_peer(request):
