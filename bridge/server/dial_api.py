@@ -69,6 +69,19 @@ def refusal_answer(refusal: DialRefused, prefix: str = "", **more: Any) -> web.R
     return response
 
 
+async def cancel_dials(
+    dialler: Dialler, database: Database, which: sa.ColumnElement[bool]
+) -> dict[str, int]:
+    await dialler.catch_up()
+    queue, cancelled = database.queue_in_bulk, 0
+    # Twice, as a call that ends between the first two steps may queue its retry.
+    for _ in range(2):
+        while count := await queue(dial_queue.end_queued, which, DialEnd.CANCELLED):
+            cancelled += count
+        calling = await queue(dial_queue.cancel_calling, which)
+    return {"cancelled": cancelled, "calling": calling}
+
+
 class DialApi:
     """`Api` guards these routes, and answers for what they raise."""
 
@@ -91,15 +104,8 @@ class DialApi:
             ("DELETE", "/api/do-not-call", self._remove_number),
         ]
 
-    async def cancel(self, which: sa.ColumnElement[bool]) -> dict[str, int]:
-        await self._dialler.catch_up()
-        queue, cancelled = self._database.queue_in_bulk, 0
-        # Twice, as a call that ends between the first two steps may queue its retry.
-        for _ in range(2):
-            while count := await queue(dial_queue.end_queued, which, DialEnd.CANCELLED):
-                cancelled += count
-            calling = await queue(dial_queue.cancel_calling, which)
-        return {"cancelled": cancelled, "calling": calling}
+    async def _cancel(self, which: sa.ColumnElement[bool]) -> web.Response:
+        return answer(await cancel_dials(self._dialler, self._database, which))
 
     async def _add_one(self, request: web.Request) -> web.Response:
         key = request.headers.get("Idempotency-Key")
@@ -154,12 +160,12 @@ class DialApi:
     async def _cancel_one(self, request: web.Request) -> web.Response:
         if not await self._database.read(dial_reading.stored, request.match_info["id"]):
             return error(404, _NO_SUCH_DIAL)
-        return answer(await self.cancel(dial_reading.has_id(request.match_info["id"])))
+        return await self._cancel(dial_reading.has_id(request.match_info["id"]))
 
     async def _cancel_list(self, request: web.Request) -> web.Response:
         if not (name := _OfList.model_validate(filled_in(request.query)).list_name):
             return error(400, "Say which list to cancel with ?list=.")
-        return answer(await self.cancel(dials.c.list_name == name))
+        return await self._cancel(dials.c.list_name == name)
 
     def _normal_form(self, number: str) -> str:
         return do_not_call.normal_form(number, self._switchboard.config.outbound.from_number)

@@ -20,7 +20,7 @@ from bridge.records.backend import StoreError
 from bridge.records.dial_queue import call_id as call_id_of
 from bridge.records.service import RecordService
 from bridge.server.answers import error, refused_socket
-from bridge.server.dial_api import DialApi
+from bridge.server.dial_api import cancel_dials
 from bridge.server.event_stream import EventStream
 from bridge.server.guard import guarded
 from bridge.server.operator_socket import MAX_TEXT_CHARS, OperatorSocket
@@ -55,7 +55,6 @@ class LiveApi:
     ) -> None:
         self._switchboard, self._dialler, self._fleet = switchboard, dialler, fleet
         self._records, self._database = records, records.database
-        self._dials = DialApi(switchboard, dialler, records.database)
         self._peers = PeerApi(switchboard, fleet)
         self._events = EventStream(records.feed, fleet)
         self._listeners: dict[Call, set[OperatorSocket]] = {}
@@ -75,15 +74,17 @@ class LiveApi:
 
     async def _hang_up_or_cancel(self, request: web.Request) -> web.StreamResponse:
         call_id = request.match_info["id"]
-        if call_id not in self._switchboard.calls:
-            with contextlib.suppress(StoreError):  # a live call can be found without the database
-                if (await self._dials.cancel(dial_reading.has_id(call_id)))["cancelled"]:
+        if (process := await self._process_of(request, call_id)) is None:
+            with contextlib.suppress(StoreError):
+                which = dial_reading.has_id(call_id)
+                if (await cancel_dials(self._dialler, self._database, which))["cancelled"]:
                     return web.Response(status=204)
                 await self._dialler.catch_up()  # it may have been claimed just now
                 dial = await self._database.read(dial_reading.stored, call_id)
                 if dial and dial.state == "calling":
                     call_id = call_id_of(dial.id, dial.attempts)
-        return await self._act_on(request, call_id, self._hang_up)
+                    process = await self._process_of(request, call_id)
+        return await self._act_on(request, call_id, process, self._hang_up)
 
     async def _hang_up(self, request: web.Request, call: Call) -> web.Response:
         call.end(EndReason.OPERATOR_HUNG_UP)
@@ -133,15 +134,28 @@ class LiveApi:
     # Finding the call.
 
     def _on_call(self, act: _Act) -> Handler:
-        return lambda request: self._act_on(request, request.match_info["id"], act)
+        async def handle(request: web.Request) -> web.StreamResponse:
+            call_id = request.match_info["id"]
+            process = await self._process_of(request, call_id)
+            return await self._act_on(request, call_id, process, act)
 
-    async def _act_on(self, request: web.Request, call_id: str, act: _Act) -> web.StreamResponse:
+        return handle
+
+    async def _process_of(self, request: web.Request, call_id: str) -> str | None:
+        """None if no process has such a live call. A peer's request is for this one alone."""
         calls, process = self._switchboard.calls, None
         if call_id not in calls and not self._fleet.is_from_peer(request):
             process = await self._recorded_process(call_id) or await self._ask_around(call_id)
-        if call := calls.get(call_id):
+        if call_id in calls:
+            return self._fleet.name
+        return None if process == self._fleet.name else process  # a record can lag
+
+    async def _act_on(
+        self, request: web.Request, call_id: str, process: str | None, act: _Act
+    ) -> web.StreamResponse:
+        if call := self._switchboard.calls.get(call_id):
             return await act(request, call)
-        if process is None or process == self._fleet.name:
+        if process is None:
             return await _refusal(request, 404, _NOT_LIVE)
         try:
             return await self._fleet.pass_on(request, process)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 from dataclasses import replace
 
 import aiohttp
@@ -14,7 +15,7 @@ from bridge.server import event_stream, operator_socket
 from tests.carriers.test_conformance import every_line
 from tests.carriers.test_memory import assert_freed, call_and_line
 from tests.fleet.conftest import rig  # noqa: F401
-from tests.harness import ADMIN_TOKEN
+from tests.harness import ADMIN_TOKEN, PUBLIC_URL
 from tests.records.support import ask, caller_says, finish
 from tests.support import MULAW, tone, tone_ms, until
 
@@ -261,3 +262,31 @@ async def test_a_reader_that_takes_nothing_is_disconnected(harness, monkeypatch)
     await until(lambda: not readers)
     with pytest.raises(aiohttp.ClientError):
         await stalled.read()
+
+
+async def test_a_slow_reader_gets_the_last_events_before_a_stop(harness):
+    bridge = await harness.bridge()
+    slow = await bridge.http.get(bridge.service.local_url + "/api/events", headers=LOGIN)
+    live_feed = bridge.service.records.feed
+    (reader,) = live_feed.readers
+    while not reader._unread:  # until the bridge waits for the socket
+        reader.add(b":" * 500_000 + b"\n\n")
+        await asyncio.sleep(0.01)
+    reader.add(b"event: last\n\n")
+    live_feed.close()
+    assert (await slow.read())[-13:] == b"event: last\n\n"
+
+
+async def test_hanging_up_another_workers_call_does_not_wait_for_the_dial_queue(harness, rig):  # noqa: F811
+    bridge = await harness.bridge(server={"node": "unused"})
+    bridge.service = first = await rig.service(bridge, "a", workers=2)
+    bridge.carrier.point_at(first, PUBLIC_URL)
+    await bridge.call()
+    bridge.service = await rig.service(bridge, "a.1", workers=2)
+    is_done = threading.Event()
+    stuck = asyncio.create_task(bridge.service.records.database.queue(lambda db: is_done.wait(10)))
+    await ask(bridge, "POST", path_of(bridge, "hangup"), 204)
+    assert not stuck.done()
+    is_done.set()
+    await stuck
+    assert await bridge.ending() == "operator_hung_up"
