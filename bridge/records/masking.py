@@ -30,7 +30,7 @@ class _Text:
 
     @classmethod
     def of(cls, text: str) -> _Text:
-        numerals = find_numerals(text)
+        numerals = find_numerals(text) if has_numerals(text) else []
         return cls(text, numerals, gaps_before(text, numerals))
 
     def gap_to(self, following: _Text) -> Gap:
@@ -74,8 +74,7 @@ class Masker:
         text = str(value)
         masked = self.keyed.hide(text)
         shortest = _SHORTEST_PART if self._cards else cards.SHORTEST
-        if len(text) >= shortest and not is_fraction and has_numerals(text):
-            found = _Text.of(text)
+        if len(text) >= shortest and not is_fraction and (found := _Text.of(text)).numerals:
             self._mark_cards([found], found.gaps)
             masked = _masked(masked, self._hidden(found), 0, len(text))
         return value if masked == text else masked
@@ -86,9 +85,12 @@ class Masker:
         `now_s` is None once the call is over.
         """
         stale: list[Entry] = []
+        may_withhold = bool(self._withheld)  # time alone only ever releases digits
         for entry in changed:
+            had_numerals = entry in self._lines
             stale += self._read_line(entry)
-        withheld = {} if now_s is None else self._unfinished_cards(now_s)
+            may_withhold |= had_numerals or entry in self._lines
+        withheld = self._unfinished_cards(now_s) if may_withhold and now_s is not None else {}
         if withheld != self._withheld:
             stale += [*withheld, *self._withheld]
             self._withheld = withheld
