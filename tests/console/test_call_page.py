@@ -56,6 +56,16 @@ async def test_whatever_was_said_stays_text(harness, browse):
     assert await page.locator("main img, #said").count() == 0
 
 
+async def test_a_call_taken_back_with_no_record_names_no_node(harness, browse):
+    bridge = await harness.bridge()
+    call = ScriptedCall(bridge.service.records.observe)
+    call.emit(events.TakenBack(has_history=False))
+    call.end()
+    page = await browse(bridge)
+    await rows(page).click()
+    await expect(page.get_by_text("Taken back after its node crashed")).to_be_visible()
+
+
 async def test_a_summary_appears_when_it_is_ready_and_stays_text(harness, browse):
     chat = await harness.fake(FakeChat)
     chat.answer = {"summary": MARKUP, "outcome": {"needs_callback": False}}
