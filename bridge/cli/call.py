@@ -28,13 +28,11 @@ async def run(options: Namespace) -> None:
     try:
         async with Phone.ring(config, url=options.url, carrier=options.carrier, **numbers) as phone:
             await phone.wait_for_agent(_GREETING_WAIT_S)
-            turns = [*clips, options.keys] if options.keys else clips
-            for turn in turns:
-                await (
-                    asyncio.sleep(_INTERRUPT_AFTER_S)
-                    if options.interrupt
-                    else phone.wait_for_silence()
-                )
+            for turn in [*clips, options.keys] if options.keys else clips:
+                if options.interrupt:
+                    await asyncio.sleep(_INTERRUPT_AFTER_S)
+                else:
+                    await phone.wait_for_silence()
                 await (phone.press(turn) if isinstance(turn, str) else phone.say(turn))
                 await phone.wait_for_agent()
             await phone.wait_for_silence(1)

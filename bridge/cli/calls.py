@@ -156,9 +156,8 @@ async def _print_stats(database: Database, wanted: Selection, form: str) -> None
     figures = (*_FIGURES, "live", "duration_s", "messages", "refusals_dropped")
     _print_table([(key, _figure(totals[key])) for key in figures])
     counts = {key: totals[key] for key in ("end_reasons", "refusals", "failed_tools")}
-    for title, each in (
-        counts | {f"outcome {k}": x for k, x in totals["outcomes"].items()}
-    ).items():
+    counts |= {f"outcome {field}": values for field, values in totals["outcomes"].items()}
+    for title, each in counts.items():
         if each:
             print()
             _print_table([(title, "calls"), *((f"  {k}", str(x)) for k, x in each.items())])

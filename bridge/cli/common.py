@@ -28,7 +28,7 @@ def config_or_builtin(options: Namespace, **server: Any) -> Config:
 
 
 def check_writable(path: Path) -> None:
-    """Before a call, and not after it."""
+    """So that a bad path is reported before the call, whose result would be lost."""
     try:
         existed = path.exists()
         path.open("ab").close()

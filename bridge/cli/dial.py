@@ -50,7 +50,7 @@ def _check_usage(options: Namespace) -> None:
 
 
 def _described_dial(options: Namespace) -> dict[str, Any]:
-    """All but whom to ring."""
+    """The dial that the options describe, without its number."""
     if not all(re.match("[^=]+=", pair) for pair in options.param):
         raise CommandError("--param takes NAME=VALUE")
     dial = {name: getattr(options, name) for name in _DIAL_OPTIONS} | {"from": options.caller}

@@ -209,4 +209,6 @@ def _make_private(path: Path) -> None:
 def _append(path: Path, lines: list[str]) -> None:
     if lines:
         with path.open("a", encoding="utf-8") as file:
-            file.write("\n" * bool(file.tell()) + "".join(f"{line}\n" for line in lines))
+            if file.tell():  # its last line may lack an end
+                file.write("\n")
+            file.writelines(f"{line}\n" for line in lines)

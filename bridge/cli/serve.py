@@ -39,7 +39,7 @@ async def _run_node(options: Namespace) -> None:
         return with_port(reload_config(config_path(options)))
 
     def print_link(node: process.Node) -> None:
-        """Not to the log, and in the fragment, which a browser sends to nobody."""
+        """The token stays out of the log, and is in the fragment, which no browser sends."""
         if made_up_token:
             link = f"{node.local_url}/console#token={made_up_token}"
             notice = f"There is no {DEFAULT_CONFIG} here, so this is the echo agent."

@@ -44,7 +44,7 @@ class Backend(ABC):
 
     @abstractmethod
     def locked_names(self, db: sa.Connection, names: Sequence[str]) -> set[str]:
-        """Those under which a process is running."""
+        """The names under which a process is running."""
 
     def is_name_locked(self, db: sa.Connection, node: str) -> bool:
         return bool(self.locked_names(db, [node]))

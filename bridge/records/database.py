@@ -98,7 +98,7 @@ class Database:
     async def queue_in_bulk[**P, T](
         self, job: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """For one that many more may follow. It pauses afterwards, as `maintain` does."""
+        """Like `queue`, for a job in a long series. It pauses afterwards, as `maintain` does."""
         return await self._transact_and_rest(
             self._queue_worker, WRITE_DEADLINE_S, lambda db: job(db, *args, **kwargs)
         )

@@ -30,7 +30,7 @@ _NEWEST = _NEWEST.outerjoin(calls, calls.c.serial == unindexed.c.serial).limit(_
 
 
 async def catch_up(database: Database) -> None:
-    """It first asks with a short deadline: a mute connection would hold up deletions for long."""
+    """Index what is queued. It looks first on the writer's thread, whose deadline is short."""
     is_due = await database.write(lambda db: db.scalar(sa.select(unindexed.select().exists())))
     while is_due:
         is_due = await database.maintain(index_some)

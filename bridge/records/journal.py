@@ -43,7 +43,7 @@ class Change:
 
 
 class _SingleKey(NamedTuple):
-    event_number: int
+    number: int  # of its event
     at_s: float
     masked: str
 
@@ -127,7 +127,7 @@ class Journal:
         }
 
     def _find_open_until_us(self) -> int:
-        """Only while a transfer rings is it this near, since the carrier is then sure to report."""
+        """When it must be over. A near time also marks a call whose transfer is ringing."""
         call = self._call
         is_ringing = call.facts.asks_again and call.is_transferring
         return now_us() + RINGING_US if is_ringing else self._open_until_us

@@ -67,7 +67,7 @@ def page_rows(db: sa.Connection, wanted: Selection) -> tuple[list[Row], Row]:
 
 
 def rows_of(db: sa.Connection, matches: Matches) -> list[Row]:
-    """Without those deleted since, whose serial SQLite may have given to another call."""
+    """In order. A call deleted since is left out, even if SQLite has reused its serial."""
     keys = list(zip(matches.serials.tolist(), matches.started_us.tolist(), strict=True))
     rows = _rows(db.execute(_BY_SERIAL, {"serials": matches.serials.tolist()}))
     by_key = {(row["serial"], row["started_us"]): row for row in rows}
@@ -107,7 +107,7 @@ async def one(database: Database, call_id: str) -> Row | None:
 
 
 async def playable_recordings(database: Database, rows: list[Row]) -> set[str]:
-    """By what is on the disks. A row only says where a file should be."""
+    """The names of those whose files exist, since a row only says where a file should be."""
     playable = await database.audio.playable(row["recording"] for row in rows)
     elsewhere = [row for row in rows if row["recording"] not in playable]
     return playable | await database.other_disks.playable(elsewhere)

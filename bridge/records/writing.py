@@ -17,7 +17,7 @@ _CHANGING = (
     *("state", "end_reason", "open_until_us", "recording", "entry_count", "summary"),
     *("review_state", "node", "epoch"),
 )
-# A change has no value for these, so a call that was taken for dead loses its webhook and review.
+# Each change resets these, which withdraws the webhook and review of a call wrongly taken for dead.
 _CLEARED = ("hook_state", "hook_due_us", "review", "review_due_us")
 _ROWS_AT_ONCE = 100
 _CLOSED_AT_ONCE = 50

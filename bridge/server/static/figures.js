@@ -6,7 +6,7 @@ import { href } from "./route.js";
 
 export const sum = (numbers) => numbers.reduce((total, n) => total + n, 0);
 
-/** What is not nothing is never rounded to it. */
+/** A share above zero never shows as 0%. */
 export function percent(share, digits = 0) {
   const least = 10 ** -(digits + 2);
   if (share > 0 && share < least) return `<${percent(least, digits)}`;

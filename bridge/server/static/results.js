@@ -1,4 +1,4 @@
-// The frame around an answer to the address's question. It never passes off an old one as new.
+// Shows what the API answers to the address's filters, and dims an answer to earlier filters.
 
 import { el, setText } from "./dom.js";
 import { poll } from "./poll.js";

@@ -2,12 +2,10 @@
 
 import { get, now } from "./api.js";
 
-const FILTERS = ["q", "agent", "end_reason", "since", "until", "number", "having", "refusal"].concat(
-  "failed_tool",
-  "outcome",
-  "min_delay_ms",
-  "min_cost_usd",
-);
+const FILTERS = [
+  ...["q", "agent", "end_reason", "since", "until", "number", "having", "refusal"],
+  ...["failed_tool", "outcome", "min_delay_ms", "min_cost_usd"],
+];
 
 /** A name, and how many midnights ago each period begins and ends. */
 export const PERIODS = {
