@@ -14,6 +14,7 @@ from bridge.settings import (
     Secret,
     Table,
     WrongKey,
+    blaming,
     needs_extra,
     variable,
 )
@@ -103,10 +104,8 @@ class ReviewSettings(Remote):
             raise WrongKey("api_key", f"is missing; set it, or {_OPENAI_KEY_VARIABLE} in .env")
         if self.api_key and urlsplit(self.url).username is not None:
             raise WrongKey("url", "has a login, and there is an api_key too; remove one")
-        try:
-            _ = self.outcome_schema
-        except ValueError as error:
-            raise WrongKey("fields", str(error)) from None
+        with blaming("fields"):
+            _ = self.outcome_schema  # building it checks the schema
         return self
 
 

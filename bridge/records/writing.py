@@ -38,7 +38,7 @@ _OPEN_ON_NODE = sa.select(calls.c.id).where(calls.c.open_until_us > 0)
 _OPEN_ON_NODE = _OPEN_ON_NODE.filter_by(node=sa.bindparam("node"))
 _LEFT_OPEN = _OPEN_ON_NODE.add_columns(calls.c.open_until_us, calls.c.checkpoint.is_not(None))
 _LEFT_OPEN = _LEFT_OPEN.with_for_update()  # or one might be taken back in between
-_TAKEN_BACK = sa.select(calls.c.id, calls.c.epoch).where(calls.c.id.in_(_IDS), calls.c.epoch > 0)
+_EPOCHS = sa.select(calls.c.id, calls.c.epoch).where(calls.c.id.in_(_IDS))
 _IS_OVERDUE = calls.c.open_until_us < sa.bindparam("now_us")
 _OVERDUE_NODES = sa.select(calls.c.node).where(_IS_OVERDUE).distinct()
 _OVERDUE_ON_NODE = _OPEN_ON_NODE.where(_IS_OVERDUE).limit(_CLOSED_AT_ONCE)
@@ -81,17 +81,15 @@ def insert_into(dialect: str, table: sa.Table) -> Any:
 
 
 def store(db: sa.Connection, changes: Sequence[Change], *, with_hook: bool) -> None:
-    """Those of a call that another process has taken back are left out."""
+    """A process that has lost a call still adds its entries: no other may have them."""
     dialect, call_rows = db.dialect.name, _latest_rows(changes)
     _execute_many(db, _upsert_call(dialect), list(call_rows.values()))
-    # That has locked the rows, so no call changes hands between here and the commit.
-    epochs = db.execute(_TAKEN_BACK, {"ids": list(call_rows)})
-    moved = {call_id for call_id, epoch in epochs if epoch > call_rows[call_id]["epoch"]}
-    changes = [change for change in changes if change.call["id"] not in moved]
     entry_rows = [row for change in changes for row in change.entries]
     _execute_many(db, upsert(dialect, entries, ("call_id", "kind", "number"), "data"), entry_rows)
     if closed := [change.call["id"] for change in changes if change.is_last]:
-        _queue_follow_ups(db, closed, with_hook)
+        epochs = db.execute(_EPOCHS, {"ids": closed})
+        held = [call_id for call_id, epoch in epochs if epoch == call_rows[call_id]["epoch"]]
+        _queue_follow_ups(db, held, with_hook)
 
 
 def _execute_many(db: sa.Connection, statement: sa.Insert, rows: list[Row]) -> None:

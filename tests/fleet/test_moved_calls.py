@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from bridge.audio.formats import MULAW
-from bridge.call.events import CallClosed, HandedOver, StreamLost, TakenBack, Underrun
+from bridge.call.events import CallClosed, HandedOver, StreamLost, TakenBack
 from bridge.call.rules import limits
 from bridge.legs.facts import EndReason
 from bridge.records import orphans
@@ -102,21 +102,16 @@ async def test_the_first_process_spoils_neither_the_recording_nor_the_events(har
     assert b'"ended"' not in await reader.take()
 
 
-async def test_the_first_process_adds_nothing_to_the_record(harness, rig, records):
+async def test_what_the_first_process_stores_late_is_kept(harness, rig, records):
     bridge = await harness.bridge(records=records)
     _, model = await bridge.call()
     call = bridge.seen[0][0]
     await caller_says(bridge, model, "Before.")
     other, _ = await take_away(bridge, rig, call)
     await other.records.flush()
-    await caller_says(bridge, model, "After.")
-    bridge.service.records.observe(call, Underrun(100))
-    stays = ScriptedCall(bridge.service.records.observe)
-    stays.says("caller", "In the same write.")
+    await caller_says(bridge, model, "Stored late.")
     record = await get(bridge, f"/api/calls/{call.facts.id}")
-    assert [line["text"] for line in record["transcript"]] == ["Before."]
-    assert "underrun" not in [event["type"] for event in record["events"]]
-    assert (await get(bridge, f"/api/calls/{stays.facts.id}"))["transcript"]
+    assert [line["text"] for line in record["transcript"]] == ["Before.", "Stored late."]
 
 
 async def test_a_record_keeps_its_first_agent_and_what_had_no_price(harness, rig):
