@@ -1,11 +1,26 @@
 import argparse
 import json
 
-from . import capacity, compare, crowd, faults, kills, relay, sizes, soak, strain, workers, writes
+from . import (
+    batch,
+    capacity,
+    compare,
+    crowd,
+    faults,
+    kills,
+    live,
+    relay,
+    sizes,
+    soak,
+    strain,
+    workers,
+    writes,
+)
 
 parser = argparse.ArgumentParser("scripts/bench")
 commands = parser.add_subparsers(required=True)
 MODULES = (compare, capacity, sizes, faults, soak, crowd, strain, workers, relay, kills, writes)
+MODULES += (live, batch)
 for module in MODULES:
     name = module.__name__.rpartition(".")[2]
     command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import shlex
 import socket
@@ -25,6 +26,7 @@ from .twilio import PUBLIC_URL, SECRET
 
 HERE = Path(__file__).resolve().parent
 OURS = f"{shlex.quote(sys.executable)} -m bridge serve --config {{CONFIG}}"
+OPERATOR = {"Authorization": f"Bearer {SECRET}"}
 
 
 def answering(json_text):
@@ -60,10 +62,11 @@ class Bridge:
         """A model endpoint over TLS, and a carrier API that agrees to everything."""
         bridge = cls()
         authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-        authority.issue_cert("127.0.0.1", "localhost").configure_cert(tls)
+        (issued := authority.issue_cert("127.0.0.1", "localhost")).configure_cert(tls)
         async with contextlib.AsyncExitStack() as bridge.stack:
             bridge.folder = Path(bridge.stack.enter_context(tempfile.TemporaryDirectory()))
             authority.cert_pem.write_to_path(bridge.folder / "ca.pem")
+            issued.private_key_and_cert_chain_pem.write_to_path(bridge.folder / "cert.pem")
             models = await picows.ws_create_server(new_model, "127.0.0.1", 0, ssl=tls, backlog=1024)
             bridge.stack.callback(models.close)
             bridge.model_origin = f"wss://127.0.0.1:{models.sockets[0].getsockname()[1]}"
@@ -117,11 +120,19 @@ class Bridge:
             return await response.text()
 
     async def get(self, path):
-        headers = {"Authorization": f"Bearer {SECRET}"}
         async with self.http.get(
-            f"http://127.0.0.1:{self.port}{path}", headers=headers
+            f"http://127.0.0.1:{self.port}{path}", headers=OPERATOR
         ) as response:
             return await response.text()
+
+    async def live_call_ids(self, count):
+        """Waits until that many are in the records."""
+        async with asyncio.timeout(15):
+            while True:
+                live = json.loads(await self.get(f"/api/calls?state=live&limit={count}"))["calls"]
+                if len(live) == count:
+                    return [call["id"] for call in live]
+                await asyncio.sleep(0.1)
 
     def cpu_s(self):
         return cpu_s(self.process)

@@ -6,7 +6,7 @@ from pydantic import SecretStr
 
 from bridge.carriers.telnyx.signature import test_call_key
 
-from .paced import AudioSocket, Sip
+from .paced import AudioSocket, Sip, Sips
 from .twilio import SECRET, Line, Twilio
 
 PCM = ("pcm", 8000)
@@ -42,7 +42,5 @@ class Asterisk(Line):
     name, table = "asterisk", LOGIN
 
 
-LINES = {
-    line.__name__.lower(): line
-    for line in (Twilio, SignalWire, Telnyx, Plivo, Vonage, Exotel, Asterisk, AudioSocket, Sip)
-}
+_SOCKET_LINES = Twilio, SignalWire, Telnyx, Plivo, Vonage, Exotel, Asterisk
+LINES = {line.__name__.lower(): line for line in (*_SOCKET_LINES, AudioSocket, Sip, Sips)}

@@ -1,10 +1,14 @@
 """Lines with no buffer, which the bridge feeds a frame every 20 ms."""
 
 import asyncio
+import re
 import socket
+import ssl
 import struct
 import uuid
 
+from bridge.sip.network import take_message
+from bridge.sip.srtp import Crypto, Decrypter, Encrypter
 from bridge.testing.link import Target
 from bridge.testing.sides.sip import SipMessage, SipSide
 
@@ -53,7 +57,7 @@ class AudioSocket(Paced, asyncio.Protocol):
         self.open = False
 
 
-class Sip(Paced):
+class Sip(Paced, asyncio.DatagramProtocol):
     format = MULAW
     earliest_s = float("inf")
 
@@ -62,39 +66,101 @@ class Sip(Paced):
         return {"sip": {"host": "127.0.0.1", "port": bridge.media_port, "allow": ["127.0.0.1/32"]}}
 
     async def dial(self, bridge):
-        loop = asyncio.get_running_loop()
-        signalling, self.rtp = (bridge.stack.enter_context(_udp()) for _ in range(2))
-        signalling.connect(("127.0.0.1", bridge.media_port))
+        self.answers = asyncio.Queue()
+        self.signalling = await self.connect(bridge)
+        bridge.stack.callback(self.signalling.abort)
+        self.open_port(bridge, *map(self.signalling.get_extra_info, ("sockname", "peername")))
+        self.signal(self.side.invite())
+        answer = await asyncio.wait_for(self.answers.get(), 15)
+        self.signal(self.side.ack(answer))
+        if answer.status == 200:
+            self.start_media(bridge, answer)
+        return self.open
+
+    async def connect(self, bridge):
+        loop, there = asyncio.get_running_loop(), ("127.0.0.1", bridge.media_port)
+        return (await loop.create_datagram_endpoint(lambda: self, remote_addr=there))[0]
+
+    def signal(self, message):
+        self.signalling.sendto(message)
+
+    def datagram_received(self, data, source=None):
+        if self.open:  # it can only be a BYE
+            self.open = False
+        elif (answer := SipMessage(data)).status >= 200:
+            self.answers.put_nowait(answer)
+
+    def open_port(self, bridge, here, there):
+        self.rtp = bridge.stack.enter_context(_udp())
         target = Target("", "", None, "caller", DIALLED)
-        ends = signalling.getsockname(), signalling.getpeername()
-        self.side = SipSide(target, *ends, self.rtp.getsockname()[1])
-        signalling.send(self.side.invite())
-        answer = None
-        while not answer or answer.status < 200:
-            answer = SipMessage(await asyncio.wait_for(loop.sock_recv(signalling, 4096), 15))
-        signalling.send(self.side.ack(answer))
-        if answer.status != 200:
-            return False
-        self.rtp.connect(("127.0.0.1", answer.media_port))
+        self.side = SipSide(target, here, there, self.rtp.getsockname()[1])
+
+    def start_media(self, bridge, theirs):
+        loop = asyncio.get_running_loop()
+        self.rtp.connect(("127.0.0.1", theirs.media_port))
         self.rtp.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
         loop.add_reader(self.rtp, self._receive)
-        loop.add_reader(signalling, setattr, self, "open", False)  # it can only be a BYE
-        for each in (self.rtp, signalling):
-            bridge.stack.callback(loop.remove_reader, each)
+        bridge.stack.callback(loop.remove_reader, self.rtp)
         self.open = True
-        return True
 
     def send_frame(self, frame):
         self.rtp.send(self.side.audio(frame))
 
     def _receive(self):
-        """Lateness is by the kernel's stamp, against the packet that was earliest for its time."""
         packet, ((*_, stamp),), *_ = self.rtp.recvmsg(2048, 64)
         seconds, nanoseconds = struct.unpack("qq", stamp)
-        offset_s = seconds + nanoseconds / 1e9 - int.from_bytes(packet[4:8]) / 8000
+        self.on_packet(packet, seconds + nanoseconds / 1e9)
+
+    def on_packet(self, packet, arrived_at):
+        """Lateness is by the kernel's stamp, against the packet that was earliest for its time."""
+        offset_s = arrived_at - int.from_bytes(packet[4:8]) / 8000
         self.earliest_s = min(self.earliest_s, offset_s)
         self.phone.score.delays["frame_late"].append((offset_s - self.earliest_s) * 1e3)
         self.on_frame(packet[12:])
+
+
+class Sips(Sip, asyncio.Protocol):
+    """Over TLS, with SRTP."""
+
+    def __init__(self, phone):
+        super().__init__(phone)
+        self.crypto, self.received = Crypto.generate(), bytearray()
+
+    @staticmethod
+    def tables(bridge):
+        tls = {"tls_port": bridge.media_port, "certificate": "cert.pem", "private_key": "cert.pem"}
+        return {"sip": Sip.tables(bridge)["sip"] | {"port": 0} | tls}
+
+    async def connect(self, bridge):
+        loop, tls = (
+            asyncio.get_running_loop(),
+            ssl.create_default_context(cafile=bridge.folder / "ca.pem"),
+        )
+        return (
+            await loop.create_connection(lambda: self, "127.0.0.1", bridge.media_port, ssl=tls)
+        )[0]
+
+    def signal(self, message):
+        head, _, sdp = message.decode().replace("/UDP", "/TLS").rpartition("Content-Length: ")
+        if sdp := sdp.partition("\r\n\r\n")[2]:
+            sdp = f"{sdp.replace('RTP/AVP', 'RTP/SAVP')}a=crypto:{self.crypto.attribute()}\r\n"
+        self.signalling.write(f"{head}Content-Length: {len(sdp)}\r\n\r\n{sdp}".encode())
+
+    def data_received(self, data):
+        self.received += data
+        while message := take_message(self.received):
+            self.datagram_received(message)
+
+    def start_media(self, bridge, theirs):
+        self.encrypter = Encrypter(self.crypto)
+        self.decrypter = Decrypter(Crypto.parse(re.search("a=crypto:(.*)", theirs.body)[1]))
+        super().start_media(bridge, theirs)
+
+    def send_frame(self, frame):
+        self.rtp.send(self.encrypter.encrypt(self.side.audio(frame)))
+
+    def on_packet(self, packet, arrived_at):
+        super().on_packet(self.decrypter.decrypt(packet), arrived_at)
 
 
 def _udp():
