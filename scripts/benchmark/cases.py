@@ -1,4 +1,6 @@
-"""`callbridge test`, with a model that answers at once and in 200 ms of speech."""
+"""`callbridge test`, with a model that answers after 50 ms, with 200 ms of speech."""
+
+import asyncio
 
 import tomli_w
 
@@ -9,6 +11,9 @@ from .crowd import Greeter
 
 
 class Answerer(Greeter):
+    def on_response_create(self):
+        asyncio.get_running_loop().call_later(0.05, super().on_response_create)
+
     def start_reply(self, turn):
         super().start_reply(self.events)
 

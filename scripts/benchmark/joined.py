@@ -87,9 +87,13 @@ async def measure(options):
         for call_id in await bridge.live_call_ids(count):
             path = f"/api/calls/{call_id}/transfer"
             await bridge.post(path, json={"destination": "desk"}, headers=OPERATOR)
-        await asyncio.sleep(options.warmup)
-        if not all(person.line.is_joined for person in people):
+        for _ in range(150):
+            await asyncio.sleep(0.1)
+            if all(person.line.is_joined for person in people):
+                break
+        else:
             bridge.give_up("a call was not put through")
+        await asyncio.sleep(1)  # until the ended calls' records are written
         cpu_s = bridge.cpu_s()
         score.reset()
         await asyncio.sleep(options.seconds)

@@ -25,7 +25,7 @@ def add_arguments(parser):
     parser.add_argument(
         "--calls", type=int, nargs="+", default=[10, 100], help="listeners get only the last"
     )
-    parser.add_argument("--seconds", type=float, default=6)
+    parser.add_argument("--seconds", type=float, default=4)
     parser.add_argument("--warmup", type=float, default=6.5, help="until every caller has spoken")
     parser.set_defaults(audio="auto", speech=HERE / "caller.wav", room=False)
     compare.add_config_argument(parser)

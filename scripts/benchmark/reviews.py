@@ -19,8 +19,11 @@ from .bridge import OURS, Bridge
 from .command import peak_mb
 from .compare import start
 from .conversation import ANSWER, QUESTION
+from .crowd import timed_get
+from .phone import Score
 from .realtime import OpenAI
 
+PROBES = 150
 FIELDS = {"required": ["reason"], "properties": {"reason": {"enum": ["booking", "other"]}}}
 REVIEW = {"summary": "The caller asked for a visit.", "outcome": {"reason": "booking"}}
 COMPLETION = {"choices": [{"message": {"content": json.dumps(REVIEW)}}]}
@@ -71,12 +74,21 @@ async def measure(minutes, options):
         tables = {"agents": {"default": {"review": review}}}
         await start(bridge, OURS, "twilio", "openai", changes=[tables])
         began, cpu_s, first = now(), bridge.cpu_s(), len(answered)
-        while now() - began < options.seconds and len(answered) < options.backlog:
-            await asyncio.sleep(0.05)
-        count, cpu_s = len(answered) - first, bridge.cpu_s() - cpu_s
+        await asyncio.sleep(options.seconds)
+        count, cpu_s, elapsed_s = len(answered) - first, bridge.cpu_s() - cpu_s, now() - began
+        score = Score()
+        for _ in range(PROBES):  # a call's frame would wait for the event loop likewise
+            await timed_get(bridge, score, "/ready")
+            await asyncio.sleep(0.01)
         if not count or json.loads(await bridge.get("/health"))["status"] != "ok":
             bridge.give_up("the reviews failed")
-        figures = {"per_s": round(count / (now() - began), 1)}
-        figures["cpu_ms_each"] = round(cpu_s * 1e3 / count, 1)
-        figures["bridge_peak_mb"] = round(peak_mb(bridge.process.pid))
+        if len(answered) == options.backlog:
+            raise SystemExit("the backlog ran out: give a larger --backlog")
+        figures = {
+            "per_s": round(count / elapsed_s, 1),
+            "cpu_ms_each": round(cpu_s * 1e3 / count, 1),
+            "request_ms_p50": score.percentile("request", 0.5),
+            "request_ms_p99": score.percentile("request", 0.99),
+            "bridge_peak_mb": round(peak_mb(bridge.process.pid)),
+        }
         return {f"reviews of {minutes} min": figures}
