@@ -7,7 +7,7 @@ import msgspec
 
 from bridge.audio.formats import MULAW
 from bridge.call.call import Call
-from bridge.call.events import CallEnded, CallEvent, HandedBack, TakenOver
+from bridge.call.events import CallEnded, CallEvent, HandedBack, ListenedIn, TakenOver
 from bridge.legs.schedule import Timer
 from bridge.records.mixdown import Collector, Mixdown
 from bridge.wire.messages import BAD_JSON
@@ -25,16 +25,42 @@ class _Message(msgspec.Struct):
     text: str = ""
 
 
+class _SharedMix:
+    """Mixes a call once for all who listen to it, from the first of them until the last leaves."""
+
+    def __init__(self, call: Call, first: OperatorSocket) -> None:
+        self._call, self._listeners, self._collector = call, [first], Collector()
+        self._mixdown = Mixdown(call.schedule.now(), hides_tones=False)
+        self._timer = Timer(call.schedule.loop, self._send, allows_grace=False)
+        call.add_listener(self._collector)
+        self._timer.start(_SEND_EVERY_S)
+
+    def add(self, listener: OperatorSocket) -> None:
+        self._listeners.append(listener)
+        self._call.post(ListenedIn())
+
+    def remove(self, listener: OperatorSocket) -> None:
+        self._listeners.remove(listener)
+        if not self._listeners:
+            self._timer.dispose()
+            self._call.remove_listener(self._collector)
+
+    def _send(self) -> None:
+        self._timer.start(_SEND_EVERY_S)
+        until = self._call.schedule.now() - _JITTER_S
+        if stereo := self._mixdown.mix(self._collector.take(), until, last=True):
+            for listener in tuple(self._listeners):
+                listener.hear(stereo)
+
+
 class OperatorSocket:
     """Hears one call until either ends. However it closes, the agent gets the call back."""
 
     def __init__(self, call: Call, others: set[OperatorSocket]) -> None:
         self.socket = WebSocket(self, _LIMITS)
         self._call, self._others = call, others
-        self._collector = Collector()
-        self._mixdown = Mixdown(call.schedule.now(), hides_tones=False)
-        self._timer = Timer(call.schedule.loop, self._send_audio, allows_grace=False)
-        self._is_listening = self._has_call = False
+        self._mix: _SharedMix | None = None
+        self._has_call = False
         others.add(self)
 
     def observe(self, event: CallEvent) -> None:
@@ -46,11 +72,15 @@ class OperatorSocket:
             self._has_call = False
             self._tell(type="handed_back")
 
+    def hear(self, stereo: bytes) -> None:
+        """Whoever has the call hears the caller alone: their own voice would come back late."""
+        self.socket.send_binary(MULAW.encode(audioop.tomono(stereo, 2, 1, not self._has_call)))
+
     def on_open(self) -> None:
-        self._is_listening = True
         self._tell(type="listening")
-        self._call.add_listener(self._collector)
-        self._timer.start(_SEND_EVERY_S)
+        if mix := next((other._mix for other in self._others if other._mix), None):
+            mix.add(self)
+        self._mix = mix or _SharedMix(self._call, self)
 
     def on_text(self, message: bytes) -> None:
         try:
@@ -72,10 +102,9 @@ class OperatorSocket:
             self._call.on_operator_audio(message)
 
     def on_closed(self, closure: Closure) -> None:
-        self._timer.dispose()
         self._others.discard(self)
-        if self._is_listening:
-            self._call.remove_listener(self._collector)
+        if self._mix:
+            self._mix.remove(self)
         if self._has_call:
             self._call.post(HandedBack())
 
@@ -88,13 +117,6 @@ class OperatorSocket:
             self._has_call = True
             self._call.post(TakenOver())
         self._tell(type="taken_over")
-
-    def _send_audio(self) -> None:
-        until = self._call.schedule.now() - _JITTER_S
-        stereo = self._mixdown.mix(self._collector.take(), until, last=True)
-        if stereo:  # nobody can talk while their own voice comes back late
-            self.socket.send_binary(MULAW.encode(audioop.tomono(stereo, 2, 1, not self._has_call)))
-        self._timer.start(_SEND_EVERY_S)
 
     def _refuse(self, reason: str) -> None:
         self._tell(type="refused", reason=reason)

@@ -190,6 +190,21 @@ async def test_one_person_at_a_time_and_the_agent_returns_if_they_vanish(harness
     assert of_people == ["listened_in", "listened_in", "taken_over", "handed_back"]
 
 
+async def test_listeners_come_and_go_in_any_order(harness):
+    bridge = await harness.bridge()
+    phone, _ = await bridge.call()
+    (call,) = bridge.service.switchboard.calls.values()
+    first, second = await Operator.listening(bridge), await Operator.listening(bridge)
+    await first.socket.close()
+    phone.say(tone(700, 300, phone.inbound))
+    await until(lambda: tone_ms(second.heard, 700) >= 200)
+    await second.socket.close()
+    await until(lambda: not call.state.taps)
+    third = await Operator.listening(bridge)
+    phone.say(tone(300, 300, phone.inbound))
+    await until(lambda: tone_ms(third.heard, 300) >= 200)
+
+
 async def test_a_transfer_by_whoever_has_taken_over_hands_back_first(harness):
     bridge = await harness.bridge(agent=DESK)
     phone, _ = await bridge.call()
