@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from itertools import islice
@@ -32,6 +33,8 @@ _ERROR_CODE = re.compile(rb'"(?:code|type)"\s*:\s*"([a-z_]{1,40})"')
 _DEFINITIONS = ("$defs", "definitions")
 _STRICT_KEYWORDS = {"type", "description", "title", "enum", "items"}
 _STRICT_KEYWORDS |= {"properties", "required", "additionalProperties"}
+# Only one: each rests half of the time for the calls' sake, and others would fill those rests.
+_PROMPT_THREAD = ThreadPoolExecutor(1, "review prompts")
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,8 @@ async def review_call(
     """
     if not has_content(record):
         return None
-    messages = await asyncio.to_thread(messages_for, record, settings, time_zone)
+    loop = asyncio.get_running_loop()
+    messages = await loop.run_in_executor(_PROMPT_THREAD, messages_for, record, settings, time_zone)
     try:
         async with timeout(settings.timeout_s):
             body = await _complete(http, settings, messages)
