@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from bridge.cli.lists.rows import Row
 from bridge.cli.lists.table import name_of
 from bridge.records.export import as_csv
 
+_LINES_AT_ONCE = 1000
 _COLUMNS = {  # each heading, and the dial's field under it
     "dialled": "to",
     "dial_state": "state",
@@ -27,7 +29,8 @@ def write_results(
     lines = _lines(headings, rows, dials)
     with path.open("wb") as file:
         if path.suffix.lower() != ".xlsx":
-            file.write("\ufeff".encode() + as_csv(lines))
+            file.write("\ufeff".encode())
+            file.writelines(map(as_csv, batched(lines, _LINES_AT_ONCE, strict=False)))
             return
         with xlsxwriter.Workbook(file, {"constant_memory": True}) as book:
             sheet, as_text = book.add_worksheet(), book.add_format({"num_format": "@"})
