@@ -137,5 +137,12 @@ class Bridge:
     def cpu_s(self):
         return cpu_s(self.process)
 
+    async def cpu_ms_per_s(self, score, seconds):
+        """Over the next seconds, which are then all that the score holds."""
+        cpu_s = self.cpu_s()
+        score.reset()
+        await asyncio.sleep(seconds)
+        return (self.cpu_s() - cpu_s) * 1e3 / seconds
+
     def memory_mb(self):
         return sum(member.memory_info().rss for member in family(self.process)) / 1e6

@@ -130,8 +130,7 @@ def pair_with_first(waiting, renewing=()):
     return find_call
 
 
-async def measure(target, options, beside=None):
-    """`beside` is given the bridge and the score once the calls are up, to add to their load."""
+async def measure(target, options):
     command, line, provider, audio = _plan(target, options)
     waiting, score = deque(), Score()
     script = LINES[line], options.speech, score, options.room
@@ -145,8 +144,6 @@ async def measure(target, options, beside=None):
         for call in calls:
             setups.append(await connect(bridge, call, waiting, clock))
             one_call_mb = one_call_mb or bridge.memory_mb()
-        if beside:
-            await beside(bridge, score)
         gc.collect()
         gc.freeze()  # a full collection in the rig would count as the bridge's delay
         await asyncio.sleep(options.warmup)

@@ -94,13 +94,10 @@ async def measure(options):
         else:
             bridge.give_up("a call was not put through")
         await asyncio.sleep(1)  # until the ended calls' records are written
-        cpu_s = bridge.cpu_s()
-        score.reset()
-        await asyncio.sleep(options.seconds)
-        cpu_ms = (bridge.cpu_s() - cpu_s) * 1e3
+        cpu_ms = await bridge.cpu_ms_per_s(score, options.seconds)
         return {
             "calls": count,
-            "cpu_ms_per_call_second": round(cpu_ms / options.seconds / count, 2),
+            "cpu_ms_per_call_second": round(cpu_ms / count, 2),
             "relay_ms_p50": score.percentile("relay", 0.5),
             "relay_ms_p99": score.percentile("relay", 0.99),
             "caller_audio_delivered": round(len(score.delays["relay"]) / score.counts["frames"], 3),

@@ -6,8 +6,6 @@ from functools import partial
 
 import uvloop
 
-from bridge.server.live_api import MAX_LISTENERS
-
 from . import compare, joined, listening
 from .bridge import HERE
 
@@ -17,7 +15,6 @@ SIP_SCENES = {
     "joined": joined.measure,
 }
 SCENES = (*SIP_SCENES, "listeners")
-AUDIENCES = (1, 0), (1, 1), (1, MAX_LISTENERS), (10, MAX_LISTENERS)  # calls, and listeners to each
 
 
 def add_arguments(parser):
@@ -31,21 +28,14 @@ def add_arguments(parser):
     compare.add_config_argument(parser)
 
 
-def plans(options):
-    """Each column's name, its calls, and what measures it."""
-    for count in options.calls:
-        for scene in filter(options.scenes.__contains__, SIP_SCENES):
-            yield f"{scene} {count}", count, SIP_SCENES[scene]
-    for calls, each in AUDIENCES if "listeners" in options.scenes else ():
-        measure = partial(listening.measure, heard_calls=min(calls, count), listeners_each=each)
-        yield f"listeners {calls}x{each}", count, measure
-
-
 def run(options):
-    results = {}
-    for name, count, measure in plans(options):
-        print(f"measuring {name}", file=sys.stderr)
-        plan = copy.copy(options)
+    results, plan = {}, copy.copy(options)
+    for count in options.calls:
         plan.calls = count
-        results[name] = uvloop.run(measure(plan))
+        for scene in filter(options.scenes.__contains__, SIP_SCENES):
+            print(f"measuring {scene} with {plan.calls} calls", file=sys.stderr)
+            results[f"{scene} {plan.calls}"] = uvloop.run(SIP_SCENES[scene](plan))
+    if "listeners" in options.scenes:
+        print(f"measuring listeners with {plan.calls} calls", file=sys.stderr)
+        results |= uvloop.run(listening.measure(plan))
     return results
