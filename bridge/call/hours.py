@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta, tzinfo
+from functools import lru_cache
 
 _DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_MIN = 24 * 60
@@ -11,10 +12,10 @@ _DASH = r"\s*[-\u2013]\s*"
 _TIME = r"([01]?\d|2[0-3]|24(?=:00)):([0-5]\d)"
 
 Hours = Mapping[str, str | Sequence[str]]
+Spans = tuple[tuple[int, int], ...]  # each one's start from Monday midnight and length, in minutes
 
 
-def week_spans(hours: Hours) -> list[tuple[int, int]]:
-    """Each opening as its start in minutes from Monday midnight, and its length in minutes."""
+def week_spans(hours: Hours) -> Spans:
     spans = []
     entries: dict[int, str] = {}
     for days, times in hours.items():
@@ -33,7 +34,7 @@ def week_spans(hours: Hours) -> list[tuple[int, int]]:
                 raise ValueError(f'"{text}" is ambiguous: write 17:00 for 5 pm, 05:00 for 5 am')
             length = (closes_h * 60 + closes_min - opens) % _DAY_MIN or _DAY_MIN
             spans += [(day * _DAY_MIN + opens, length) for day in _days(days)]
-    return spans
+    return tuple(spans)
 
 
 def _days(text: str) -> list[int]:
@@ -51,6 +52,23 @@ def weekday_of(name: str) -> int | None:
     return next(days, None)
 
 
-def is_open(hours: Hours, local_time: datetime) -> bool:
+def is_open(spans: Spans, local_time: datetime) -> bool:
     minute = local_time.weekday() * _DAY_MIN + local_time.hour * 60 + local_time.minute
-    return any((minute - opens) % _WEEK_MIN < length for opens, length in week_spans(hours))
+    return any((minute - opens) % _WEEK_MIN < length for opens, length in spans)
+
+
+@lru_cache(256)  # the dials of a list all ask the same
+def next_opening_s(spans: Spans, since_s: int, zone: tzinfo) -> int:
+    """That Unix time if the hours are open then, or else when they next open."""
+    since = datetime.fromtimestamp(since_s, zone)
+    if is_open(spans, since):
+        return since_s
+    monday = since.replace(hour=0, minute=0, second=0) - timedelta(since.weekday())
+    openings = sorted(
+        (monday + timedelta(weeks=week, minutes=opens_min)).replace(fold=fold).timestamp()
+        for opens_min, _ in spans
+        for week in range(3)  # summer time can skip a whole opening
+        for fold in (0, 1)
+    )
+    later = (at for at in openings if at > since_s)
+    return int(next(at for at in later if is_open(spans, datetime.fromtimestamp(at, zone))))

@@ -213,7 +213,8 @@ class Conversation(Table):
 
     def is_open(self, at: datetime) -> bool:
         local_time = at.astimezone(self.time_zone)
-        return is_open(self.opening_hours, local_time) and local_time.date() not in self.closed_on
+        is_holiday = local_time.date() in self.closed_on
+        return is_open(week_spans(self.opening_hours), local_time) and not is_holiday
 
     @field_validator("instructions")
     @classmethod

@@ -1,6 +1,5 @@
 """The config file's top-level tables."""
 
-from datetime import datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -19,7 +18,7 @@ from pydantic import (
 )
 
 from bridge import carriers, models
-from bridge.call.hours import Hours, is_open, week_spans
+from bridge.call.hours import Hours, Spans, next_opening_s, week_spans
 from bridge.carriers.base.carrier import CarrierSettings
 from bridge.config.agent import Agent
 from bridge.config.cores import usable_cores
@@ -166,20 +165,14 @@ class Outbound(Table):
 
     def opening_us(self, since_us: int, time_zone: str = "") -> int:
         """The first moment from then on that the hours allow, in that zone or else in ours."""
-        zone = ZoneInfo(time_zone) if time_zone else self.time_zone
-        since = datetime.fromtimestamp(since_us // 10**6, zone)
-        if not self.hours or is_open(self.hours, since):
+        if not self.hours:
             return since_us
-        monday = since.replace(hour=0, minute=0, second=0) - timedelta(since.weekday())
-        openings = sorted(
-            (monday + timedelta(weeks=week, minutes=opens_min)).replace(fold=fold).timestamp()
-            for opens_min, _ in week_spans(self.hours)
-            for week in range(3)  # summer time can skip a whole opening
-            for fold in (0, 1)
-        )
-        later = (at for at in openings if at * 1e6 > since_us)
-        first = next(at for at in later if is_open(self.hours, datetime.fromtimestamp(at, zone)))
-        return int(first) * 10**6
+        zone = ZoneInfo(time_zone) if time_zone else self.time_zone
+        return max(since_us, next_opening_s(self._spans, since_us // 10**6, zone) * 10**6)
+
+    @cached_property
+    def _spans(self) -> Spans:
+        return week_spans(self.hours)
 
     @field_validator("hours")
     @classmethod

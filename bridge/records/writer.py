@@ -22,7 +22,7 @@ from bridge.records.refusals import RefusedCalls
 CATCH_UP_S = 1
 URGENT_WITHIN_S = 0.1
 _FEED_WITHIN_S = 0.2
-_GATHERED_AT_ONCE = 15  # between two turns of the event loop: about 0.3 ms of work
+_GATHERED_AT_ONCE = 4  # between two turns of the event loop: about 0.3 ms of work
 
 log = structlog.get_logger()
 

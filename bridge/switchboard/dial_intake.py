@@ -60,6 +60,9 @@ class KeyedRequest(DialRequest):
     key: Annotated[str, shaped(KEY_PATTERN, KEY_RULE)] | None = None
 
 
+_DEFAULTS = {name: field.default for name, field in DialRequest.model_fields.items()}
+
+
 class DialRefused(Exception):
     """Nothing was queued. `why` is "invalid", "forbidden", "conflict" or "full"."""
 
@@ -136,11 +139,8 @@ def _check(
         return NewDial(None, "", None), DialRefused("invalid", "key: an earlier dial has it too")
     if request.key:
         keys.add(request.key)
-    fields = {
-        name: value
-        for name, value in request
-        if name != "key" and value != KeyedRequest.model_fields[name].default
-    }
+    values = vars(request)
+    fields = {name: values[name] for name, default in _DEFAULTS.items() if values[name] != default}
     key_hash = request.key and _hash(request.key)
     request_hash = _hash(json.dumps(fields, sort_keys=True, default=str))
     try:

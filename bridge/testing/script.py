@@ -204,9 +204,12 @@ class _Caller:
 
     async def _await_answer(self, asked_at: float) -> None:
         agent = self._state.agent
+        earlier_at = agent.sounded_at
 
         def is_answering() -> bool:
-            return agent.sounded_at > asked_at and not agent.is_paused
+            # The clock counts milliseconds, and a stand-in for a model can answer within one.
+            is_new = agent.sounded_at > asked_at or agent.sounded_at != earlier_at
+            return is_new and not agent.is_paused
 
         if await self._phone.wait_until(is_answering, ANSWER_BEGINS_WITHIN_S):
             self._report.exchanges[-1].delay_s = self._now() - asked_at
