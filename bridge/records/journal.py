@@ -13,7 +13,7 @@ from bridge.legs.machine import split_name
 from bridge.legs.model import Notice
 from bridge.records import cards, checkpoints
 from bridge.records.content import storable
-from bridge.records.keyed_digits import MASK
+from bridge.records.keyed_digits import MASK, SHORTEST_PIN
 from bridge.records.masking import Masker
 from bridge.records.schema import Row, microseconds, now_us, party_of
 from bridge.records.settings import RecordSettings
@@ -23,7 +23,6 @@ RINGING_US = 240_000_000  # the longest ringing of a transfer, with its summary
 _OVERTIME_S = 600  # beyond `max_call_s`: a dial's ringing, and the clean-up
 _YEAR_S = 365 * 86_400
 _ROW_OVERHEAD_BYTES = 300
-_SHORTEST_PIN = 4
 _SAME_PIN_S = 15  # between two keys
 
 
@@ -242,7 +241,7 @@ class Journal:
         now_s, run = self._call.elapsed_s, self._single_keys
         if run and now_s - run[-1].at_s > _SAME_PIN_S:
             run.clear()
-        is_pin = len(run) == _SHORTEST_PIN - 1
+        is_pin = len(run) == SHORTEST_PIN - 1
         self._add("keys", keys=masked if is_pin else keys)
         run.append(_SingleKey(self._event_count, now_s, masked))
         if is_pin:

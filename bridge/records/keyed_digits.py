@@ -3,6 +3,7 @@
 import re
 
 MASK = "•"
+SHORTEST_PIN = 4  # so many single keys in a row are no menu choices
 _SHORTEST_SECRET = 3  # a menu choice would mask every 1 and 2 that is spoken afterwards
 _MATCHING_DIGITS = 4  # so many digits in a row are seldom the same by chance
 _REMEMBERED_DIGITS = 1000

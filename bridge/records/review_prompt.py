@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from bridge.call.transcript import Entry
+from bridge.records.keyed_digits import SHORTEST_PIN
 from bridge.records.masking import Masker
 from bridge.records.schema import Row
 from bridge.records.settings import ReviewSettings
@@ -15,7 +16,6 @@ from bridge.records.worker import throttled
 
 MAX_CALL_CHARS = 48_000  # about 12,000 tokens, or 45 minutes of talk
 _MAX_VALUE_CHARS = 2000
-_SHORTEST_PIN = 4
 _FACTS = ("direction", "from", "to", "agent", "answered_by", "duration_s", "state", "end_reason")
 _EVENT_FIELDS = {  # of the events that a review sees
     "keys": ("keys",),
@@ -70,7 +70,7 @@ def _keys(record: Row, masker: Masker) -> Iterator[tuple[float, Row]]:
     """A few single keys are menu choices, and stay readable."""
     events = [event for event in record["events"] if event["type"] == "keys"]
     is_single = [sum(map(str.isdecimal, event["keys"])) == 1 for event in events]
-    may_be_pin = sum(is_single) >= _SHORTEST_PIN
+    may_be_pin = sum(is_single) >= SHORTEST_PIN
     for event, is_choice in zip(events, is_single, strict=True):
         masked = masker.keyed.add(event["keys"])
         keys = event["keys"] if is_choice and not may_be_pin else masked
