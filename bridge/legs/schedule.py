@@ -11,7 +11,6 @@ from typing import Any
 
 import structlog
 
-_SAME_TIME_S = 0.0005
 _LATE_S = 0.25
 _MAX_GRACE_S = 2.0
 _MAX_GRACES = 3  # reading the backlog can make the grace itself end late
@@ -55,11 +54,7 @@ class Timer:
         return self._handle is not None
 
     def start(self, delay_s: float) -> None:
-        if self._handle is not None:
-            is_unchanged = abs(self._loop.time() + delay_s - self._due_at) < _SAME_TIME_S
-            if is_unchanged and not self.was_late:
-                return  # the loop's timers are costly
-            self.stop()
+        self.stop()
         self.was_late = False
         if self._callback is not None:
             self._arm(max(0, delay_s), _MAX_GRACES if self._allows_grace else 0)

@@ -94,7 +94,10 @@ class Playout:
             self._converter = Converter(audio_format, self._format)
         self._audio += self._converter.feed(audio)
         self.utterances[-1].end = self._end
-        self._feed_line()
+        if self._feed_line():
+            has_lead = self._head.due_until - self._now() > self._half_lead_s
+            if has_lead or not self._timer.running:
+                self._set_timer()
 
     def finish(self) -> None:
         if not self.utterances or (utterance := self.utterances[-1]).finished:
@@ -189,17 +192,20 @@ class Playout:
         if self._tap:
             self._tap.on_agent_cut(now)
 
-    def _feed_line(self) -> None:
-        """Top the line up when half of its lead is used: fewer, larger messages cost less."""
+    def _feed_line(self) -> bool:
+        """Top the line up when half of its lead is used: fewer, larger messages cost less.
+
+        Returns whether it sent anything. The caller sets the timer.
+        """
         head, now, frame_bytes = self._head, self._now(), self._frame_bytes
         waiting_s = head.due_until - now
         if self._halted or waiting_s > self._half_lead_s:
-            return
+            return False
         room_s = 2 * self._half_lead_s - max(0, waiting_s)
         until = min(self._end, head.sent + max(frame_bytes, int(room_s * head.bytes_per_s)))
         until -= until % frame_bytes
         if until <= head.sent:
-            return
+            return False
         if head.due_until and (gap_s := now - head.plays_until) > _UNDERRUN_S:
             self._check_underrun(gap_s)
         if waiting_s < -_MARK_EVERY_S and self._traits.has_marks:
@@ -211,8 +217,7 @@ class Playout:
         all_sent = until == self._end and self.utterances and self.utterances[-1].finished
         if all_sent or until - self._marked >= _MARK_EVERY_S * head.bytes_per_s:
             self._mark()
-        if not self._timer.running or head.due_until - now > self._half_lead_s:
-            self._set_timer()
+        return True
 
     def _send(self, now: float, audio: bytes) -> None:
         self._line.play(audio)
