@@ -24,6 +24,8 @@ _TEXT, _BINARY = WSMsgType.TEXT, WSMsgType.BINARY
 _CLOSE_DEADLINE_S = 1.0
 _RATE_WINDOW_S = 5.0
 _READ_BUFFER_BYTES = 2048  # at first; it grows with the messages
+_HEADER_ROOM_BYTES = 14
+_HEADER_ROOM = bytearray(_HEADER_ROOM_BYTES)
 
 log = structlog.get_logger()
 # Given a plain logger, picows makes another for each socket.
@@ -112,6 +114,11 @@ class _Tapped:
 
 def _discard(message: bytes) -> None:
     """What is sent before a socket has opened or after it has closed."""
+
+
+def _send(transport: WSTransport, kind: WSMsgType, message: bytes) -> None:
+    """With a plain `send`, each socket would keep a buffer as large as its largest message."""
+    transport.send_reuse_external_bytearray(kind, _HEADER_ROOM + message, _HEADER_ROOM_BYTES)
 
 
 class WebSocket(picows.WSListener):
@@ -215,8 +222,8 @@ class WebSocket(picows.WSListener):
         if self._receiver is None:  # closed while it was opening
             transport.disconnect(graceful=False)
             return
-        self.send_text = partial(transport.send, _TEXT)
-        self.send_binary = partial(transport.send, _BINARY)
+        self.send_text = partial(_send, transport, _TEXT)
+        self.send_binary = partial(_send, transport, _BINARY)
         transport.underlying_transport.set_write_buffer_limits(self._limits.unsent_bytes)
         self._set_timer(self._limits.ping_every_s, self._ping)
         self._receiver.on_open()
@@ -231,9 +238,9 @@ class WebSocket(picows.WSListener):
         try:
             if self._allowance < 0:
                 self._check_rate()
-            if kind == _TEXT and frame.fin:
+            if kind is _TEXT and frame.fin:
                 receiver.on_text(frame.get_payload_as_bytes())
-            elif kind == _BINARY and frame.fin:
+            elif kind is _BINARY and frame.fin:
                 receiver.on_binary(frame.get_payload_as_bytes())
             else:
                 self._on_other_frame(receiver, transport, frame)

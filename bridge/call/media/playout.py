@@ -61,8 +61,9 @@ class Playout:
         self._timer = schedule.timer(self._tend, allows_grace=False)
         self._head = Playhead(self._format.bytes_per_s)
         self._half_lead_s = self._traits.lead_ms / 2000
-        self._audio = bytearray()
-        self._audio_start = 0
+        self._unsent = bytearray()
+        self._sent: deque[bytes] = deque()  # what a pause would need again; `played` shares it
+        self._end = 0  # of all the audio so far
         self._converter = Converter(self._format, self._format)
         self._heard = self._marked = 0
         self.utterances: deque[Utterance] = deque()
@@ -87,12 +88,12 @@ class Playout:
 
     def extend(self, audio: bytes, audio_format: AudioFormat) -> None:
         """Add to the utterance that was begun last."""
-        if len(self._audio) > MAX_UNHEARD_S * self._format.bytes_per_s:
+        if self._end - self._heard > MAX_UNHEARD_S * self._format.bytes_per_s:
             raise PlayoutFull
         if audio_format is not self._converter.source:
-            self._audio += self._converter.flush()
+            self._add(self._converter.flush())
             self._converter = Converter(audio_format, self._format)
-        self._audio += self._converter.feed(audio)
+        self._add(self._converter.feed(audio))
         self.utterances[-1].end = self._end
         if self._feed_line():
             has_lead = self._head.due_until - self._now() > self._half_lead_s
@@ -102,9 +103,9 @@ class Playout:
     def finish(self) -> None:
         if not self.utterances or (utterance := self.utterances[-1]).finished:
             return
-        self._audio += self._converter.flush()
+        self._add(self._converter.flush())
         utterance.end, utterance.finished = self._end, True
-        self._audio += self._format.silence(-self._end % self._frame_bytes)
+        self._add(self._format.silence(-self._end % self._frame_bytes))
         if self._head.sent == self._end and not self._halted:
             self._mark()
         self._feed_line()
@@ -141,17 +142,18 @@ class Playout:
         dropped = [self._measured(utterance) for utterance in self.utterances]
         self.utterances.clear()
         self._converter.flush()
-        end = self._end + -self._end % self._frame_bytes
-        self._audio = bytearray()
-        self._audio_start = self._heard = self._marked = end
-        self._head.restart(end)
+        self._unsent.clear()
+        self._sent.clear()
+        self._end += -self._end % self._frame_bytes
+        self._heard = self._marked = self._end
+        self._head.restart(self._end)
         self.paused, self._halted = False, self._line_held
         self._set_timer()
         return dropped
 
-    @property
-    def _end(self) -> int:
-        return self._audio_start + len(self._audio)
+    def _add(self, audio: bytes) -> None:
+        self._unsent += audio
+        self._end += len(audio)
 
     def _position(self) -> int:
         return self._heard if self._halted else max(self._heard, self._head.position(self._now()))
@@ -178,6 +180,9 @@ class Playout:
             position = max(earliest, self._heard - self._format.byte_count(REWIND_MS))
             self._marked = position - position % self._frame_bytes
             self._head.restart(self._marked)
+            self._unsent[:0] = b"".join(self._sent)
+            self._sent.clear()
+            del self._unsent[: len(self._unsent) - (self._end - self._marked)]
             self._tend()
 
     def _silence_line(self) -> None:
@@ -212,14 +217,16 @@ class Playout:
             self._line.mark(head.new_mark(now))  # tells when this audio really begins to play
         most = max(frame_bytes, self._traits.max_send_bytes // frame_bytes * frame_bytes)
         while head.sent < until:
-            at = head.sent - self._audio_start
-            self._send(now, bytes(self._audio[at : at + min(most, until - head.sent)]))
+            self._send(now, min(most, until - head.sent))
         all_sent = until == self._end and self.utterances and self.utterances[-1].finished
         if all_sent or until - self._marked >= _MARK_EVERY_S * head.bytes_per_s:
             self._mark()
         return True
 
-    def _send(self, now: float, audio: bytes) -> None:
+    def _send(self, now: float, byte_count: int) -> None:
+        audio = bytes(self._unsent[:byte_count])
+        del self._unsent[:byte_count]
+        self._sent.append(audio)
         self._line.play(audio)
         starts_at = max(now, self._head.plays_until)
         self._head.advance(now, len(audio))
@@ -243,12 +250,9 @@ class Playout:
         self.played.forget_old(self._now())
         self._heard = self._position()
         unneeded = self._heard - self._format.byte_count(REWIND_MS) - self._frame_bytes
-        if (surplus := min(unneeded, self._head.sent) - self._audio_start) > 0:
-            if self._head.sent == self._end:  # only a lead is left: a copy frees the rest
-                self._audio = self._audio[surplus:]
-            else:
-                del self._audio[:surplus]
-            self._audio_start += surplus
+        surplus = unneeded - (self._head.sent - sum(map(len, self._sent)))
+        while self._sent and len(self._sent[0]) <= surplus:
+            surplus -= len(self._sent.popleft())
         while self.utterances and not self._halted and self._wait_for_first_s() <= 0:
             self._heard = max(self._heard, self.utterances[0].end)
             self._on_heard(self._measured(self.utterances.popleft()))
