@@ -1,8 +1,8 @@
 """The raw mono formats that lines and models speak."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 
 import audioop
 
@@ -16,24 +16,33 @@ class Encoding(StrEnum):
 _SILENT_SAMPLE = {Encoding.MULAW: b"\xff", Encoding.ALAW: b"\xd5", Encoding.PCM16: b"\0\0"}
 _INAUDIBLE_PEAK = 64  # -54 dBFS
 
+_Coder = Callable[[bytes, int], bytes]
+EXPANDERS: dict[Encoding, _Coder] = {
+    Encoding.MULAW: audioop.ulaw2lin,
+    Encoding.ALAW: audioop.alaw2lin,
+}
+_COMPRESSORS: dict[Encoding, _Coder] = {
+    Encoding.MULAW: audioop.lin2ulaw,
+    Encoding.ALAW: audioop.lin2alaw,
+}
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, slots=True)
 class AudioFormat:
     encoding: Encoding
     rate_hz: int = 8000
+    # Fields, since a property is slower, and every piece of audio reads these.
+    sample_bytes: int = field(init=False, repr=False, compare=False)
+    bytes_per_s: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sample_bytes", len(_SILENT_SAMPLE[self.encoding]))
+        object.__setattr__(self, "bytes_per_s", self.rate_hz * self.sample_bytes)
 
     def __str__(self) -> str:
         return f"{self.encoding}/{self.rate_hz}"
 
-    @cached_property
-    def sample_bytes(self) -> int:
-        return len(_SILENT_SAMPLE[self.encoding])
-
-    @cached_property
-    def bytes_per_s(self) -> int:
-        return self.rate_hz * self.sample_bytes
-
-    @cached_property
+    @property
     def is_g711(self) -> bool:
         return self.encoding is not Encoding.PCM16
 
@@ -58,19 +67,13 @@ class AudioFormat:
 
     def decode(self, audio: bytes) -> bytes:
         """To PCM16 at the same rate."""
-        if not self.is_g711:
-            return audio
-        expand = audioop.ulaw2lin if self.encoding is Encoding.MULAW else audioop.alaw2lin
-        pcm: bytes = expand(audio, 2)
-        return pcm
+        expand = EXPANDERS.get(self.encoding)
+        return expand(audio, 2) if expand else audio
 
     def encode(self, pcm: bytes) -> bytes:
         """From PCM16 at the same rate."""
-        if not self.is_g711:
-            return pcm
-        compress = audioop.lin2ulaw if self.encoding is Encoding.MULAW else audioop.lin2alaw
-        audio: bytes = compress(pcm, 2)
-        return audio
+        compress = _COMPRESSORS.get(self.encoding)
+        return compress(pcm, 2) if compress else pcm
 
 
 def pcm16(rate_hz: int) -> AudioFormat:

@@ -14,16 +14,19 @@ from numpy.typing import NDArray
 LOOKAHEAD_MS = 4
 _TRANSITION_HZ = 600
 _KAISER_BETA = 7.4
-_BLOCK_MS = 4
+_BLOCK_MS = 2
 _SLICE_MS = 400  # bounds the temporary arrays
 BLOCK_FRAMES = 1 << 15  # of a recording, at a time
+# Made once, as numpy takes longer to read such arguments than to filter a frame.
+_PCM = np.dtype("<i2")
+_LOWEST, _HIGHEST = np.array(-32768, np.float32), np.array(32767, np.float32)
 
 
 def resample_clip(pcm: bytes, from_hz: int, to_hz: int) -> bytes:
     """Convert a whole PCM16 recording at once."""
     if from_hz == to_hz:
         return pcm
-    samples = np.frombuffer(pcm, "<i2")
+    samples = np.frombuffer(pcm, _PCM)
     blocks = (samples[at : at + BLOCK_FRAMES] for at in range(0, len(samples), BLOCK_FRAMES))
     return resample_blocks((block.astype(np.float64) for block in blocks), from_hz, to_hz)
 
@@ -41,8 +44,8 @@ def resample_blocks(blocks: Iterable[NDArray[np.float64]], from_hz: int, to_hz: 
 
 
 def _to_pcm(samples: NDArray[np.floating]) -> bytes:
-    np.rint(samples, out=samples)
-    return samples.clip(-32768.0, 32767.0, out=samples).astype("<i2").tobytes()
+    np.rint(samples, samples)
+    return samples.clip(_LOWEST, _HIGHEST, samples).astype(_PCM).tobytes()
 
 
 @cache
@@ -66,6 +69,10 @@ def _filter_matrix(from_hz: int, to_hz: int) -> tuple[NDArray[np.float32], int, 
 
 class Resampler:
     """Converts a live PCM16 stream, with no shift in time and no change in length."""
+
+    __slots__ = (
+        "_block", "_from_hz", "_given", "_matrix", "_pending", "_reach", "_slice_bytes", "_to_hz",
+    )  # fmt: skip
 
     def __init__(self, from_hz: int, to_hz: int) -> None:
         self._from_hz, self._to_hz = from_hz, to_hz
@@ -99,10 +106,10 @@ class Resampler:
         padded = pending + bytes(2 * (block - rest)) if rest else pending
         width, block_out = self._matrix.shape
         shape = (whole_blocks + bool(rest), width)
-        windows: NDArray[np.int16] = np.ndarray(shape, "<i2", padded, 0, (2 * block, 2))
+        windows: NDArray[np.int16] = np.ndarray(shape, _PCM, padded, 0, (2 * block, 2))
         ready = -(-usable * self._to_hz // self._from_hz)
-        samples = windows.astype(np.float32, order="C").dot(self._matrix).ravel()
-        samples = samples[self._given : ready]
+        samples = windows.astype(np.float32, "C").dot(self._matrix)
+        resampled = _to_pcm(samples)[2 * self._given : 2 * ready]
         self._pending = pending[2 * whole_blocks * block :]
         self._given = ready - whole_blocks * block_out
-        return _to_pcm(samples)
+        return resampled

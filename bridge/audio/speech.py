@@ -14,7 +14,7 @@ import audioop
 
 from bridge.audio import voice
 from bridge.audio.echo_path import EchoPath
-from bridge.audio.formats import PCM_8K, AudioFormat, Encoding
+from bridge.audio.formats import EXPANDERS, PCM_8K, AudioFormat
 from bridge.audio.noise import BLOCK_FRAMES, NoiseFloor
 from bridge.audio.spectra import FRAME_MS, spectra_of
 
@@ -49,8 +49,6 @@ _ONSET_SHARE = 0.18  # -15 dB: speech begins only above this
 _FAINT_SHARE = 0.1  # -20 dB: below this, sound is as good as silence
 _NUISANCE_SHARE = 0.5  # -6 dB: no false alarm raises the onset level beyond this
 _FAINT_SHARE_OF_PEAK = 0.04  # of the speech that is going on
-
-_EXPANDERS = {Encoding.MULAW: audioop.ulaw2lin, Encoding.ALAW: audioop.alaw2lin}
 
 
 def prepare() -> None:
@@ -120,7 +118,7 @@ class SpeechDetector:
         self.may_echo = False  # that, or the line is known to echo
         self._is_trusted = False
         self._format, self._echo = audio_format, echo
-        self._expand = _EXPANDERS.get(audio_format.encoding)  # saves a call per frame
+        self._expand = EXPANDERS.get(audio_format.encoding)  # saves a call per frame
         self._frame_bytes = audio_format.byte_count(FRAME_MS)
         self._pending = b""
         self._backlog_bytes = 0  # what has arrived after the frame being heard

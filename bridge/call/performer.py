@@ -30,8 +30,8 @@ from bridge.legs.schedule import timeout
 _TRANSFER_SLACK_S = 20
 _KEPT_FOR_NEXT_SESSION_MS = 300  # with nothing unanswered, a word may still have just begun
 _CLIP_LABELS = {"greeting": "recorded greeting", "still-there": "still there?"}
-_BATCH_AFTER_QUIET_MS = 800
-_BATCH_AFTER_TURN_MS = 300  # once the model has ended the turn and is answering it
+_BATCH_AFTER_QUIET_MS = 800.0
+_BATCH_AFTER_TURN_MS = 300.0  # once the model has ended the turn and is answering it
 _TURN_END_MARGIN_S = 0.3  # a model may take a word to have ended this much sooner than we do
 
 
@@ -94,7 +94,7 @@ class Performer:
         )
         is_reported = state.turn is Turn.REPORTED
         if state.session is not Session.READY and state.turn is Turn.NONE:
-            after_quiet_ms: float = _BATCH_AFTER_QUIET_MS
+            after_quiet_ms = _BATCH_AFTER_QUIET_MS
         elif is_reported or state.has_manual_turns or state.traits.full_duplex:
             after_quiet_ms = inf
         elif state.response is not Response.NONE and not state.has_unanswered_speech:

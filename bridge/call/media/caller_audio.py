@@ -133,7 +133,7 @@ class CallerAudio:
         if detector.may_echo or self._withheld:
             audio = self._without_echo(audio)
         if detector.quiet_ms >= self._batch_after_ms:
-            self._uplink.send_quiet(audio, is_at_rest=detector.rest_ms > 0)
+            self._uplink.send_quiet(audio, detector.rest_ms)
         elif heard and detector.level > _STRONG_LEVEL and self._batches_speech:
             self._gap_bytes_left = self._gap_bytes
             self._uplink.send_mid_word(audio)

@@ -83,15 +83,15 @@ class Uplink:
             del self._kept[: -self._max_kept_bytes]
             self.kept_since = self._now() - MAX_KEPT_S
 
-    def send_quiet(self, audio: bytes, *, is_at_rest: bool) -> None:
+    def send_quiet(self, audio: bytes, rest_ms: int) -> None:
         """For audio that nobody is listening for. It shares a message, and need not be kept.
 
         Faint sound may be a second speaker, so it waits half as long as a line at rest.
         """
         if self._model is None:  # a long wait must not push their last words out
-            if not is_at_rest and len(self._kept) < self._max_kept_bytes // 2:
+            if not rest_ms and len(self._kept) < self._max_kept_bytes // 2:
                 self.send(audio)
-        elif self._add_to_batch(audio) >= (2 if is_at_rest else 1) * self._quiet_batch_bytes:
+        elif self._add_to_batch(audio) >= (2 if rest_ms else 1) * self._quiet_batch_bytes:
             self._forward(self._take_batch())
 
     def send_mid_word(self, audio: bytes) -> None:

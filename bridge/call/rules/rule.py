@@ -23,7 +23,7 @@ class Rule:
     def _set_up(self) -> None:
         """Make the rule's timers and its own memory."""
 
-    def _timer(self, on_due: Callable[[], Messages | None] = tuple) -> Timer:
+    def _timer(self, on_due: Callable[[], Messages | None] | None = None) -> Timer:
         """With no `on_due`, it only has the rules settle."""
         post = self._post
-        return self._schedule.timer(lambda: post(*(on_due() or ())))
+        return self._schedule.timer(post if on_due is None else lambda: post(*(on_due() or ())))

@@ -32,7 +32,10 @@ _IGNORED = """
     response.mcp_call_arguments.delta mcp_list_tools.in_progress mcp_list_tools.completed
     response.audio_timestamp.delta response.audio_timestamp.done
 """.split()  # noqa: SIM905
-_MCP_PROGRESS = ("_arguments.done", ".in_progress", ".completed", ".failed")
+_MCP_PROGRESS = [
+    f"response.mcp_call{step}"
+    for step in ("_arguments.done", ".in_progress", ".completed", ".failed")
+]
 _NO_MCP_TOOLS = "it could not list the tools of an MCP server; check hosted_tools"
 
 
@@ -80,8 +83,7 @@ class RealtimeSession(SocketSession):
         self._billed_s = RunningTotal()
         self._rate_limit_resets_at = 0.0
         self.handlers = dict.fromkeys(_IGNORED) | self.reader.handlers()
-        for step in _MCP_PROGRESS:
-            self.handlers[f"response.mcp_call{step}"] = lambda _: self.emit(model.Working())
+        self.handlers |= dict.fromkeys(_MCP_PROGRESS, lambda _: self.emit(model.Working()))
         self.handlers |= {
             "session.updated": self.on_session_updated,
             "response.done": self._on_response_done,
