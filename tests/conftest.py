@@ -1,16 +1,29 @@
 import asyncio
 import contextlib
+import functools
 import gc
 
 import pytest
 import structlog
 from hypothesis import settings
 
+from bridge.carriers.vonage import tokens
 from bridge.wire.loop import Loop
 from tests.harness import Harness
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The vendors' SDKs are a million objects, which every garbage collection would go through."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_asyncio_loop_factories(config, item):
@@ -32,6 +45,14 @@ def no_proxy(monkeypatch):
     for name in ("http_proxy", "https_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def checked_keys():
+    """Checking an RSA key takes longer than most tests, and they all use the same one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tokens, "load_pem_private_key", functools.cache(tokens.load_pem_private_key))
+        yield
 
 
 @pytest.fixture

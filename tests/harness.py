@@ -8,6 +8,7 @@ from bridge.config import parse_config
 from bridge.server import Service
 from tests.fakes.openai import FakeOpenAI
 from tests.fakes.twilio import FakeTwilio
+from tests.records.empty_database import copying_empty_database
 from tests.support import until
 
 PUBLIC_URL = "https://bridge.example.com"  # only ever signed
@@ -40,7 +41,8 @@ class Harness:
         bridge = Bridge(provider, carrier, merged(base, tables), self.folder)
         bridge.http = await self.stack.enter_async_context(aiohttp.ClientSession())
         service = Service(bridge.config(), [lambda *seen: bridge.seen.append(seen)])
-        bridge.service = await self.stack.enter_async_context(service)
+        with copying_empty_database():
+            bridge.service = await self.stack.enter_async_context(service)
         carrier.point_at(service, PUBLIC_URL)
         return bridge
 
