@@ -311,7 +311,8 @@ class Performer:
             language=state.settings.language,
         )
         self._has_session_spoken = False
-        yield sessions.open(spec, self._call) or Action.GIVE_UP_SESSIONS
+        news: Messages = sessions.open(spec, self._call)
+        yield from news or [Action.GIVE_UP_SESSIONS]
 
     async def _open_later(self, post: Callable[..., None]) -> None:
         await self._sessions.wait()

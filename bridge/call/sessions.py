@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from math import inf
 
 from msgspec import Struct
 
@@ -26,6 +27,7 @@ class SessionOpened(Struct):
     name: str
     traits: ModelTraits
     has_fallback: bool
+    ready_within_s: float = inf
 
 
 class _Listener:
@@ -34,6 +36,7 @@ class _Listener:
     def __init__(self, call: ModelListener, on_crash: Callable[[BaseException], None]) -> None:
         self._call, self._on_crash = call, on_crash
         self.is_open = True
+        self.early: list[ModelEvent] | None = []  # reported while the session was being made
         self.late_kinds: tuple[type, ...] = (Usage, Notice, Transcribed)
 
     def on_reply_audio(self, reply_id: str, audio: bytes) -> None:
@@ -45,7 +48,9 @@ class _Listener:
 
     def on_model_event(self, event: ModelEvent) -> None:
         try:
-            if self.is_open or isinstance(event, self.late_kinds):
+            if self.early is not None:
+                self.early.append(event)
+            elif self.is_open or isinstance(event, self.late_kinds):
                 self._call.on_model_event(event)
         except Exception as error:
             self._on_crash(error)
@@ -79,13 +84,16 @@ class SessionManager:
         if self.handle:
             await self.wait_closed()
 
-    def open(self, spec: SessionSpec, call: ModelListener) -> SessionOpened | None:
-        listener = _Listener(call, self._schedule.on_crash)
-        self.model, self.opened_at = self.source.open(spec, listener), self._schedule.now()
+    def open(self, spec: SessionSpec, call: ModelListener) -> list[SessionOpened | ModelEvent]:
+        """What the call is to be told, in order; or nothing if no model is left."""
+        source, listener = self.source, _Listener(call, self._schedule.on_crash)
+        self.model, self.opened_at = source.open(spec, listener), self._schedule.now()
         if self.model is None:
-            return None
-        self._listener = listener
-        return SessionOpened(self.source.name, self.model.traits, self.source.has_fallback)
+            return []
+        self._listener, traits = listener, self.model.traits
+        early, listener.early = listener.early or [], None
+        opened = SessionOpened(source.name, traits, source.has_fallback, source.ready_within_s)
+        return [opened, *early]
 
     def close(self, failure: Failed | None = None) -> None:
         model, listener, self.model, self._listener = self.model, self._listener, None, None

@@ -220,6 +220,9 @@ ModelEvent = (
 )
 
 
+NEVER_READY = Failed(Fault.UNREACHABLE, "it reported neither Ready nor Failed")
+
+
 class ModelListener(Protocol):
     def on_reply_audio(self, reply_id: str, audio: bytes) -> None: ...
     def on_model_event(self, event: ModelEvent) -> None: ...
@@ -280,6 +283,10 @@ class ModelSource(Protocol):
     @property
     def has_fallback(self) -> bool:
         """Whether another model could take over from that one."""
+
+    @property
+    def ready_within_s(self) -> float:
+        """How long to wait for a session of that model which reports nothing at all."""
 
     def open(self, spec: SessionSpec, listener: ModelListener) -> Model | None:
         """The best session that is left, or None. A handle goes only to the model that gave it."""

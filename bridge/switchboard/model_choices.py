@@ -75,6 +75,10 @@ class ModelChoices:
     def name(self) -> str:
         return self._current.settings.label
 
+    @property
+    def ready_within_s(self) -> float:
+        return self._current.settings.ready_within_s
+
     def has_room_after(self, earlier: ModelChoices) -> bool:
         """Whether a model will have room once `earlier` has released its place."""
         freed = earlier._current.shared if earlier._has_place else None

@@ -229,7 +229,7 @@ class Model:
 class Story:
     """Stands in for all that surrounds a call: its model source, its control and its tools."""
 
-    name, has_fallback = "scripted", False
+    name, has_fallback, ready_within_s = "scripted", False, 3600
 
     def __init__(
         self, loop, settings, line, traits, tools, sessions, ready_ms, facts, reply_format

@@ -11,6 +11,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
+from bridge.call.events import ModelFailed, ModelReady
 from bridge.config import ConfigError, load_config, parse_config
 from bridge.testing import Phone
 from bridge.workers.packing import pack
@@ -114,6 +115,62 @@ async def test_a_provider_that_cannot_open_leaves_the_call_to_the_fallback(
     (crash,) = [line for line in logs if line["event"] == "model session crashed"]
     assert "NameError" in crash["exception"]
     logs.remove(crash)
+
+
+MUTE = """
+class Mute:
+    traits = ModelTraits()
+
+    def __init__(self, *_): ...
+    def close(self): ...
+    async def wait_closed(self): ...
+
+AcmeSession = Mute
+"""
+
+
+async def test_a_session_that_never_reports_is_given_up(acme, harness, tmp_path):
+    (tmp_path / "acme.py").write_text(ACME + MUTE)
+    acme.model["connect_timeout_s"] = 0.1
+    fallback = await harness.fake(FakeOpenAI)
+    agent = {"fallbacks": [fallback.table()], "model": acme.model | {"api_key": "made-up"}}
+    bridge = await harness.bridge(agent=agent)
+    await bridge.carrier.ring()
+    await fallback.session()
+    assert (await bridge.event(ModelFailed)).fault == "unreachable"
+    write_config(tmp_path / "callbridge.toml", acme.tables)
+    code, output = await run(tmp_path, "check")
+    assert code == 1 and "neither Ready nor Failed" in output
+
+
+INSTANT = """
+from bridge.provider import Ready
+
+class Instant(Mute):
+    def __init__(self, settings, spec, listener):
+        self.listener = listener
+        listener.on_model_event(Ready(MULAW, MULAW))
+
+    def match_line(self, *_): ...
+    def send_audio(self, audio): ...
+
+    def prompt(self, text):
+        self.listener.on_model_event(ResponseStarted())
+        self.listener.on_reply_audio("r1", bytes(range(256)) * 50)
+        self.listener.on_model_event(ResponseEnded())
+
+AcmeSession = Instant
+"""
+
+
+async def test_a_session_may_report_before_its_methods_return(acme, harness, tmp_path):
+    (tmp_path / "acme.py").write_text(ACME + MUTE + INSTANT)
+    model = acme.model | {"api_key": "made-up", "connect_timeout_s": 0.1}
+    bridge = await harness.bridge(agent={"model": model, "speak_first": True})
+    phone = await bridge.carrier.ring()
+    await until(lambda: phone.played_ms >= 1500 or bridge.events(ModelFailed))
+    assert not bridge.events(ModelFailed) and phone.played.startswith(bytes(range(256)) * 40)
+    assert [ready.model for ready in bridge.events(ModelReady)] == ["acme:Acme/acme-1"]
 
 
 async def test_check_opens_a_session_with_it(acme, tmp_path):

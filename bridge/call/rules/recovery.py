@@ -9,7 +9,7 @@ from bridge.call.sessions import SessionOpened
 from bridge.call.state import Ending, LastReply, Session
 from bridge.legs import prompts
 from bridge.legs.facts import EndReason
-from bridge.legs.model import Expiring, Failed, Fault
+from bridge.legs.model import NEVER_READY, Expiring, Failed, Fault
 
 _RENEW_FROM_S = 60  # before the provider's limit: look for a quiet moment
 _RENEW_BY_S = 3  # and this long before it, stop looking
@@ -18,6 +18,7 @@ _MIN_SESSION_S = 3  # or a server that always warns at once would be renewed wit
 
 class Recovery(Rule):
     def _set_up(self) -> None:
+        self._ready_by = self._timer(self._fail_unless_ready)
         self._renew_from = self._timer()
         self._renew_by = self._timer(self._replace)
         self._opened_at = 0.0
@@ -30,8 +31,13 @@ class Recovery(Rule):
         yield Action.OPEN_SESSION
 
     @on(SessionOpened)
-    def _on_opened(self) -> None:
+    def _on_opened(self, opened: SessionOpened) -> None:
         self._opened_at = self._now()
+        self._ready_by.start(opened.ready_within_s)
+
+    def _fail_unless_ready(self) -> Messages:
+        if self._state.session is not Session.READY:
+            yield NEVER_READY
 
     @on(Expiring)
     def _on_expiring(self, expiring: Expiring) -> None:
@@ -41,6 +47,7 @@ class Recovery(Rule):
 
     @on(CloseSession, TakenOver)
     def _on_closed(self, why: CloseSession | TakenOver) -> None:
+        self._ready_by.stop()
         self._renew_from.stop()
         self._renew_by.stop()
         self._owes_answer &= not isinstance(why, TakenOver)

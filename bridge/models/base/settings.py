@@ -107,6 +107,11 @@ class ModelSettings(Remote):
         return self.provider if self.name == self.provider else f"{self.provider}/{self.name}"
 
     @property
+    def ready_within_s(self) -> float:
+        """For a user's own session that keeps no deadline. One that does can say more, so first."""
+        return self.connect_timeout_s + 1
+
+    @property
     def token_source(self) -> TokenSource | None:
         """If there is one, no `api_key` is needed: `SocketSession` adds a bearer token."""
         return None

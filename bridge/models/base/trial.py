@@ -8,6 +8,7 @@ from functools import partial
 import structlog
 
 from bridge.legs.model import (
+    NEVER_READY,
     Failed,
     Fault,
     Model,
@@ -17,6 +18,7 @@ from bridge.legs.model import (
     ResponseEnded,
     SessionSpec,
 )
+from bridge.legs.schedule import timeout
 from bridge.models.base.settings import ModelSettings
 
 ANSWER_WAIT_S = 30.0
@@ -70,12 +72,15 @@ async def closing[M: Model](session: M) -> AsyncIterator[M]:
 
 
 async def try_session(settings: ModelSettings, spec: SessionSpec) -> Ready | Failed:
-    """Returns within the model's `connect_timeout_s`, and the few seconds of its closing."""
+    """Returns within the model's `ready_within_s`, and the few seconds of its closing."""
     listener = _Listener(lambda event: None)
     if isinstance(session := try_to_open(settings, spec, listener), Failed):
         return session
-    async with closing(session):
-        return await listener.opened
+    try:
+        async with closing(session), timeout(settings.ready_within_s):
+            return await listener.opened
+    except TimeoutError:
+        return NEVER_READY
 
 
 async def find_problem[M: Model](
