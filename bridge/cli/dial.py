@@ -6,7 +6,6 @@ from urllib.parse import quote
 from bridge.cli import CommandError
 from bridge.cli.api import Api, connect
 from bridge.cli.common import config_path
-from bridge.cli.lists.command import run_list
 from bridge.cli.lists.queue import QueuedList
 from bridge.cli.lists.report import count_of, later_time, tell
 from bridge.config import load_config
@@ -31,6 +30,8 @@ async def run(options: Namespace) -> None:
         if options.cancel:
             await _cancel(api, list_name, options.to)
         elif options.list:
+            from bridge.cli.lists.command import run_list  # its libraries are slow to load
+
             await run_list(api, config, options, list_name, _described_dial(options))
         else:
             await _dial_one(api, options)
