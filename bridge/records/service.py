@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -95,8 +95,8 @@ class RecordService:
             return
         self._writer.is_running = True
         self._writer.left_open.start()
-        jobs = {
-            self._writer.write: WRITE_EVERY_S,
+        jobs: dict[Callable[[], Awaitable[object]], float] = {
+            partial(self._writer.write_next_portion, WRITE_EVERY_S): 0,
             self._recordings.write: WRITE_EVERY_S,
             self._follow_ups.advance_reviews: WRITE_EVERY_S,
             self._follow_ups.advance_hooks: WRITE_EVERY_S,

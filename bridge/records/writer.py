@@ -1,6 +1,7 @@
 """Takes the changes from the calls' journals, gives them to the feed, and stores them."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 import structlog
@@ -23,12 +24,14 @@ CATCH_UP_S = 1
 URGENT_WITHIN_S = 0.1
 _FEED_WITHIN_S = 0.2
 _GATHERED_AT_ONCE = 4  # between two turns of the event loop: about 0.3 ms of work
+_CALLS_PER_PORTION = 80
+_MAX_PORTIONS = 8
 
 log = structlog.get_logger()
 
 
 class Writer:
-    """Call `write` about once a second. While that fails, `problem` says why.
+    """Call `write_next_portion` again and again. While that fails, `problem` says why.
 
     `on_closed` is called after calls have been stored as closed.
     """
@@ -44,7 +47,7 @@ class Writer:
         self._database, self._name, self._recordings = database, name, recordings
         self._policy, self._on_closed = policy, on_closed
         self.journals: dict[Call, Journal] = {}  # until each call has closed
-        self.changed: dict[Journal, None] = {}
+        self.changed: dict[Journal, float] = {}  # since when, by `time.monotonic`
         self.feed, self.backlog = Feed(), Backlog(database)
         self.left_open = LeftOpen(database, name.name)
         self.refused = RefusedCalls(database, name.name)
@@ -62,14 +65,23 @@ class Writer:
         return self.is_running and not self.problem
 
     def note_change(self, journal: Journal) -> None:
-        self.changed[journal] = None
+        self.changed.setdefault(journal, time.monotonic())
         if self.feed.readers or not self._policy().settings.enabled:
             self._has_news_for_feed.set()
 
-    async def write(self) -> None:
+    async def write_next_portion(self, within_s: float) -> None:
+        """Wait, and write the changes that would otherwise be left for longer than `within_s`.
+
+        On a full core, writing all the calls at once would hold up their audio.
+        """
+        portions = min(max(1, len(self.journals) // _CALLS_PER_PORTION), _MAX_PORTIONS)
+        await asyncio.sleep(pause_s := within_s / portions)
+        await self.write(older_than_s=within_s - pause_s)
+
+    async def write(self, older_than_s: float = 0) -> None:
         async with self._writing:
             self._notice_replaced_database()
-            await self.gather()
+            await self.gather(older_than_s)
             if self._ends_a_recording:
                 self._ends_a_recording = False
                 await self._recordings.finish_ended()  # so that the webhook finds the file
@@ -101,17 +113,15 @@ class Writer:
         self._has_news_for_feed.clear()
         await self.gather()
 
-    async def gather(self) -> None:
+    async def gather(self, older_than_s: float = 0) -> None:
         async with self._gathering:
-            changed, self.changed = self.changed, {}
-            try:
-                for count, journal in enumerate(list(changed), 1):
-                    del changed[journal]
-                    self._take_change(journal)
-                    if count % _GATHERED_AT_ONCE == 0:
-                        await asyncio.sleep(0)
-            finally:
-                self.changed |= changed
+            latest = time.monotonic() - older_than_s
+            due = [journal for journal, since in self.changed.items() if since <= latest]
+            for count, journal in enumerate(due, 1):
+                del self.changed[journal]
+                self._take_change(journal)
+                if count % _GATHERED_AT_ONCE == 0:
+                    await asyncio.sleep(0)
 
     async def reporting(self, work: Awaitable[object]) -> None:
         """Set or clear `problem` by how the work goes."""
@@ -156,7 +166,7 @@ class Writer:
         """Store the live calls again, since the new file has not heard of them."""
         if (sqlite := self._database.sqlite) and sqlite.replaced_at != self.replaced_at:
             self.replaced_at = sqlite.replaced_at
-            self.changed |= dict.fromkeys(self.journals.values())
+            self.changed |= dict.fromkeys(self.journals.values(), 0.0)
 
     async def _store(self) -> None:
         with_hook = self._policy().has_hook

@@ -12,7 +12,9 @@ import weakref
 from bridge.call.call import Call
 from bridge.call.events import CallClosed, CallEvent, CallStarted
 
-_BACKSTOP = 1000  # young collections before a full one, where Python's default is 10
+# Python's own first threshold is 2,000 new objects, which each write of the records would pass.
+# The last is a backstop: a full look after 20 million.
+_THRESHOLDS = (10_000, 1, 1000)
 _TOLERATED_CALLS = 100  # some are only waiting for their record to be written
 
 
@@ -22,7 +24,7 @@ class GarbageTimer:
         self._unfreed: weakref.WeakSet[Call] = weakref.WeakSet()
         gc.collect()
         gc.freeze()  # what start-up made is never looked at again
-        gc.set_threshold(*gc.get_threshold()[:2], _BACKSTOP)
+        gc.set_threshold(*_THRESHOLDS)
 
     def observe(self, call: Call, event: CallEvent) -> None:
         """Look when it delays nobody, or when ended calls take more memory than live ones."""

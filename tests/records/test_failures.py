@@ -7,7 +7,7 @@ import os
 import signal
 import sqlite3
 
-from bridge.records import backlog, database, end_hook, reading, writing
+from bridge.records import backlog, database, end_hook, reading, writer, writing
 from bridge.records import service as record_service
 from bridge.records.schema import calls
 from tests.harness import PUBLIC_URL, merged
@@ -259,3 +259,22 @@ async def test_what_was_said_just_before_a_stop_is_written(harness, monkeypatch)
         await bridge.call()
     page = await reading.page(bridge.service.records.database, reading.Selection())
     assert [call["end_reason"] for call in page["calls"]] == ["shutdown"]
+
+
+async def test_a_call_that_never_stops_changing_is_written_in_its_portion(harness, monkeypatch):
+    monkeypatch.setattr(record_service, "WRITE_EVERY_S", 0.4)
+    monkeypatch.setattr(writer, "_CALLS_PER_PORTION", 1)
+    bridge = await harness.bridge()
+    for _ in range(4):
+        await bridge.call()
+    records, live = bridge.service.records, list(bridge.service.switchboard.calls.values())
+    await records.flush()
+
+    async def change_and_count():
+        for call in live:
+            call.notice("busy", "")
+        return await records.database.read(lambda db: db.scalars(counts).all())
+
+    counts = calls.select().with_only_columns(calls.c.entry_count)
+    before = max(await change_and_count())
+    assert len(await eventually(change_and_count, lambda now: min(now) > before + 20)) == 4

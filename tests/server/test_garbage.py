@@ -15,7 +15,7 @@ class Call:
 async def test_a_full_collection_waits_for_an_idle_moment_unless_calls_pile_up(
     monkeypatch, leaks, expected
 ):
-    monkeypatch.setattr(garbage, "gc", gc := Mock(get_threshold=lambda: (700, 10, 10)))
+    monkeypatch.setattr(garbage, "gc", gc := Mock())
     timer, leaked, collected_after = garbage.GarbageTimer(), [], []
     for _ in range(300):
         timer.observe(Call(), CallStarted())
