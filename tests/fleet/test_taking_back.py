@@ -117,7 +117,8 @@ async def test_callers_of_every_carrier_go_on_where_they_were(harness, records, 
         await pair.book(model)
         await model.speak(30_000, "It is booked. " * 30)
     for phone, _ in calls:
-        await pair.record(phone, lambda record: len(record["transcript"]) == 3)
+        # A reply's line can be stored before its text has come.
+        await pair.record(phone, lambda record: "It is booked" in str(record["transcript"][2:]))
     await pair.crash()
     for phone, old in calls:
         model = await pair.back(phone.ask_again())
