@@ -17,7 +17,7 @@ _KAISER_BETA = 7.4
 _BLOCK_MS = 2
 _SLICE_MS = 400  # bounds the temporary arrays
 BLOCK_FRAMES = 1 << 15  # of a recording, at a time
-# Made once, as numpy takes longer to read such arguments than to filter a frame.
+# Made once, as numpy would otherwise convert such arguments for each frame.
 _PCM = np.dtype("<i2")
 _LOWEST, _HIGHEST = np.array(-32768, np.float32), np.array(32767, np.float32)
 
